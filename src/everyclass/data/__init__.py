@@ -1,0 +1,26 @@
+"""Users' tables in, arrays out; and predictions back out as tables."""
+
+from everyclass.data.class_tables import read_costs, read_mix
+from everyclass.data.dataset import Batch, Dataset, shared_rows
+from everyclass.data.inspection import describe
+from everyclass.data.options import Data, ReadOptions
+from everyclass.data.plan import Plan
+from everyclass.data.scoring import read_batches, read_labeled
+from everyclass.data.training import read_training
+from everyclass.data.writing import write_predictions
+
+__all__ = [
+    "Batch",
+    "Data",
+    "Dataset",
+    "Plan",
+    "ReadOptions",
+    "describe",
+    "read_batches",
+    "read_costs",
+    "read_labeled",
+    "read_mix",
+    "read_training",
+    "shared_rows",
+    "write_predictions",
+]

@@ -1,0 +1,98 @@
+"""Cells as text, and the spellings of a missing value."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = frozenset(
+    {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none"}
+    | {"<na>", "\\n", "(null)", "(blank)", "missing", "#n/a", "#na"}
+)
+SPREADSHEET_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+_MISSING_ARRAY = pa.array(sorted(MISSING))
+_NO_TEXT = pa.scalar(None, pa.string())
+_PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
+_WHOLE_WITH_POINT = re.compile(r"([+-]?\d+)[.,]0{1,2}|([+-]?\d+)\.0*")
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type))
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    kind = cells.type
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def is_opaque(cells: pa.Array) -> bool:
+    """Lists, structs and bytes: nothing that a cell of text could stand for."""
+    kind = cells.type
+    binary = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    extension = isinstance(kind, pa.BaseExtensionType)
+    return bool(pa.types.is_nested(kind) or extension or any(test(kind) for test in binary))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells of any type as a file would spell them; NaN is null."""
+    kind = cells.type
+    if is_text(cells):
+        return cells
+    if pa.types.is_dictionary(kind):
+        return as_text(cells.dictionary).take(cells.indices)
+    if pa.types.is_boolean(kind):
+        return pc.if_else(cells, "True", "False")
+    if pa.types.is_floating(kind):
+        return pc.if_else(pc.is_nan(cells), _NO_TEXT, cells.cast(pa.string()))
+    if is_opaque(cells):
+        return pa.array([None if c is None else str(c) for c in cells.to_pylist()], pa.string())
+    return cells.cast(pa.string())
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim(text, _PADDING)
+
+
+def without_missing(text: pa.Array) -> pa.Array:
+    """Trimmed text, with null for every spelling of a missing value."""
+    text = trimmed(text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING_ARRAY), _NO_TEXT, text)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells match `pattern` in full."""
+    return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def to_mask(flags: pa.Array) -> np.ndarray:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def texts_at(cells: pa.Array, mask: np.ndarray, most: int = 10) -> Iterator[str]:
+    """The first chosen cells, for a message."""
+    return (as_text(cells.slice(row, 1))[0].as_py() or "" for row in np.flatnonzero(mask)[:most])
+
+
+def clean(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip(_PADDING).strip()
+
+
+def canonical(name: str) -> str:
+    """One spelling for what programs re-spell when they save: 1.0 is 1, and TRUE is True."""
+    if whole := _WHOLE_WITH_POINT.fullmatch(name):
+        return whole[1] or whole[2]
+    return name.capitalize() if name.lower() in ("true", "false") else name
+
+
+def map_distinct(
+    cells: pa.Array, convert: Callable[[str], float], empty: float, dtype: type = np.float64
+) -> np.ndarray:
+    """`convert` applied to the text of each cell, calling it once per distinct value."""
+    encoded = as_text(cells).dictionary_encode()
+    results = np.array([*map(convert, encoded.dictionary.to_pylist()), empty], dtype=dtype)
+    return results[encoded.indices.fill_null(len(results) - 1).to_numpy()]

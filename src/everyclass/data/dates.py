@@ -1,0 +1,101 @@
+"""Dates in their usual spellings, as seconds since 1970."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.data.cells import as_text, matches, to_mask, without_missing
+
+DAY = 86_400
+
+_TIME = r"(?:,?[ T]+\d{1,2}:\d\d.{0,30})?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+# With a short year, 1.2.10 is more likely a version than a date.
+_YEAR_LAST = (
+    rf"(?:\d{{1,2}}[-/.]\d{{1,2}}[-/.]\d{{4}}|\d{{1,2}}/\d{{1,2}}/\d\d|\d\d[-.]\d\d[-.]\d\d){_TIME}"
+)
+_MONTH_NAMED = (
+    rf"(?:[A-Za-z]{{3,9}},? )?(?:{_DAY}\.?[ -]?{_MONTH},?[ -]?(?:\d{{4}}|\d\d)"
+    rf"|{_MONTH} {_DAY},? \d{{4}}){_TIME}"
+)
+DATE = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_MONTH_NAMED}"
+_PARTS = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d+)"
+
+
+def order_shown(text: pa.Array) -> str | None:
+    """dmy or mdy, if some date can only be read one way."""
+    first, second, dotted = _leading_numbers(text)
+    day_first = int(((first > 12) & (second <= 12)).sum())
+    month_first = int(((second > 12) & (first <= 12)).sum())
+    if day_first or month_first:
+        return "dmy" if day_first >= month_first else "mdy"
+    return "dmy" if dotted.any() else None  # no country writes month.day.year
+
+
+def needs_order(text: pa.Array) -> np.ndarray:
+    """Which cells start with a day and a month that differ."""
+    first, second, _ = _leading_numbers(text)
+    return np.asarray(first != second)
+
+
+def parse_dates(cells: pa.Array, order: str) -> tuple[np.ndarray, np.ndarray]:
+    """The cells as seconds, in UTC if they give a zone, and which hold something else."""
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        zone = getattr(cells.type, "tz", None)
+        millis = cells.cast(pa.timestamp("ms", zone), safe=False).cast(pa.int64())
+        seconds = millis.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1000
+        return seconds, np.zeros(len(cells), dtype=bool)
+    text = without_missing(as_text(cells))
+    encoded = text.dictionary_encode()
+    distinct = np.append(_parse_text(encoded.dictionary, order), np.nan)
+    seconds = distinct[encoded.indices.fill_null(len(distinct) - 1).to_numpy()]
+    return seconds, to_mask(text.is_valid()) & np.isnan(seconds)
+
+
+def from_serial(days: np.ndarray) -> np.ndarray:
+    """Spreadsheets count days from 30 December 1899. NaN outside the years 1927 to 2173."""
+    plausible = np.where((days > 10_000) & (days < 100_000), days, np.nan)
+    return np.asarray(np.round((plausible - 25_569) * DAY))
+
+
+def _leading_numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first two numbers of dates that end in the year; zeros for other cells."""
+    found = matches(text, _YEAR_LAST)
+    parts = pc.extract_regex(text.filter(pa.array(found)), r"^(?P<a>\d+)(?P<mark>.)(?P<b>\d+)")
+    first, second = np.zeros((2, len(text)), dtype=np.int64)
+    first[found] = parts.field("a").cast(pa.int64()).to_numpy()
+    second[found] = parts.field("b").cast(pa.int64()).to_numpy()
+    return first, second, to_mask(pc.equal(parts.field("mark"), "."))
+
+
+def _parse_text(text: pa.Array, order: str) -> np.ndarray:
+    import pandas as pd
+
+    pending = matches(text, DATE)
+    year_last = pa.array(matches(text, _YEAR_LAST))
+    swapped = pc.replace_substring_regex(
+        text, _PARTS, r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2"
+    )
+    for short_year, century in ((r"^([7-9]\d-)", r"19\1"), (r"^(\d\d-)", r"20\1")):
+        swapped = pc.replace_substring_regex(swapped, short_year, century)
+    text = pc.if_else(year_last, swapped, text)
+    # The lenient parser would turn month 13 into a day, and so hide a date in the wrong order.
+    pending &= ~matches(text, r"\d{4}[-/.](?:1[3-9]|[2-9]\d)[-/.].*")
+    spelled = text.to_numpy(zero_copy_only=False)
+    seconds = np.full(len(text), np.nan)
+    for style in ("ISO8601", "mixed"):
+        if not pending.any():
+            break
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            parsed = pd.to_datetime(spelled[pending], format=style, errors="coerce", utc=True)
+        moments = parsed.tz_localize(None).to_numpy().astype("datetime64[ms]")
+        seconds[pending] = np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1000)
+        pending &= np.isnan(seconds)
+    return seconds

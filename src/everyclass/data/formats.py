@@ -1,0 +1,97 @@
+"""Opens whatever the user gave as a Table. A file's content decides its format, not its name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from everyclass.data import delimited, frames, json_lines, parquet, spreadsheets
+from everyclass.data.options import Data, ReadOptions
+from everyclass.data.remarks import Remarks
+from everyclass.data.streams import File, reading
+from everyclass.data.table import Chunk, Expected, Table
+from everyclass.errors import InputError
+
+LABELS_GIVEN_APART = "label"
+
+
+def open_table(
+    data: Data, options: ReadOptions, expected: Expected, role: str = "the data"
+) -> Table:
+    """`role` stands in messages for a table that has no file name."""
+    if not isinstance(data, str | os.PathLike):
+        return frames.open_frame(data, Remarks(role), expected)
+    name = "standard input" if data == "-" else os.fspath(data)
+    with reading(name):
+        table = _open_path(data, name, options, expected)
+
+    def chunks() -> Iterator[Chunk]:
+        with reading(name):
+            yield from table.chunks()
+
+    return replace(table, chunks=chunks)
+
+
+def _open_path(
+    data: str | os.PathLike[str], name: str, options: ReadOptions, expected: Expected
+) -> Table:
+    if data != "-" and os.fspath(data) and Path(data).expanduser().is_dir():
+        return parquet.open_folder(Path(data).expanduser(), name)
+    file = File(data, name)
+    if file.start.startswith(b"PAR1"):
+        return parquet.open_file(file.unpacked())
+    if file.start.startswith(b"ARROW1"):
+        return parquet.open_feather(file.unpacked())
+    if file.start.startswith(b"\x93NUMPY"):
+        return frames.open_npy(file.unpacked())
+    if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return spreadsheets.open_workbook(file, options, expected)
+    if json_lines.looks_like_json(file, options):
+        return json_lines.open_json(file, options)
+    return delimited.open_delimited(file, options, expected)
+
+
+def is_column_name(label: Any) -> bool:
+    return isinstance(label, str | int | np.integer)
+
+
+def open_with_labels(
+    data: Data, label: Any, options: ReadOptions, expected: Expected
+) -> tuple[Table, int]:
+    """The table and the position of its labels. `label` is a column or one label per row."""
+    if not is_column_name(label):
+        return _add_labels(open_table(data, options, expected), label)
+    name = str(label)
+    table = open_table(data, options, replace(expected, names=[name, *expected.names], label=name))
+    if not table.named and name in ("label", "last", "-1"):
+        if name == "label" and not isinstance(data, str | os.PathLike):
+            raise InputError("An array has no column 'label'. Pass its labels as label=y.")
+        table.remarks.note("the last column is taken as the label; --label takes another's number.")
+        return table, len(table.names) - 1
+    return table, table.require(name, "--label")
+
+
+def _add_labels(table: Table, labels: Any) -> tuple[Table, int]:
+    cells = frames.label_cells(labels)
+    name = LABELS_GIVEN_APART
+    while table.find(name) is not None:
+        name += "'"
+
+    def chunks() -> Iterator[Chunk]:
+        rows = 0
+        for chunk in table.chunks():
+            rows += len(chunk)
+            if rows <= len(cells):
+                yield replace(chunk, columns=[*chunk.columns, cells[rows - len(chunk) : rows]])
+        if rows != len(cells):
+            raise InputError(
+                f"There are {len(cells):,} labels for the {rows:,} rows of {table.source}. "
+                "Give one for each row, and None for an unlabeled one."
+            )
+
+    return replace(table, names=[*table.names, name], chunks=chunks), len(table.names)

@@ -1,0 +1,145 @@
+"""Tables that are already in memory: pandas, polars, Arrow and numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.data.cells import as_text
+from everyclass.data.remarks import Remarks
+from everyclass.data.streams import File
+from everyclass.data.table import Chunk, Expected, Table, position_name, rows_per_chunk
+from everyclass.errors import InputError
+
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
+    import pandas as pd
+
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
+        data = data.collect()  # a lazy polars frame
+    if not isinstance(data, pd.DataFrame | pd.Series) and hasattr(data, "__arrow_c_stream__"):
+        try:
+            return open_arrow(pa.table(data), remarks)
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    if isinstance(data, np.ndarray) and not data.dtype.names:
+        return _open_array(np.asarray(data), remarks)
+    if not isinstance(data, pd.DataFrame | np.ndarray | Mapping | list | tuple):
+        raise InputError(
+            f"Cannot read {remarks.source}, which is a {type(data).__name__}. "
+            "Give a path, a pandas or polars frame, or a dense numpy array."
+        )
+    try:
+        frame = pd.DataFrame(list(data) if isinstance(data, tuple) else data)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    if any(name in expected.names and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    named = list(frame.columns) != list(range(frame.shape[1]))
+    named |= isinstance(data, pd.DataFrame) and any(n.isdecimal() for n in expected.names)
+    names = [str(name) if named else position_name(i) for i, name in enumerate(frame.columns)]
+    columns = [to_cells(column) for _, column in frame.items()]
+    return _in_memory(names, columns, len(frame), remarks, named)
+
+
+def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
+    return _in_memory(table.column_names, table.columns, table.num_rows, remarks)
+
+
+def open_npy(file: File) -> Table:
+    try:
+        array = np.load(file.path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, SyntaxError) as error:
+        raise InputError(f"Cannot read {file.name}: {error}. Save a plain array.") from error
+    return open_frame(array, Remarks(file.name), Expected())
+
+
+def _in_memory(
+    names: list[str], columns: list[Any], rows: int, remarks: Remarks, named: bool = True
+) -> Table:
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, rows, step := rows_per_chunk(len(names))):
+            stop = min(rows, start + step)
+            yield Chunk([plain(c[start:stop]) for c in columns], np.arange(start, stop) + 1)
+
+    return Table(names, chunks, remarks, named)
+
+
+def _open_array(array: np.ndarray, remarks: Remarks) -> Table:
+    if array.ndim != 2:
+        raise InputError(
+            f"Cannot read {remarks.source}, an array of shape {array.shape}. Give one row per "
+            "example and one column per feature; reshape(-1, 1) does so for a single feature."
+        )
+
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, len(array), step := rows_per_chunk(array.shape[1])):
+            block = np.ascontiguousarray(array[start : start + step].T)
+            lines = np.arange(block.shape[1]) + start + 1
+            yield Chunk([plain(to_cells(column)) for column in block], lines)
+
+    return Table([position_name(i) for i in range(array.shape[1])], chunks, remarks, named=False)
+
+
+def to_cells(values: Any) -> pa.Array:
+    """A series, array or list in Arrow's form; values of mixed types become text."""
+    import pandas as pd
+
+    try:
+        if not _mixes_types(values):
+            return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        pass
+    text = (None if pd.isna(value) is True else str(value) for value in values)
+    return pa.array([t and t.encode(errors="replace").decode() for t in text], pa.string())
+
+
+def _mixes_types(values: Any) -> bool:
+    """Arrow would read True beside 2.5 as a number, and 7 beside a date as a date."""
+    from pandas.api.types import infer_dtype
+
+    if getattr(values, "dtype", object) != object:  # noqa: E721
+        return False
+    return infer_dtype(values, skipna=True) in ("mixed-integer", "period", "interval")
+
+
+def label_cells(labels: Any) -> pa.Array:
+    if hasattr(labels, "to_arrow"):
+        return as_text(plain(labels.to_arrow()))
+    if isinstance(labels, pa.Array | pa.ChunkedArray):
+        return as_text(plain(labels))
+    values = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise InputError("label must be the name of a column, or hold one label for each row.")
+    return as_text(plain(to_cells(values)))
+
+
+def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, in one of the few types that the column kinds know."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        levels = plain(cells.dictionary)
+        return pa.DictionaryArray.from_arrays(cells.indices.cast(pa.int32()), levels)
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        return cells.cast(pa.string())
+    if pa.types.is_float16(kind):
+        return cells.cast(pa.float32())
+    if pa.types.is_duration(kind):
+        ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, float(_PER_SECOND[kind.unit]))
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
+        try:
+            return cells.cast(pa.string())  # older writers store text as bytes
+        except pa.ArrowInvalid:
+            return cells.cast(pa.large_binary())
+    return cells

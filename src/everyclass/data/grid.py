@@ -1,0 +1,207 @@
+"""Finds the table in a grid of text: below titles, above totals, between empty rows.
+
+Delimited files and spreadsheets share this.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.data.cells import MISSING, to_mask, trimmed
+from everyclass.data.numbers import is_number
+from everyclass.data.remarks import Remarks, counted, listed, quoted
+from everyclass.data.table import NO_HEADER_HINT, Chunk, Expected, name_key, position_name
+from everyclass.errors import InputError
+
+Record: TypeAlias = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
+RECORDS_SNIFFED = 200
+_MOST_TITLE_ROWS = 50
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header_line: int | None
+    data_line: int  # rows start on this line or later
+    label_last: bool = False
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def names_found(cells: Sequence[str], expected: Expected) -> int:
+    """How many of the expected names a row holds. Numbers prove nothing: data has them too."""
+    wanted = {name_key(name) for name in expected.names if not name.isdecimal()}
+    return len(wanted & set(map(name_key, cells))) if wanted else 0
+
+
+def find_layout(
+    records: Sequence[Record], no_header: bool, expected: Expected, remarks: Remarks
+) -> Layout:
+    records = [record for record in records if filled(record[1])]
+    if not records:
+        raise InputError(f"{remarks.source} is empty. Give a table with a header and rows.")
+    width = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0][0]
+    at, found = _first_row(records, width, expected, no_header)
+    line, header = records[at]
+    below = [cells for _, cells in records[at + 1 :]]
+    if at:
+        titles = listed([" ".join(cells).strip() for _, cells in records[:at]], 2)
+        remarks.note(f"the table starts at {remarks.unit} {line}, below {titles}.")
+    if no_header or (expected.maybe_headerless and not found and not _heads(header, below)):
+        used = max(_used_width(cells) for _, cells in records[at:] if len(cells) == width)
+        spare = used < width and (not expected.maybe_headerless or width > len(expected.names))
+        return Layout([position_name(i) for i in range(used if spare else width)], None, line)
+    if _is_data(header, below, found, expected):
+        label = f" and has no column {quoted(expected.label)}" if expected.label else ""
+        raise InputError(
+            f"{remarks.place(line)} looks like data ({listed(header, 3)})"
+            f"{'' if found else label}. {NO_HEADER_HINT} Columns then go by number, as in "
+            f"--label {len(header)}. Otherwise name the column of classes with --label."
+        )
+    aligned = [header, *(cells for cells in below if len(cells) == len(header))]
+    names = header[: max(map(_used_width, aligned))]
+    data_line = records[at + 1][0] if below else line + 1 + "".join(header).count("\n")
+    if len(below) > 2 and _is_units(below[0], below[1:]):
+        remarks.flag("a row of units below the header is skipped.", [data_line])
+        data_line = records[at + 2][0]
+    label_last = name_key(names[-1]) == name_key(expected.label or "")
+    return Layout(names, line, data_line, label_last)
+
+
+def _used_width(cells: Sequence[str]) -> int:
+    return next((i + 1 for i in reversed(range(len(cells))) if cells[i].strip()), 0)
+
+
+def _first_row(
+    records: Sequence[Record], width: int, expected: Expected, no_header: bool
+) -> tuple[int, int]:
+    """The index of the header (or first row), and how many expected names it has."""
+    rows = [cells for _, cells in records]
+    if no_header:
+        return next(
+            i for i, cells in enumerate(rows) if filled(cells) > 1 or len(cells) == width
+        ), 0
+    usual = float(np.median([filled(cells) for cells in rows]))
+    first_full = next(i for i, cells in enumerate(rows) if filled(cells) > 0.6 * usual)
+    scores = [
+        (found, filled(cells) >= usual) if (found := names_found(cells, expected)) else (0, False)
+        for cells in rows[:_MOST_TITLE_ROWS]
+    ]
+    best = scores.index(max(scores))
+    found = scores[best][0]
+    # A name met in the midst of the data is a value that happens to be spelled like it.
+    if found == 1 and sum(filled(cells) >= usual for cells in rows[:best]) > 2 and usual > 2:
+        return first_full, 0
+    return (best, found) if found else (first_full, 0)
+
+
+def _numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
+    rows = [cells for cells in rows[:10] if len(cells) >= width]
+    columns = []
+    for index in range(min(width, 100)):
+        cells = [row[index] for row in rows if row[index].strip().lower() not in MISSING]
+        if cells and sum(map(is_number, cells)) >= 0.8 * len(cells):
+            columns.append(index)
+    return columns
+
+
+def _words_over_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> list[str]:
+    """The row's cells above columns of numbers, provided that none of them is a number."""
+    cells = [row[index].strip() for index in _numeric_columns(below, len(row))]
+    return [] if any(map(is_number, cells)) else [c for c in cells if c.lower() not in MISSING]
+
+
+def _heads(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    return bool(_words_over_numbers(row, below))
+
+
+def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    words = _words_over_numbers(row, below)
+    return len(words) > 1 or any(word[0] in "([" for word in words)
+
+
+def _is_data(
+    header: Sequence[str], below: Sequence[Sequence[str]], found: int, expected: Expected
+) -> bool:
+    if expected.about_classes or not expected.names or not any(map(is_number, header)):
+        return False
+    if not found:
+        counting = [cell.strip() for cell in header] == [str(i) for i in range(len(header))]
+        return not counting and not set(expected.names) >= set(header)
+    keys = [name_key(cell) for cell in header]
+    if found > 1 or name_key(expected.label or "") not in keys:
+        return False
+    at = keys.index(name_key(expected.label or ""))
+    return any(row[at : at + 1] == header[at : at + 1] and row != header for row in below)
+
+
+def to_chunk(records: Iterable[Record], layout: Layout, remarks: Remarks) -> Chunk:
+    """Rows as columns. A row with too few or too many cells is a fault."""
+    width = len(layout.names)
+    rows: list[list[str]] = []
+    lines, faults = [], {}
+    for line, cells in records:
+        if len(cells) != width:
+            if not filled(cells) or cells[0].startswith("```"):
+                continue
+            if len(cells) == width - 1 and layout.label_last and width > 2:
+                remarks.flag("rows that end before the label cell are read as unlabeled.", [line])
+            elif len(cells) < width or filled(cells[width:]):
+                faults[len(rows)] = f"ragged rows, without the table's {counted(width, 'cell')},"
+            cells = (cells + [""] * width)[:width]
+        rows.append(cells)
+        lines.append(line)
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    text = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+    return Chunk(text, np.array(lines, dtype=np.int64), faults)
+
+
+def tidy(chunks: Iterable[Chunk], layout: Layout, remarks: Remarks) -> Iterator[Chunk]:
+    """Drop empty rows, and mark repeated headers and a final row of totals as faults."""
+    previous = None
+    for chunk in chunks:
+        empty = _rows_equal_to(chunk, [""] * len(layout.names)) & chunk.sound()
+        if empty.any():
+            remarks.note("empty rows are skipped.")
+            chunk = chunk.select(~empty)
+        if layout.header_line:
+            for row in np.flatnonzero(_rows_equal_to(chunk, layout.names)):
+                if not all(map(is_number, layout.names)):
+                    chunk.faults[int(row)] = "rows that repeat the header"
+        if len(chunk):
+            if previous:
+                yield previous
+            previous = chunk
+    if previous:
+        if _ends_in_totals(previous):
+            previous.faults[len(previous) - 1] = "rows of totals"
+        yield previous
+
+
+def _rows_equal_to(chunk: Chunk, cells: Sequence[str]) -> np.ndarray:
+    equal = np.ones(len(chunk), dtype=bool)
+    for column, cell in zip(chunk.columns, cells, strict=True):
+        equal &= to_mask(pc.equal(trimmed(column).fill_null(""), cell.strip()))
+        if not equal.any():
+            break
+    return equal
+
+
+def _ends_in_totals(chunk: Chunk) -> bool:
+    last = [(column, cell) for column in chunk.columns if (cell := column[-1].as_py())]
+    words = [(column, cell) for column, cell in last if not is_number(cell)]
+    if len(chunk) < 3 or len(words) != 1 or not _TOTAL.fullmatch(words[0][1].strip()):
+        return False
+    return bool(pc.sum(pc.equal(*words[0])).as_py() == 1)

@@ -1,0 +1,94 @@
+"""Says how a table was read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from everyclass.data import guessing
+from everyclass.data.columns import CategoryColumn, NumberColumn
+from everyclass.data.dataset import Dataset
+from everyclass.data.options import MAX_LEVELS
+from everyclass.data.plan import Plan
+from everyclass.data.remarks import counted, listed, quoted
+
+# Leaving these out loses nothing, so it is a note and no warning.
+_HARMLESS = (guessing.IGNORED, guessing.EMPTY, guessing.CONSTANT, guessing.ROW_ID)
+
+
+def describe(plan: Plan, dataset: Dataset) -> dict[str, Any]:
+    """A JSON-ready account of the rows, the classes and each column."""
+    labeled = dataset.labels[dataset.labels >= 0]
+    columns, start = [], 0
+    for column in plan.columns:
+        missing = int(np.isnan(dataset.inputs[:, start]).sum())
+        entry: dict[str, Any] = {"name": column.name, "kind": column.kind, "missing": missing}
+        if isinstance(column, CategoryColumn):
+            entry |= {"levels": len(column.levels), "examples": list(column.levels[:5])}
+        columns.append(entry)
+        start += len(column.features)
+    subgroups = None
+    if dataset.subgroups is not None:
+        subgroups = _counts(plan.subgroups, dataset.subgroups[dataset.subgroups >= 0])
+    return {
+        "rows": {
+            "labeled": len(labeled),
+            "unlabeled": len(dataset.labels) - len(labeled),
+            "rejected": dataset.rejected,
+        },
+        "label": plan.label,
+        "classes": _counts(plan.classes, labeled),
+        "subgroup": plan.subgroup,
+        "subgroups": subgroups,
+        "columns": columns,
+        "left_out": [{"name": entry.name, "reason": entry.reason} for entry in plan.left_out],
+        "notes": list(dataset.notes),
+        "warnings": list(dataset.warnings),
+    }
+
+
+def _counts(names: tuple[str, ...], codes: np.ndarray) -> dict[str, int]:
+    return dict(zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True))
+
+
+def column_remarks(plan: Plan) -> tuple[list[str], list[str]]:
+    """Notes and warnings on the kind that each column was given."""
+    notes: list[str] = []
+    warnings: list[str] = []
+    for kind in dict.fromkeys(column.kind for column in plan.columns):
+        names = [column.name for column in plan.columns if column.kind == kind]
+        notes.append(f"Read {counted(len(names), f'{kind} column')}: {listed(names)}.")
+    for column in plan.columns:
+        if isinstance(column, NumberColumn) and column.unit:
+            notes.append(f"Column {quoted(column.name)} is in units of {quoted(column.unit)}.")
+        if isinstance(column, CategoryColumn) and len(column.levels) == MAX_LEVELS:
+            warnings.append(
+                f"Column {quoted(column.name)} keeps its {MAX_LEVELS:,} most frequent categories; "
+                "any others are treated as missing."
+            )
+    for reason in dict.fromkeys(entry.reason for entry in plan.left_out):
+        names = [entry.name for entry in plan.left_out if entry.reason == reason]
+        remarks = notes if reason in _HARMLESS else warnings
+        remarks.append(f"Left out {listed(names, 20)}: {reason}.")
+    return notes, warnings
+
+
+def label_copies(plan: Plan, inputs: np.ndarray, codes: np.ndarray) -> list[str]:
+    """A warning for each feature that has one value per class, and a different one for each."""
+    rows = np.flatnonzero(codes >= 0)
+    if len(rows) < len(plan.classes) + 4:
+        return []  # with so few rows it happens by chance
+    first_of_class = rows[np.unique(codes[rows], return_index=True)[1]]
+    warnings = []
+    for index, name in enumerate(plan.feature_names):
+        by_class = np.nan_to_num(inputs[first_of_class, index], nan=np.inf)
+        if len(np.unique(by_class)) == len(by_class) and all(
+            (np.nan_to_num(inputs[some, index], nan=np.inf) == by_class[codes[some]]).all()
+            for some in (rows[:200], rows)
+        ):
+            warnings.append(
+                f"Column {quoted(name)} is a copy of the label on every labeled row, so the "
+                "figures will be too good. Leave it out with --ignore unless new rows have it too."
+            )
+    return warnings

@@ -1,0 +1,84 @@
+"""Parquet files and folders, and Arrow (Feather) files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from everyclass.data.frames import open_arrow, plain
+from everyclass.data.remarks import Remarks, listed
+from everyclass.data.streams import File
+from everyclass.data.table import Chunk, Table, rows_per_chunk
+from everyclass.errors import InputError
+
+
+def open_file(file: File) -> Table:
+    return _open_parts({file.path: {}}, file.name)
+
+
+def open_feather(file: File) -> Table:
+    return open_arrow(
+        pa.ipc.open_file(pa.memory_map(str(file.path))).read_all(), Remarks(file.name)
+    )
+
+
+def open_folder(folder: Path, name: str) -> Table:
+    """Every Parquet file below `folder`. Subfolders named `column=value` give a column."""
+    parts = {}
+    for path in sorted(folder.rglob("*"), key=_natural_order):
+        steps = path.relative_to(folder).parts
+        if not any(step.startswith((".", "_")) for step in steps) and _is_parquet(path):
+            pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
+            parts[path] = {unquote(key): unquote(value) for key, value in pairs}
+    if not parts:
+        raise InputError(f"The folder {name} holds no Parquet files. Give the path of a table.")
+    return _open_parts(parts, name)
+
+
+def _is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".parquet" or stream.read(4) == b"PAR1"
+
+
+def _natural_order(path: Path) -> str:
+    """part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _open_parts(parts: dict[Path, dict[str, str]], source: str) -> Table:
+    names: list[str] = []
+    for path, keys in parts.items():
+        stored = pq.read_schema(path).names
+        found = stored + [key for key in keys if key not in stored]
+        names = names or found
+        if differing := sorted(set(names) ^ set(found)):
+            raise InputError(
+                f"The files in {source} have different columns: {path.name} differs in "
+                f"{listed(differing)}. Give a folder that holds one table."
+            )
+
+    def chunks() -> Iterator[Chunk]:
+        rows = 0
+        for path, keys in parts.items():
+            # Without a buffer size, Arrow holds a whole row group in memory.
+            with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+                for batch in file.iter_batches(rows_per_chunk(len(names)), use_threads=False):
+                    columns = {key: _repeated(value, len(batch)) for key, value in keys.items()}
+                    columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
+                    lines = np.arange(rows, rows := rows + len(batch)) + 1
+                    yield Chunk([plain(columns[name]) for name in names], lines)
+
+    return Table(list(names), chunks, Remarks(source))
+
+
+def _repeated(value: str, rows: int) -> pa.Array:
+    cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+    return pa.repeat(pa.scalar(cell, pa.string()), rows)

@@ -1,0 +1,97 @@
+"""All that was decided about a table at fit, and its form in `model.json`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, cast
+
+from everyclass.data.columns import KINDS, Column
+from everyclass.errors import InputError
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    label: str
+    classes: tuple[str, ...]
+    columns: tuple[Column, ...] = ()
+    subgroup: str | None = None
+    subgroups: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    header: tuple[str, ...] = ()  # the training table's columns, to match others by position
+    named: bool = True
+    decimal: str | None = None  # how the training table was spelled, for files that do not show it
+    date_order: str | None = None
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        """For each feature, 0 if it is a number, else the count of its known levels."""
+        return tuple(count for column in self.columns for count in column.features.values())
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in column.features)
+
+    def to_json(self) -> dict[str, Any]:
+        stored = _to_json(self)
+        stored["columns"] = [{"kind": c.kind, **_to_json(c)} for c in self.columns]
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Plan:
+        try:
+            plan = cast(Plan, _from_json(cls, stored))
+            plan._check()
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"The model's description of its columns is damaged: {cause}. "
+                "Restore the model from a copy, or fit it again."
+            ) from error
+        return plan
+
+    def _check(self) -> None:
+        names = [column.name for column in self.columns]
+        lists = {"classes": self.classes, "columns": names, "subgroups": self.subgroups}
+        for what, values in (lists | {"header": self.header}).items():
+            if len(set(values)) < len(values):
+                raise ValueError(f"a name is repeated in {what}")
+        if len(self.classes) < 2:
+            raise ValueError("it has fewer than two classes")
+        if (self.subgroup is None) != (not self.subgroups):
+            raise ValueError("the subgroups do not match the subgroup column")
+        if self.decimal not in (None, ".", ",") or self.date_order not in (None, "dmy", "mdy"):
+            raise ValueError("the decimal mark or the date order is unknown")
+
+
+def _to_json(record: Any) -> dict[str, Any]:
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}
+
+
+def _from_json(record_type: Any, stored: Any) -> Any:
+    """Build a dataclass, checking each stored value against its field's annotation."""
+    return record_type(
+        **{f.name: _checked(f.name, str(f.type), stored[f.name]) for f in fields(record_type)}
+    )
+
+
+def _checked(name: str, annotation: str, value: Any) -> Any:
+    if annotation.endswith(" | None"):
+        return None if value is None else _checked(name, annotation.removesuffix(" | None"), value)
+    if annotation.startswith("tuple[") and isinstance(value, list):
+        item = annotation.removeprefix("tuple[").removesuffix(", ...]")
+        return tuple(_checked(name, item, entry) for entry in value)
+    if annotation == "Column":
+        return _from_json(KINDS[value["kind"]], value)
+    if annotation == "LeftOut":
+        return _from_json(LeftOut, value)
+    if annotation == "float" and type(value) in (int, float) and abs(value) < 1e300:
+        return float(value)
+    if annotation in ("str", "bool", "int") and type(value).__name__ == annotation:
+        return value
+    raise ValueError(f"{name!r} has a value of the wrong kind")

@@ -1,0 +1,80 @@
+"""Collects guesses and warnings, so that a fault in many rows is said once, with its lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+_PLACES_NAMED = 10
+
+
+def quoted(text: str) -> str:
+    """A cell as it is shown in a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    places: list[str] = field(default_factory=list)
+
+
+class Remarks:
+    """What there is to say about one table. `unit` is what its places are called: line or row."""
+
+    def __init__(self, source: str, unit: str = "row") -> None:
+        self.source = source
+        self.unit = unit
+        self._notes: dict[str, None] = {}
+        self._warnings: dict[str, _Tally] = {}
+        self._said = 0
+
+    def note(self, sentence: str) -> None:
+        self._notes[f"{self.source}: {sentence}"] = None
+
+    def warn(self, sentence: str) -> None:
+        self._warnings.setdefault(sentence, _Tally())
+
+    def flag(
+        self, sentence: str, lines: Sequence[int] | np.ndarray, cells: Iterable[str] | None = None
+    ) -> None:
+        """Warn about `lines`, adding to those already flagged with the same sentence."""
+        if len(lines) == 0:
+            return
+        tally = self._warnings.setdefault(sentence, _Tally())
+        tally.count += len(lines)
+        places = [f"{self.unit} {line}" for line in lines[: _PLACES_NAMED - len(tally.places)]]
+        if cells is not None:
+            shown = islice(cells, len(places))
+            places = [f"{p} ({quoted(cell)})" for p, cell in zip(places, shown, strict=True)]
+        tally.places += places
+
+    def place(self, line: int) -> str:
+        return f"{self.source}, {self.unit} {line}"
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
+    def new_warnings(self) -> list[str]:
+        """The warnings that no earlier call has returned."""
+        fresh = []
+        for sentence, tally in islice(self._warnings.items(), self._said, None):
+            unnamed = tally.count - len(tally.places)
+            more = f" and {unnamed:,} more" if unnamed else ""
+            where = f" See {', '.join(tally.places)}{more}." if tally.places else ""
+            fresh.append(f"{self.source}: {sentence}{where}")
+        self._said = len(self._warnings)
+        return fresh

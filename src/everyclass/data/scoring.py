@@ -1,0 +1,127 @@
+"""Reads new tables the way a plan says: whole with their labels, or as a stream without."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from everyclass.data.cells import clean, texts_at
+from everyclass.data.dataset import Batch, Dataset
+from everyclass.data.encoder import Encoder, locate, require_columns
+from everyclass.data.formats import is_column_name, open_table, open_with_labels
+from everyclass.data.labels import UNKNOWN, ClassIndex
+from everyclass.data.options import DEFAULT_OPTIONS, Data, ReadOptions
+from everyclass.data.plan import Plan
+from everyclass.data.remarks import listed, quoted
+from everyclass.data.spelling import Spelling
+from everyclass.data.table import Expected, Table
+from everyclass.errors import InputError
+
+
+def read_labeled(
+    data: Data, plan: Plan, *, label: Any = None, options: ReadOptions = DEFAULT_OPTIONS
+) -> Dataset:
+    """Read a validation or test table. Rows of a class that the plan lacks are rejected."""
+    if label is None or (is_column_name(label) and label == plan.label):
+        table = open_table(data, options, _expected(plan))
+        label_at = locate(table, plan.header, plan.label, plan.named).get(plan.label)
+        if label_at is None:
+            label_at = table.require(plan.label, "the labels, which --label names")
+    else:
+        table, label_at = open_with_labels(data, label, options, _expected(plan))
+    encoder, classes = _encoder(table, plan, options), ClassIndex(plan.classes)
+    inputs, codes, subgroups = [], [], []
+    rejected = 0
+    unknown_names: dict[str, None] = {}
+    for whole in table.chunks():
+        table.report_faults(whole, "are left out")
+        chunk = whole.without_faults()
+        found = classes.codes(chunk.columns[label_at])
+        unknown = found == UNKNOWN
+        names = [clean(name) for name in texts_at(chunk.columns[label_at], unknown, most=100)]
+        unknown_names |= dict.fromkeys(names)
+        table.remarks.flag(
+            "rows of a class that was not in training are left out.", chunk.lines[unknown], names
+        )
+        chunk = chunk.select(~unknown)
+        rejected += len(whole) - len(chunk)
+        inputs.append(encoder.inputs(chunk))
+        codes.append(found[~unknown])
+        if encoder.has_subgroups:
+            subgroups.append(encoder.subgroups(chunk))
+    if not any((part >= 0).any() for part in codes):
+        if not unknown_names and not any(map(len, codes)):
+            raise table.no_rows()
+        raise _no_known_label(table, table.names[label_at], list(unknown_names), plan)
+    return Dataset(
+        np.concatenate(inputs),
+        np.concatenate(codes),
+        np.concatenate(subgroups) if subgroups else None,
+        rejected,
+        table.remarks.notes,
+        table.remarks.new_warnings(),
+    )
+
+
+def read_batches(
+    data: Data,
+    plan: Plan,
+    *,
+    keep: Iterable[str] = (),
+    need_subgroup: bool = False,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> Iterator[Batch]:
+    """Stream every row of `data` in order. Missing columns are refused before the first batch."""
+    table = open_table(data, options, _expected(plan))
+    encoder = _encoder(table, plan, options)
+    if need_subgroup and plan.subgroup is not None:
+        require_columns(table, [plan.subgroup], encoder.positions)
+    names = [keep] if isinstance(keep, str) else keep
+    return _batches(encoder, [table.require(str(name), "--keep") for name in names])
+
+
+def _batches(encoder: Encoder, keep: list[int]) -> Iterator[Batch]:
+    table = encoder.table
+    rows = 0
+    for chunk in table.chunks():
+        table.report_faults(chunk, "get no prediction")
+        sound = chunk.sound()
+        inputs = encoder.inputs(chunk.select(sound))
+        if chunk.faults:
+            inputs, readable = np.full((len(chunk), encoder.width), np.nan, np.float32), inputs
+            inputs[sound] = readable
+        rows += len(chunk)
+        yield Batch(
+            inputs,
+            encoder.subgroups(chunk) if encoder.has_subgroups else None,
+            {table.names[index]: chunk.columns[index] for index in keep},
+            table.remarks.new_warnings(),
+            unreadable=~sound,
+        )
+    if not rows:
+        raise table.no_rows()
+
+
+def _expected(plan: Plan) -> Expected:
+    return Expected(plan.header, plan.label, maybe_headerless=not plan.named)
+
+
+def _encoder(table: Table, plan: Plan, options: ReadOptions) -> Encoder:
+    return Encoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
+
+
+def _no_known_label(table: Table, column: str, names: list[str], plan: Plan) -> InputError:
+    where = f"column {quoted(column)} of {table.source}"
+    if not names:
+        return InputError(f"There is no labeled row: {where} is empty. Give rows with labels.")
+    by_folded = {name.casefold(): name for name in plan.classes}
+    alike = [
+        f"{quoted(name)} looks like {quoted(by_folded[nearest])}"
+        for name in names[:3]
+        for nearest in difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    ]
+    hint = " and ".join(alike) or f"it has {listed(names, 3)}, the model {listed(plan.classes)}"
+    return InputError(f"No label in {where} is known: {hint}. Spell the labels as in training.")

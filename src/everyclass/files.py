@@ -1,0 +1,91 @@
+"""Writing files so that a failure never damages what was there before."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from everyclass.errors import InputError
+
+
+@contextmanager
+def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
+    try:
+        if _is_stream(Path(path)):
+            yield Path(path)
+            return
+        target = Path(os.path.realpath(path))  # write through a link, not over it
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The suffix stays last because some writers choose their format by it.
+        temporary = target.with_name(f".{target.stem[:40]}.{secrets.token_hex(4)}{target.suffix}")
+        try:
+            temporary.touch(exist_ok=False)
+            fresh_mode = temporary.stat().st_mode
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.chmod(fresh_mode)  # some writers make their file private
+            if target.is_file():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+        _sync_folder(target.parent)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged. "
+            "Check the free space and the permissions, or write somewhere else."
+        ) from error
+
+
+def check_output(path: str | os.PathLike[str], inputs: Iterable[object]) -> None:
+    """Refuse an output that is a folder, cannot be written, or is one of `inputs`.
+
+    Inputs that are not paths, such as frames and None, are passed over.
+    """
+    target = Path(path)
+    try:
+        if target.is_dir():
+            raise InputError(f"The output {path} is a folder. Give the name of a file.")
+        if _is_stream(target):
+            return
+        for source in inputs:
+            if isinstance(source, str | os.PathLike) and _overwrites(target, Path(source)):
+                raise InputError(
+                    f"The output {path} would overwrite the input {source}. Choose another name."
+                )
+        folder = next(p for p in Path(os.path.realpath(target)).parents if p.exists())
+        if not folder.is_dir():
+            raise InputError(f"Cannot write {path}: {folder} is not a folder. Choose another path.")
+        protected = target.exists() and not os.access(target, os.W_OK)
+        if protected or not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"Cannot write {path}: permission denied. Choose another path.")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def _overwrites(target: Path, source: Path) -> bool:
+    if not (target.exists() and source.exists()):
+        return False
+    # A file inside an input folder, such as a model or a Parquet data set, is an input too.
+    return target.samefile(source) or source.resolve() in target.resolve().parents
+
+
+def _is_stream(path: Path) -> bool:
+    """Pipes and devices, such as /dev/null, must be written to and never replaced."""
+    return path.is_fifo() or path.is_char_device()
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network drives cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
