@@ -94,5 +94,7 @@ def map_distinct(
 ) -> np.ndarray:
     """`convert` applied to the text of each cell, calling it once per distinct value."""
     encoded = as_text(cells).dictionary_encode()
-    results = np.array([*map(convert, encoded.dictionary.to_pylist()), empty], dtype=dtype)
+    results: np.ndarray = np.array(
+        [*map(convert, encoded.dictionary.to_pylist()), empty], dtype=dtype
+    )
     return results[encoded.indices.fill_null(len(results) - 1).to_numpy()]

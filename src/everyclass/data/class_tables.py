@@ -16,6 +16,7 @@ from everyclass.data.formats import open_table
 from everyclass.data.labels import ClassIndex
 from everyclass.data.options import DEFAULT_OPTIONS, ReadOptions
 from everyclass.data.remarks import listed, quoted
+from everyclass.data.rows import TOTALS
 from everyclass.data.spelling import Spelling
 from everyclass.data.table import Chunk, Expected, Table
 from everyclass.errors import InputError, choices_hint
@@ -69,7 +70,8 @@ def read_mix(
         shares = _floats(source, (size,), where)
     elif isinstance(source, Mapping) or getattr(source, "ndim", 0) == 1:
         mapping = dict(source)
-        shares[_match(mapping, classes, where)] = _floats(list(mapping.values()), (size,), where)
+        codes = _match(mapping, classes, where)
+        shares[codes] = _floats(list(mapping.values()), (size,), where)
     else:
         # The header is optional, so a file is read as if it had none.
         options = replace(_for_small_table(options), no_header=True)
@@ -104,7 +106,7 @@ def _read_small(
         raise table.no_rows()
     for chunk in chunks:
         for row, reason in chunk.faults.items():
-            if "totals" not in reason:
+            if reason != TOTALS:
                 place = table.remarks.place(chunk.lines[row])
                 raise InputError(f"{place}: {reason} cannot be read. Correct that row.")
     chunks = [chunk.without_faults() for chunk in chunks]

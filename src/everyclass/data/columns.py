@@ -21,7 +21,7 @@ from everyclass.data.cells import (
     map_distinct,
     texts_at,
 )
-from everyclass.data.numbers import parse_numbers
+from everyclass.data.numbers import is_number, parse_numbers
 from everyclass.data.remarks import quoted
 from everyclass.data.spelling import Spelling
 from everyclass.errors import InputError
@@ -123,6 +123,11 @@ class CategoryColumn:
         # A spreadsheet drops leading zeros and may change case; the exact spelling comes first.
         return {_loosely(level): code for level, code in reversed(codes.items())} | codes
 
+    @cached_property
+    def _words_among_numbers(self) -> list[int]:
+        words = [code for code, level in enumerate(self.levels) if not is_number(level)]
+        return words if len(words) <= len(self.levels) / 2 and 0 not in words else []
+
     def _code(self, cell: str) -> float:
         level = level_of(cell)
         if level is None:
@@ -136,6 +141,9 @@ class CategoryColumn:
             codes[unseen] = np.nan
             if not cells.training:
                 cells.flag(unseen, "categories unseen in training, which are treated as missing")
+        if cells.training and self._words_among_numbers:
+            words = np.isin(codes, self._words_among_numbers)
+            cells.flag(words, "words among its numbers, so all its values are read as categories")
         return codes[:, None]
 
 

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import csv
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from everyclass.data import grid
-from everyclass.data.grid import Layout, Record
+from everyclass.data.layout import RECORDS_SNIFFED, Layout, Record, filled, find_layout, names_found
+from everyclass.data.lines import Lines
 from everyclass.data.options import MAX_CELL_CHARACTERS, ReadOptions
 from everyclass.data.remarks import Remarks
+from everyclass.data.rows import tidy, to_chunk
 from everyclass.data.streams import File
 from everyclass.data.table import Chunk, Expected, Table
 from everyclass.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 22
-_LONGEST_LINE = 1 << 25
 # On a tie the earlier wins: commas also turn up inside numbers, and spaces inside words.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
@@ -43,9 +43,9 @@ def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Tabl
 
     def head(separator: str) -> list[Record]:
         with file.text(options.encoding) as stream:
-            records = _Lines(stream, remarks).records(separator, stop_after=1 << 20)
-            filled = (record for record in records if grid.filled(record[1]))
-            return list(islice(filled, grid.RECORDS_SNIFFED))
+            records = Lines(stream, remarks).records(separator, stop_after=1 << 20)
+            rows = (record for record in records if filled(record[1]))
+            return list(islice(rows, RECORDS_SNIFFED))
 
     declared = re.match(r'"?sep=(.)"?\s*\n', start, re.IGNORECASE)
     if given := options.separator or (declared and declared[1].strip('"\0')):
@@ -56,12 +56,12 @@ def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Tabl
         records = heads[separator]
         if separator != ",":
             remarks.note(f"cells are separated by {_SEPARATORS[separator]}.")
-    layout = grid.find_layout(records, options.no_header, expected, remarks)
+    layout = find_layout(records, options.no_header, expected, remarks)
 
     def chunks() -> Iterator[Chunk]:
         with file.text(options.encoding) as stream:
-            blocks = _blocks(_Lines(stream, remarks), separator, layout)
-            yield from grid.tidy(blocks, layout, remarks)
+            blocks = _blocks(Lines(stream, remarks), separator, layout)
+            yield from tidy(blocks, layout, remarks, keep_empty=expected.every_row)
 
     named = layout.header_line is not None
     return Table(layout.names, chunks, remarks, named, separator, layout.header_line)
@@ -73,102 +73,48 @@ def _fit(separator: str, records: list[Record], expected: Expected) -> tuple[boo
         return False, 0, 0.0
     width, rows = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0]
     share = rows / len(records)
-    found = max(grid.names_found(cells, expected) for _, cells in records[:50])
+    found = max(names_found(cells, expected) for _, cells in records[:50])
     if separator == " ":
         regular = width > 1 and share > 0.9
         return regular and found > 0, found * regular, 0.5 if regular else -1.0
     return found > 0, found, share if width > 1 else 0.01 * (separator == ",")
 
 
-class _Lines:
-    """Numbered lines, which can be put back to be read another way."""
-
-    def __init__(self, stream: IO[str], remarks: Remarks) -> None:
-        self.stream, self.remarks = stream, remarks
-        self.waiting: deque[str] = deque()
-        self.number = 1  # of the next line
-
-    def next(self) -> str:
-        line = self.waiting.popleft() if self.waiting else self.stream.readline(_LONGEST_LINE)
-        if len(line) >= _LONGEST_LINE:
-            raise self.too_long(self.number)
-        self.number += bool(line)
-        return line
-
-    def put_back(self, lines: list[str]) -> None:
-        self.waiting.extendleft(reversed(lines))
-        self.number -= len(lines)
-
-    def block(self, characters: int) -> str:
-        """The next whole lines. The caller either counts them or leaves them `waiting`."""
-        text = "".join(self.waiting) + self.stream.read(characters)
-        self.waiting.clear()
-        return text + self.stream.readline(_LONGEST_LINE)
-
-    def too_long(self, line: int) -> InputError:
-        return InputError(
-            f"{self.remarks.place(line)} has a cell longer than the limit of "
-            f"{MAX_CELL_CHARACTERS:,} characters. Shorten it, or check --separator."
-        )
-
-    def records(
-        self, separator: str, stop_after: float = np.inf, last_line: float = np.inf
-    ) -> Iterator[Record]:
-        """Rows that start by `last_line`, or a handful more than `stop_after` characters hold."""
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            while line := self.next():
-                taken.append(line)
-                yield line.replace("\t", " ").strip() + "\n" if separator == " " else line
-
-        reader = csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True)
-        while self.number <= last_line and (stop_after > 0 or self.number < 12):
-            number = self.number
-            taken.clear()
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error:
-                # A quote that never closes properly must not swallow the lines after it.
-                self.put_back(taken[1:])
-                cells = _split_loosely(taken[0].rstrip("\n"), separator)
-                reader = csv.reader(feed(), reader.dialect)
-            stop_after -= len(taken[0])
-            yield number, cells
-
-
-def _split_loosely(line: str, separator: str) -> list[str]:
-    if line.count('"') % 2 == 0 and len(line) <= MAX_CELL_CHARACTERS:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return line.split(None if separator == " " else separator)
-
-
-def _blocks(lines: _Lines, separator: str, layout: Layout) -> Iterator[Chunk]:
+def _blocks(lines: Lines, separator: str, layout: Layout) -> Iterator[Chunk]:
     while lines.number < layout.data_line and lines.next():
         pass
     # Wide tables get larger blocks, or each column would hold only a few cells.
     characters = BLOCK_CHARACTERS * min(8, 1 + len(layout.names) // 200)
-    while block := lines.block(characters):
-        count = block.count("\n") + (not block.endswith("\n"))
-        columns = _parse_regular(block, count, separator, len(layout.names))
-        if columns is not None:
-            chunk = Chunk(columns, np.arange(count) + lines.number)
-            lines.number += count
-        else:
-            lines.waiting.extend(line + "\n" for line in block.removesuffix("\n").split("\n"))
-            records = lines.records(separator, last_line=lines.number + count - 1)
-            chunk = grid.to_chunk(records, layout, lines.remarks)
-        for column in chunk.columns:
-            if column.nbytes > MAX_CELL_CHARACTERS:
-                lengths = pc.utf8_length(column).fill_null(0).to_numpy()
-                if lengths.max(initial=0) > MAX_CELL_CHARACTERS:
-                    raise lines.too_long(chunk.lines[lengths.argmax()])
-        yield chunk
+
+    def start_next() -> tuple[str, Future[list[pa.Array] | None]]:
+        block = lines.block(characters)
+        return block, worker.submit(_parse_regular, block, separator, len(layout.names))
+
+    # The next block is parsed while the caller works on this one.
+    with ThreadPoolExecutor(1) as worker:
+        block, parsed = start_next()
+        while block:
+            if columns := parsed.result():
+                chunk = Chunk(columns, np.arange(len(columns[0])) + lines.number)
+                lines.number += len(chunk)
+            else:
+                lines.waiting.extend(line + "\n" for line in block.removesuffix("\n").split("\n"))
+                last_line = lines.number + len(lines.waiting) - 1
+                chunk = to_chunk(lines.records(separator, last_line), layout, lines.remarks)
+            _check_lengths(chunk, lines)
+            block, parsed = start_next()
+            yield chunk
 
 
-def _parse_regular(block: str, lines: int, separator: str, width: int) -> list[pa.Array] | None:
+def _check_lengths(chunk: Chunk, lines: Lines) -> None:
+    for column in chunk.columns:
+        if column.nbytes > MAX_CELL_CHARACTERS:
+            lengths = pc.utf8_length(column).fill_null(0).to_numpy()
+            if lengths.max(initial=0) > MAX_CELL_CHARACTERS:
+                raise lines.too_long(chunk.lines[lengths.argmax()])
+
+
+def _parse_regular(block: str, separator: str, width: int) -> list[pa.Array] | None:
     """The block's columns, if each of its lines is one full row."""
     if separator == " " or not separator.isascii() or block.startswith("\ufeff"):
         return None
@@ -196,6 +142,7 @@ def _parse_regular(block: str, lines: int, separator: str, width: int) -> list[p
         )
     except pa.ArrowInvalid:
         return None
+    lines = np.count_nonzero(np.frombuffer(content, np.uint8)[:-1] == ord("\n")) + 1
     if table.num_rows != lines or (spare and table.column(width).null_count != lines):
         return None
     return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns[:width]]

@@ -31,7 +31,7 @@ _ID_NAME = re.compile(
     r"|.*[a-z](Id|ID)"
 )
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
-_NUMBER_AND_UNIT = r"^[-+(]?\d[\d.,]* ?(?P<unit>[\pL°][\pL°/²³.]{0,9})$"
+_NUMBER_AND_UNIT = r"^[-+(]?\d[\d.,]* ?(?P<unit>[A-Za-z°µμΩ][A-Za-z°/²³.]{0,9})$"
 
 
 class Survey:
@@ -97,27 +97,30 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
 def _as_number(
     name: str, surveys: Sequence[Survey], values: pa.Array, counts: np.ndarray, has_gaps: bool
 ) -> Column | LeftOut | None:
-    if counts[matches(values, r"\pL{9}(?s:.*)")].sum() > counts.sum() / 2:
+    if matches(values, r"[A-Za-z]{9}(?s:.*)").mean() > 0.5:
         return None  # plainly words, which are slow to try as numbers
     unit = ""
     numbers = np.concatenate([survey.numbers(unit) for survey in surveys])
     if np.isnan(numbers).mean() > 0.2 and (unit := _shared_unit(values, counts)):
         numbers = np.concatenate([survey.numbers(unit) for survey in surveys])
     distinct = np.unique(numbers[np.isfinite(numbers)])
-    strays = int(counts[np.isnan(numbers)].sum())
+    strays = np.isnan(numbers)
+    if len(distinct) > 12:
+        if strays.mean() > 0.2:
+            return None
     # Among a few codes, a recurring word such as "5+" is one more code and no slip.
-    allowed = 0.3 * counts.sum() if len(distinct) > 12 else max(1, 0.01 * counts.sum())
-    if strays > allowed or strays >= counts.sum() / 2:
+    elif counts[strays].sum() > max(counts.sum() > 2, 0.01 * counts.sum()):
         return None
     if len(distinct) == 0:
-        return LeftOut(name, EMPTY)
-    if len(distinct) == 1 and not has_gaps:
+        return None if strays.any() else LeftOut(name, EMPTY)
+    if len(distinct) == 1 and not has_gaps and np.isfinite(numbers).all():
         return LeftOut(name, CONSTANT)
     if (distinct == np.round(distinct)).all() and _mostly_distinct(surveys[0].counts):
         if _ID_NAME.fullmatch(name):
             return LeftOut(name, ROW_ID)
-        in_file_order = numbers[: len(surveys[0].values)]
-        if len(in_file_order) >= 30 and (np.diff(in_file_order) == 1).all():
+        table, steps = surveys[0].spelling.table, np.diff(numbers[: len(surveys[0].values)])
+        is_array = not table.named and table.separator is None
+        if len(steps) >= 30 and (steps == 1).all() and not is_array:
             return LeftOut(name, ROW_COUNT)
     return NumberColumn(name, _shift(distinct), unit)
 
@@ -142,7 +145,7 @@ def _shared_unit(values: pa.Array, counts: np.ndarray) -> str:
     if not units:
         return ""
     unit, count = units.most_common(1)[0]
-    return unit if count >= 0.9 * units.total() and unit != "th" else ""
+    return unit if count >= 0.9 * counts.sum() and unit != "th" else ""
 
 
 def _as_date(name: str, seconds: np.ndarray, has_gaps: bool) -> Column | LeftOut:

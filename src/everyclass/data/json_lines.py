@@ -22,7 +22,8 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
 def looks_like_json(file: File, options: ReadOptions) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*["}]', _start(file, options)))
+    # A comment or a code fence may come first; it is then reported like any other bad line.
+    return bool(re.match(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*["}]', _start(file, options)))
 
 
 def _start(file: File, options: ReadOptions) -> str:
@@ -63,7 +64,7 @@ def open_json(file: File, options: ReadOptions) -> Table:
             columns = [_column([row.get(key) for row in rows]) for key in keys]
             yield Chunk(columns, np.array([number for number, _ in block]), faults)
 
-    return Table([_encodable(key) for key in keys], chunks, remarks)
+    return Table([_encodable(key) for key in keys], chunks, remarks, real_numbers=range(len(keys)))
 
 
 def _read_array(file: File, options: ReadOptions) -> list[Any]:
@@ -87,7 +88,7 @@ def _flat(record: Any) -> dict[str, Any] | None:
         return None
     if dict not in map(type, record.values()):
         return record
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         inner = _flat(value)
         flat |= {key: value} if inner is None else {f"{key}.{k}": v for k, v in inner.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -86,13 +87,16 @@ def check_classes(sizes: Counter[str], where: str) -> None:
 
 def class_warnings(sizes: Counter[str]) -> list[str]:
     warnings = []
-    by_case: dict[str, list[str]] = {}
+    alike: dict[str, list[str]] = {}
     for name in sorted(sizes):
-        by_case.setdefault(name.casefold(), []).append(name)
-    for group in [group for group in by_case.values() if len(group) > 1][:10]:
+        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(
+            name
+        )
+    for group in [group for group in alike.values() if len(group) > 1][:10]:
+        by_case = len({name.casefold() for name in group}) == 1
         warnings.append(
-            f"The classes {listed(group)} differ only in letter case. They are kept apart; "
-            "spell them alike if they are one class."
+            f"The classes {listed(group)} {'differ only in case' if by_case else 'look alike'}. "
+            "They are kept apart; spell them the same if they are one class."
         )
     if several := [name for name in sizes if _joins_classes(name, sizes)]:
         rows = counted(sum(sizes[name] for name in several), "row")

@@ -28,6 +28,7 @@ def counted(count: int, noun: str) -> str:
 @dataclass
 class _Tally:
     count: int = 0
+    last_line: int = 0
     places: list[str] = field(default_factory=list)
 
 
@@ -54,6 +55,9 @@ class Remarks:
         if len(lines) == 0:
             return
         tally = self._warnings.setdefault(sentence, _Tally())
+        if lines[-1] <= tally.last_line:
+            return  # met again on a second pass over the table
+        tally.last_line = int(lines[-1])
         tally.count += len(lines)
         places = [f"{self.unit} {line}" for line in lines[: _PLACES_NAMED - len(tally.places)]]
         if cells is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def read_batches(
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> Iterator[Batch]:
     """Stream every row of `data` in order. Missing columns are refused before the first batch."""
-    table = open_table(data, options, _expected(plan))
+    table = open_table(data, options, replace(_expected(plan), every_row=True))
     encoder = _encoder(table, plan, options)
     if need_subgroup and plan.subgroup is not None:
         require_columns(table, [plan.subgroup], encoder.positions)

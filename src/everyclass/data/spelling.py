@@ -16,15 +16,19 @@ from everyclass.data.remarks import quoted
 from everyclass.data.table import Table
 from everyclass.errors import InputError
 
-_ROWS_TO_VOTE = 2_000
+_ROWS_TO_VOTE = 1_000
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
+
+
+def _has_comma(text: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring(text, ",")).as_py())
 
 
 class Spelling:
     """Reads a table's cells as numbers and dates.
 
-    What 1,234 or 01/02/2024 means is settled by the options, else by the rest of its column,
-    else by the rest of the table, else by what the training file did (`usual_...`).
+    What 1,234 or 01/02/2024 means is settled by the rest of its column, the options, the rest of
+    the table, or what the training file did (`usual_...`).
     """
 
     def __init__(
@@ -46,11 +50,7 @@ class Spelling:
         """The column's decimal mark, or None if nothing tells."""
         if index not in self._marks:
             return "."  # stored as numbers, not as text
-        shown = {mark for mark in self._marks.values() if mark}
-        in_table = shown.pop() if len(shown) == 1 else None
-        if in_table == "," and self.table.separator is None:
-            in_table = None  # spreadsheets and JSON hold real numbers beside such text
-        return self.options.decimal or self._marks[index] or in_table
+        return self._marks[index] or self.options.decimal or self._mark_of_table
 
     def numbers(
         self, index: int, cells: pa.Array, lines: np.ndarray, unit: str = ""
@@ -78,17 +78,26 @@ class Spelling:
         marks: dict[int, str | None] = {}
         chunk = self.table.first_chunk
         for index, cells in enumerate(chunk.columns if chunk else []):
-            if is_text(cells):
-                text = trimmed(cells.drop_null().slice(0, _ROWS_TO_VOTE))
-                votes = Counter(numbers.decimal_votes(text))
-                (mark, most), (_, least) = votes.most_common()
-                wordy = most > least and matches(text, r"\pL.*").mean() > 0.5
-                marks[index] = mark if most > least and not wordy else None
+            if not is_text(cells):
+                continue
+            text = trimmed(cells.drop_null().slice(0, _ROWS_TO_VOTE))
+            if index in self.table.real_numbers and not _has_comma(text):
+                continue
+            (mark, most), (_, least) = Counter(numbers.decimal_votes(text)).most_common()
+            # A stray cell must not outvote a flag, nor a few codes among words speak for a table.
+            needed = len(text) / 4 if self.options.decimal else 0
+            clear = most > max(least, needed) and matches(text, r"[A-Za-z].*").mean() < 0.5
+            marks[index] = mark if clear else None
         return marks
+
+    @cached_property
+    def _mark_of_table(self) -> str | None:
+        shown = {mark for mark in self._marks.values() if mark}
+        return shown.pop() if len(shown) == 1 else None
 
     def _assume_decimal(self, index: int, cells: pa.Array, lines: np.ndarray) -> str:
         remarks, separator = self.table.remarks, self.table.separator
-        commas = pc.any(pc.match_substring(cells, ",")).as_py()
+        commas = _has_comma(cells)
         if not commas and separator != ";":
             return "."
         pattern = numbers.AMBIGUOUS_COMMA if commas else numbers.AMBIGUOUS_POINT

@@ -6,10 +6,10 @@ import datetime
 from collections.abc import Iterator
 from typing import Any
 
-from everyclass.data import grid
-from everyclass.data.grid import Record
+from everyclass.data.layout import RECORDS_SNIFFED, Record, find_layout, names_found
 from everyclass.data.options import ReadOptions
 from everyclass.data.remarks import Remarks, listed, quoted
+from everyclass.data.rows import tidy, to_chunk
 from everyclass.data.streams import File
 from everyclass.data.table import Chunk, Expected, Table, name_key, rows_per_chunk
 from everyclass.errors import InputError, choices_hint
@@ -22,7 +22,7 @@ def open_workbook(file: File, options: ReadOptions, expected: Expected) -> Table
     sheets = _read_sheets(file.unpacked(), options.sheet)
     # Of several sheets, the table is on the first that has the most of the columns sought.
     found = {
-        name: max(grid.names_found(cells, expected) for _, cells in _records(rows, 0, 50))
+        name: max(names_found(cells, expected) for _, cells in _records(rows, 0, 50))
         for name, rows in sheets.items()
     }
     if not found:
@@ -33,17 +33,18 @@ def open_workbook(file: File, options: ReadOptions, expected: Expected) -> Table
         if rivals := [other for other in found if other != name and found[other] == found[name]]:
             remarks.warn(f"only the sheet {quoted(name)} is read, not {listed(rivals)} (--sheet).")
     rows = sheets[name]
-    head = list(_records(rows, 0, grid.RECORDS_SNIFFED))
-    layout = grid.find_layout(head, options.no_header, expected, remarks)
+    head = list(_records(rows, 0, RECORDS_SNIFFED))
+    layout = find_layout(head, options.no_header, expected, remarks)
 
     def chunks() -> Iterator[Chunk]:
         step = rows_per_chunk(len(layout.names))
         starts = range(layout.data_line - 1, len(rows), step)
-        blocks = (grid.to_chunk(_records(rows, s, step), layout, remarks) for s in starts)
-        return grid.tidy(blocks, layout, remarks)
+        blocks = (to_chunk(_records(rows, s, step), layout, remarks) for s in starts)
+        return tidy(blocks, layout, remarks)
 
     named = layout.header_line is not None
-    return Table(layout.names, chunks, remarks, named, header_line=layout.header_line)
+    real = {i for row in rows for i, c in enumerate(row) if type(c) is float and c % 1}
+    return Table(layout.names, chunks, remarks, named, None, layout.header_line, real)
 
 
 def _read_sheets(file: File, wanted: str | None) -> dict[str, list[list[Any]]]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ def rows_per_chunk(width: int) -> int:
     return min(65_536, max(1_024, 1_000_000 // max(width, 1)))
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """Column names match whatever their letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
@@ -68,6 +69,7 @@ class Table:
     named: bool = True  # False when the names only give positions
     separator: str | None = None
     header_line: int | None = None
+    real_numbers: Container[int] = ()  # columns whose numbers were stored as such, now with a point
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -141,4 +143,5 @@ class Expected:
     names: Sequence[str] = ()
     label: str | None = None
     maybe_headerless: bool = False
+    every_row: bool = False  # the output must line up with the rows, even the empty ones
     about_classes: bool = False  # class names, which may be numbers, head the columns

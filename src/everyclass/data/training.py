@@ -36,7 +36,7 @@ class _Pass:
         self.subgroups: Counter[str] = Counter()
         self.rows = self.rejected = 0
 
-    def run(self, label: int | None, subgroup: int | None) -> None:
+    def run(self, label: int | None, subgroup: int | None, for_classes: bool = False) -> None:
         for whole in self.table.chunks():
             self.table.report_faults(whole, "are left out")
             chunk = whole.without_faults()
@@ -47,6 +47,8 @@ class _Pass:
             for index, counts in ((label, self.labels), (subgroup, self.subgroups)):
                 if index is not None and len(counts) <= 2 * MAX_CLASSES:
                     labels.count_names(chunk.columns[index], counts)
+            if for_classes and len(self.labels) > 2 * MAX_CLASSES:
+                return  # enough to refuse it
 
 
 def read_training(
@@ -75,7 +77,7 @@ def read_training(
     features = {n: i for i, n in enumerate(table.names) if i != label_at and n not in ignored}
 
     passes = [_Pass(table, options, features)]
-    passes[0].run(label_at, subgroup_at)
+    passes[0].run(label_at, subgroup_at, for_classes=True)
     sizes = _class_sizes(passes[0], label_name)
     if unlabeled is not None:
         passes.append(_survey_pool(unlabeled, table, label_name, features, subgroup, options))

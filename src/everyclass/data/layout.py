@@ -1,31 +1,26 @@
-"""Finds the table in a grid of text: below titles, above totals, between empty rows.
-
-Delimited files and spreadsheets share this.
-"""
+"""Finds the header in the first rows of a delimited file or a sheet."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from everyclass.data.cells import MISSING, to_mask, trimmed
+from everyclass.data.cells import MISSING
 from everyclass.data.numbers import is_number
-from everyclass.data.remarks import Remarks, counted, listed, quoted
-from everyclass.data.table import NO_HEADER_HINT, Chunk, Expected, name_key, position_name
+from everyclass.data.remarks import Remarks, listed, quoted
+from everyclass.data.table import NO_HEADER_HINT, Expected, name_key, position_name
 from everyclass.errors import InputError
 
 Record: TypeAlias = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 RECORDS_SNIFFED = 200
 _MOST_TITLE_ROWS = 50
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%]|°.?|[kcm]?[gm]|USD|EUR|years|days")
 
 
 @dataclass(frozen=True)
@@ -72,9 +67,9 @@ def find_layout(
         )
     aligned = [header, *(cells for cells in below if len(cells) == len(header))]
     names = header[: max(map(_used_width, aligned))]
-    data_line = records[at + 1][0] if below else line + 1 + "".join(header).count("\n")
+    data_line = line + 1 + ("".join(header).count("\n") if remarks.unit == "line" else 0)
     if len(below) > 2 and _is_units(below[0], below[1:]):
-        remarks.flag("a row of units below the header is skipped.", [data_line])
+        remarks.flag("a row of units below the header is skipped.", [records[at + 1][0]])
         data_line = records[at + 2][0]
     label_last = name_key(names[-1]) == name_key(expected.label or "")
     return Layout(names, line, data_line, label_last)
@@ -129,7 +124,7 @@ def _heads(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     words = _words_over_numbers(row, below)
-    return len(words) > 1 or any(word[0] in "([" for word in words)
+    return len(words) > 1 or any(map(_UNIT.fullmatch, words))
 
 
 def _is_data(
@@ -145,63 +140,3 @@ def _is_data(
         return False
     at = keys.index(name_key(expected.label or ""))
     return any(row[at : at + 1] == header[at : at + 1] and row != header for row in below)
-
-
-def to_chunk(records: Iterable[Record], layout: Layout, remarks: Remarks) -> Chunk:
-    """Rows as columns. A row with too few or too many cells is a fault."""
-    width = len(layout.names)
-    rows: list[list[str]] = []
-    lines, faults = [], {}
-    for line, cells in records:
-        if len(cells) != width:
-            if not filled(cells) or cells[0].startswith("```"):
-                continue
-            if len(cells) == width - 1 and layout.label_last and width > 2:
-                remarks.flag("rows that end before the label cell are read as unlabeled.", [line])
-            elif len(cells) < width or filled(cells[width:]):
-                faults[len(rows)] = f"ragged rows, without the table's {counted(width, 'cell')},"
-            cells = (cells + [""] * width)[:width]
-        rows.append(cells)
-        lines.append(line)
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    text = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
-    return Chunk(text, np.array(lines, dtype=np.int64), faults)
-
-
-def tidy(chunks: Iterable[Chunk], layout: Layout, remarks: Remarks) -> Iterator[Chunk]:
-    """Drop empty rows, and mark repeated headers and a final row of totals as faults."""
-    previous = None
-    for chunk in chunks:
-        empty = _rows_equal_to(chunk, [""] * len(layout.names)) & chunk.sound()
-        if empty.any():
-            remarks.note("empty rows are skipped.")
-            chunk = chunk.select(~empty)
-        if layout.header_line:
-            for row in np.flatnonzero(_rows_equal_to(chunk, layout.names)):
-                if not all(map(is_number, layout.names)):
-                    chunk.faults[int(row)] = "rows that repeat the header"
-        if len(chunk):
-            if previous:
-                yield previous
-            previous = chunk
-    if previous:
-        if _ends_in_totals(previous):
-            previous.faults[len(previous) - 1] = "rows of totals"
-        yield previous
-
-
-def _rows_equal_to(chunk: Chunk, cells: Sequence[str]) -> np.ndarray:
-    equal = np.ones(len(chunk), dtype=bool)
-    for column, cell in zip(chunk.columns, cells, strict=True):
-        equal &= to_mask(pc.equal(trimmed(column).fill_null(""), cell.strip()))
-        if not equal.any():
-            break
-    return equal
-
-
-def _ends_in_totals(chunk: Chunk) -> bool:
-    last = [(column, cell) for column in chunk.columns if (cell := column[-1].as_py())]
-    words = [(column, cell) for column, cell in last if not is_number(cell)]
-    if len(chunk) < 3 or len(words) != 1 or not _TOTAL.fullmatch(words[0][1].strip()):
-        return False
-    return bool(pc.sum(pc.equal(*words[0])).as_py() == 1)
