@@ -98,6 +98,19 @@ def test_a_pandas_categorical_of_numbers_is_a_category():
     assert fit(code=pd.Categorical([10, 20, 20]))[0].categories == (2,)
 
 
+def test_pandas_ranges_and_periods_are_read_as_they_print():
+    plan, _ = fit(
+        size=pd.cut([1, 9, 9], [0, 5, 10]), month=pd.period_range("2024-01", "2024-03", freq="M")
+    )
+    assert plan.columns[0].levels == ("(5, 10]", "(0, 5]")
+    assert plan.columns[1].kind == "date"
+
+
+def test_numbers_can_name_columns(write):
+    plan, _ = read_training(write("0,1,label\n1,2,a\n3,5,b\n"))
+    assert inputs_of(write("1,0,7\n2,1,9\n"), plan).tolist() == [[1, 2]]
+
+
 def test_rare_levels_past_the_limit_are_missing():
     plan, data = fit(town=[f"t{i % 1200}" for i in range(3400)])
     assert plan.categories == (1000,)

@@ -184,6 +184,15 @@ def test_faulty_rows_are_named_by_line_wherever_blocks_end(write, monkeypatch, b
     assert sum("get no prediction" in warning for b in batches for warning in b.warnings) == 1
 
 
+def test_a_late_windows_1252_byte_or_stray_word_changes_no_other_row(write, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1 << 18)
+    text = "unit price,city\n" + "7,Paris\n" * 150_000 + "cheap,Zürich\n" + "2,Paris\n"
+    batches = list(read_batches(write(text.encode("cp1252")), read_training(FRAME)[0]))
+    assert len(batches) > 1
+    assert_array_equal(batches[-1].inputs[-3:], [[7, 0], [np.nan, 2], [2, 0]])
+    assert "line 150002 ('cheap')" in batches[-1].warnings[0]
+
+
 def test_a_row_of_empty_cells_keeps_its_place_in_predictions(write):
     (batch,) = read_batches(write("unit price,city\n,\n7,Paris\n"), read_training(FRAME)[0])
     assert_array_equal(batch.inputs, [[np.nan, np.nan], [7, 0]])
@@ -204,6 +213,7 @@ def test_a_bad_json_line_is_rejected_and_late_keys_are_found(write):
         ("x,label\n1,2,a\n3,4,b\n", "No rows can be used.*line 2, line 3"),
         (SAVED_AS["gzip"][:-12], "cut off"),
         (SAVED_AS["parquet"][:-12], "cut off"),
+        (FRAME.to_parquet(compression=None).replace(b"Paris", b"Par\xffs"), "damaged"),
         (bytes(range(256)) * 4, "not a table"),
         ("x,label\n1,a\n" + "y" * 1_000_001 + ",b\n", "line 3 has a cell longer"),
         ("c," * 20_000 + "label\n", "limit is 20,000"),

@@ -123,7 +123,7 @@ def _parse_regular(block: str, separator: str, width: int) -> list[pa.Array] | N
         if last_line.count('"') % 2 or f'{separator} "' in block:
             return None
     # An export that ends every row in a separator has one more, empty, column.
-    spare = block.partition("\n")[0].count(separator) == width and f"{separator}\n" in block
+    spare = block.count(separator, 0, block.find("\n")) == width and f"{separator}\n" in block
     names = [str(index) for index in range(width + spare)]
     content = block.encode(errors="replace")
     try:

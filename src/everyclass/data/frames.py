@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
     if isinstance(data, np.ndarray) and not data.dtype.names:
+        if np.ma.is_masked(data):
+            data = np.where(np.ma.getmaskarray(data), np.nan, data)
         return _open_array(np.asarray(data), remarks)
     if not isinstance(data, pd.DataFrame | np.ndarray | Mapping | list | tuple):
         raise InputError(
@@ -55,7 +59,7 @@ def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
 def open_npy(file: File) -> Table:
     try:
         array = np.load(file.path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, SyntaxError) as error:
+    except (ValueError, SyntaxError, TypeError, TokenError) as error:
         raise InputError(f"Cannot read {file.name}: {error}. Save a plain array.") from error
     return open_frame(array, Remarks(file.name), Expected())
 
@@ -88,25 +92,29 @@ def _open_array(array: np.ndarray, remarks: Remarks) -> Table:
 
 
 def to_cells(values: Any) -> pa.Array:
-    """A series, array or list in Arrow's form; values of mixed types become text."""
+    """A series or an array in Arrow's form; values of mixed types become text."""
     import pandas as pd
 
-    try:
-        if not _mixes_types(values):
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        codes = values.cat.codes.to_numpy()
+        levels = to_cells(values.cat.categories)
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+    if not _needs_spelling(values):
+        with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
             return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
-        pass
     text = (None if pd.isna(value) is True else str(value) for value in values)
     return pa.array([t and t.encode(errors="replace").decode() for t in text], pa.string())
 
 
-def _mixes_types(values: Any) -> bool:
-    """Arrow would read True beside 2.5 as a number, and 7 beside a date as a date."""
+def _needs_spelling(values: Any) -> bool:
+    """Arrow would read 7 beside a date as a date, and a month or a range as a record."""
     from pandas.api.types import infer_dtype
 
-    if getattr(values, "dtype", object) != object:  # noqa: E721
-        return False
-    return infer_dtype(values, skipna=True) in ("mixed-integer", "period", "interval")
+    return values.dtype.kind == "O" and infer_dtype(values) in (
+        "mixed-integer",
+        "period",
+        "interval",
+    )
 
 
 def label_cells(labels: Any) -> pa.Array:

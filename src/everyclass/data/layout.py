@@ -68,7 +68,7 @@ def find_layout(
     aligned = [header, *(cells for cells in below if len(cells) == len(header))]
     names = header[: max(map(_used_width, aligned))]
     data_line = line + 1 + ("".join(header).count("\n") if remarks.unit == "line" else 0)
-    if len(below) > 2 and _is_units(below[0], below[1:]):
+    if len(below) > 2 and _is_units(below[0], below[1:20]):
         remarks.flag("a row of units below the header is skipped.", [records[at + 1][0]])
         data_line = records[at + 2][0]
     label_last = name_key(names[-1]) == name_key(expected.label or "")
@@ -124,7 +124,9 @@ def _heads(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     words = _words_over_numbers(row, below)
-    return len(words) > 1 or any(map(_UNIT.fullmatch, words))
+    cells = {(i, cell) for i, cell in enumerate(row) if cell.strip().lower() not in MISSING}
+    recurs = any(not cells.isdisjoint(enumerate(other)) for other in below)
+    return not recurs and (len(words) > 1 or any(map(_UNIT.fullmatch, words)))
 
 
 def _is_data(
@@ -134,7 +136,11 @@ def _is_data(
         return False
     if not found:
         counting = [cell.strip() for cell in header] == [str(i) for i in range(len(header))]
-        return not counting and not set(expected.names) >= set(header)
+        known = len(expected.names) > 2 and len(set(expected.names) - set(header)) <= 1
+        words = (
+            header[i] for i in _numeric_columns(below, len(header)) if not is_number(header[i])
+        )
+        return not (counting or known or any(word.strip().lower() not in MISSING for word in words))
     keys = [name_key(cell) for cell in header]
     if found > 1 or name_key(expected.label or "") not in keys:
         return False

@@ -23,9 +23,9 @@ def open_file(file: File) -> Table:
 
 
 def open_feather(file: File) -> Table:
-    return open_arrow(
-        pa.ipc.open_file(pa.memory_map(str(file.path))).read_all(), Remarks(file.name)
-    )
+    table = pa.ipc.open_file(pa.memory_map(str(file.path))).read_all()
+    table.validate(full=True)
+    return open_arrow(table, Remarks(file.name))
 
 
 def open_folder(folder: Path, name: str) -> Table:
@@ -71,6 +71,7 @@ def _open_parts(parts: dict[Path, dict[str, str]], source: str) -> Table:
             # Without a buffer size, Arrow holds a whole row group in memory.
             with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
                 for batch in file.iter_batches(rows_per_chunk(len(names)), use_threads=False):
+                    batch.validate(full=True)  # or damaged text would fail far from here
                     columns = {key: _repeated(value, len(batch)) for key, value in keys.items()}
                     columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
                     lines = np.arange(rows, rows := rows + len(batch)) + 1
