@@ -1,0 +1,1 @@
+"""What the user wants, and how to get there from class probabilities."""

@@ -1,0 +1,102 @@
+"""From one or more learners' scores to class probabilities, fitted on held-out rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_WEIGHT_PRECISION = 5.0
+_BIAS_PRECISION = 2.0
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def normalised(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Recovery:
+    """A learner trained under a gain G on rows of mix π puts out Gᵀp. This undoes both G and π.
+
+    `undo` is a vector where G is diagonal, else a matrix. `floor` / K is added to each class.
+    """
+
+    undo: np.ndarray
+    floor: float = 1e-3
+
+    @classmethod
+    def of_gain(cls, gain: np.ndarray, prior: np.ndarray) -> Recovery:
+        scaled = gain * prior[:, None]
+        if np.count_nonzero(scaled) == np.count_nonzero(scaled.diagonal()):
+            return cls(1 / scaled.diagonal())
+        # The inverse magnifies errors, so that small probabilities say little.
+        return cls(np.linalg.pinv(scaled, rcond=1e-8), floor=0.03)
+
+    def support(self, outputs: np.ndarray) -> np.ndarray:
+        """Each class's log probability as if all classes were equally common."""
+        undone = outputs * self.undo if self.undo.ndim == 1 else outputs @ self.undo
+        return np.log(normalised(np.maximum(undone, 1e-30)) + self.floor / outputs.shape[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """log p = Σₘ weightₘ · supportₘ + bias + log mix. For one learner it is temperature scaling."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    loss: float = 0.0
+
+    def scores(self, supports: np.ndarray) -> np.ndarray:
+        """Log likelihoods, up to a constant per row. `supports` is (learners, rows, classes)."""
+        return (self.weights[:, None, None] * supports).sum(axis=0) + self.bias
+
+    def only(self, learners: np.ndarray) -> Blend:
+        return replace(self, weights=self.weights[learners])
+
+
+def fit_blend(supports: np.ndarray, labels: np.ndarray, class_sizes: np.ndarray) -> Blend:
+    """Penalised likelihood. With little evidence the learners get equal weights and no bias.
+
+    A row counts as 1/sqrt(its class's size): rare classes matter, but three rows prove little.
+    Learners slight a class more the fewer training rows it has, so the biases share a trend in
+    log `class_sizes`, which many small classes establish together.
+    """
+    from scipy.optimize import minimize
+
+    n_learners, n_rows, n_classes = supports.shape
+    even = np.full(n_learners, 1 / n_learners)
+    if not n_rows:
+        return Blend(even, np.zeros(n_classes))
+    sizes = np.bincount(labels, minlength=n_classes)
+    row_weights = sizes[labels] ** -0.5
+    row_weights *= row_weights.sum() / (row_weights**2).sum()
+    # A class with no held-out row takes no part, or its absence would count against it.
+    offset = np.where(sizes > 0, 0.5 * np.log(np.maximum(sizes, 1)), -1e3)
+    truth = np.arange(n_rows), labels
+    trend = np.log(class_sizes) - np.log(class_sizes).mean()
+    trend /= np.sqrt(1 / _BIAS_PRECISION + trend @ trend)
+
+    def penalised(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, bias = parameters[:n_learners], parameters[n_learners:]
+        errors = softmax(np.tensordot(weights, supports, 1) + bias + offset)
+        loss = -row_weights @ np.log(errors[truth] + 1e-300)
+        errors[truth] -= 1
+        errors *= row_weights[:, None]
+        off_trend = bias - trend * (trend @ bias)
+        pull = np.concatenate([_WEIGHT_PRECISION * (weights - even), _BIAS_PRECISION * off_trend])
+        slope = np.concatenate([np.tensordot(supports, errors, 2), errors.sum(axis=0)])
+        return loss + pull @ (parameters - start) / 2, slope + pull
+
+    start = np.concatenate([even, np.zeros(n_classes)])
+    bounds = [(0, None)] * n_learners + [(None, None)] * n_classes
+    found = minimize(
+        penalised, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 80}
+    )
+    weights, bias = np.split(found.x, [n_learners])
+    # Learners that know nothing still keep a trace, so that the decision rule has rows to rank.
+    return Blend(weights if weights.sum() > 0.02 else 0.02 * even, bias, float(found.fun))

@@ -1,0 +1,108 @@
+"""A confusion matrix under a class mix, and the per-class figures that follow from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray, empty: float = 0.0) -> np.ndarray:
+    """`top / bottom`, and `empty` where the bottom is zero."""
+    shape = np.broadcast_shapes(np.shape(top), np.shape(bottom))
+    return np.divide(top, bottom, out=np.full(shape, float(empty)), where=bottom > 0)
+
+
+def tally(
+    labels: np.ndarray,
+    decisions: np.ndarray,
+    n_classes: int,
+    subgroups: np.ndarray | int = 0,
+    n_subgroups: int = 1,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """Rows per (subgroup, true class, predicted class)."""
+    cells = (subgroups * n_classes + labels) * n_classes + decisions
+    counts = np.bincount(cells, weights, minlength=n_subgroups * n_classes**2)
+    return counts.reshape(n_subgroups, n_classes, n_classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`counts[subgroup, truth, prediction]`, read under the class mix that the model will meet.
+
+    Counts may be fractional. A class with no rows is not measured: its recall is NaN.
+    `counted_coverage` holds predicted shares counted on unlabeled rows of that mix.
+    """
+
+    counts: np.ndarray
+    mix: np.ndarray
+    counted_coverage: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, counts: np.ndarray, mix: np.ndarray | None = None) -> Confusion:
+        """From a plain matrix, by default under the mix of its own rows."""
+        counts = np.asarray(counts, dtype=float)
+        counts = counts.reshape(-1, *counts.shape[-2:])
+        rows = counts.sum(axis=(0, 2))
+        return cls(counts, ratio(rows, rows.sum()) if mix is None else np.asarray(mix))
+
+    @cached_property
+    def cell_rows(self) -> np.ndarray:
+        return self.counts.sum(axis=2)
+
+    @cached_property
+    def cell_recall(self) -> np.ndarray:
+        return ratio(self.counts.diagonal(axis1=1, axis2=2), self.cell_rows, np.nan)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return self.cell_rows.sum(axis=0)
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        return self.rows > 0
+
+    @cached_property
+    def rates(self) -> np.ndarray:
+        """R[i, j] = P(predict j | true i)."""
+        return self.counts.sum(axis=0) * ratio(np.ones(1), self.rows)[:, None]
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The mix over the measured classes."""
+        shares = self.mix * self.measured
+        return ratio(shares, shares.sum())
+
+    @cached_property
+    def recall(self) -> np.ndarray:
+        return np.where(self.measured, self.rates.diagonal(), np.nan)
+
+    @cached_property
+    def hits(self) -> np.ndarray:
+        """The share of all rows that are of each class and predicted so."""
+        return self.shares * self.rates.diagonal()
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """The share of all rows predicted as each class, from the labeled rows alone."""
+        return self.shares @ self.rates
+
+    @property
+    def coverage(self) -> np.ndarray:
+        return self.predicted if self.counted_coverage is None else self.counted_coverage
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """NaN for a class that is not measured or never predicted."""
+        return np.where(self.measured, ratio(self.hits, self.predicted, np.nan), np.nan)
+
+    def toward(self, other: Confusion, rate: float) -> Confusion:
+        """One step of a running average."""
+        return Confusion(self.counts + rate * (other.counts - self.counts), other.mix)
+
+
+def rates_gradient(by_recall: np.ndarray, by_coverage: np.ndarray, mix: np.ndarray) -> np.ndarray:
+    """∂f/∂R of a figure f, from its derivatives by each class's recall and coverage."""
+    return np.diag(by_recall) + np.outer(mix, by_coverage)

@@ -1,0 +1,169 @@
+"""Tune a decision rule to a goal, from class scores on held-out rows and on the pool."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from everyclass.goals import figures
+from everyclass.goals.calibration import softmax
+from everyclass.goals.confusion import Confusion, ratio, tally
+from everyclass.goals.gain import decide
+from everyclass.goals.goal import Goal
+from everyclass.goals.objective import Objective, Steering
+
+TRUST_PER_ROW = 0.2
+# The pool's account of a class counts as at most this many labeled rows.
+_POOL_WORTH = 60.0
+# A small class's rows are repeated, with noise, until it has about this many.
+_SMOOTH_ROWS = 200
+_MOST_CELLS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Rows with each class's log likelihood, up to a constant per row."""
+
+    scores: np.ndarray
+    subgroups: np.ndarray
+
+    def probabilities(self, mix: np.ndarray) -> np.ndarray:
+        return softmax(self.scores + np.log(mix))
+
+    def take(self, rows: np.ndarray | slice) -> Scored:
+        return Scored(self.scores[rows], self.subgroups[rows])
+
+
+class Evidence:
+    """Estimates the confusion matrix that a decision rule would have on new rows.
+
+    Three labeled rows give a recall of 0, ⅓, ⅔ or 1, which is too coarse to steer by. So each is
+    spread out by noise, and the pool adds the confusion that its probabilities predict.
+    `exact` turns the noise off: the rows are then counted as they are.
+    """
+
+    def __init__(
+        self,
+        held: Scored,
+        labels: np.ndarray,
+        mix: np.ndarray,
+        n_subgroups: int = 1,
+        pool: Scored | None = None,
+        pool_mix: np.ndarray | None = None,
+        exact: bool = False,
+    ) -> None:
+        n_classes = len(mix)
+        self.mix, self.n_subgroups, self.exact = mix, n_subgroups, exact
+        self.sizes = np.bincount(labels, minlength=n_classes)
+        self._weights, self._labels = np.ones(len(labels)), labels
+        if not exact and len(labels):
+            held, self._labels, self._weights = _smoothed(held, labels, self.sizes)
+        self._held, self._subgroups = held.probabilities(mix), held.subgroups
+        self.pool_rows = 0
+        if pool is not None and pool_mix is not None and len(pool.scores):
+            pool = pool.take(slice(max(_MOST_CELLS // n_classes, 3000)))
+            self.pool_rows = len(pool.scores)
+            self._pool, self._pool_subgroups = pool.probabilities(mix), pool.subgroups
+            self._pool_truth = pool.probabilities(pool_mix)
+            self._pool_scale = self._worth_of_pool()
+        self.counts_coverage = self.pool_rows > 0 and np.array_equal(mix, np.asarray(pool_mix))
+
+    def _held_counts(self, gain: np.ndarray) -> np.ndarray:
+        decisions = decide(self._held, gain, self._subgroups)
+        return tally(
+            self._labels, decisions, len(self.mix), self._subgroups, self.n_subgroups, self._weights
+        )
+
+    def _pool_counts(self, decisions: np.ndarray) -> np.ndarray:
+        n_classes, rows = len(self.mix), len(decisions)
+        cells = self._pool_subgroups * n_classes + decisions
+        shape = self.n_subgroups * n_classes, rows
+        chosen = sparse.csc_array((np.ones(rows), cells, np.arange(rows + 1)), shape=shape)
+        return (chosen @ self._pool_truth).reshape(-1, n_classes, n_classes).transpose(0, 2, 1)
+
+    def _worth_of_pool(self) -> np.ndarray:
+        """Rows of evidence per pool row, by class: fewer where the labels contradict the pool."""
+        balanced = np.diag(1 / self.mix)[None]
+        held = Confusion.of(self._held_counts(balanced))
+        pool = Confusion.of(self._pool_counts(decide(self._pool, balanced, None)))
+        worth, both = _POOL_WORTH, held.measured & pool.measured
+        if both.any():
+            middle = (held.recall[both] + pool.recall[both]) / 2
+            gaps = (held.recall - pool.recall)[both] ** 2 / (middle * (1 - middle) + 0.02)
+            rows = np.minimum(held.rows[both], 2 * _POOL_WORTH)
+            excess = np.mean(rows * gaps) - 1.5
+            worth = min(worth, rows.mean() / max(excess, 1e-9))
+        return worth / (pool.rows + worth) * held.measured
+
+    def confusion(self, gain: np.ndarray) -> Confusion:
+        counts, coverage = self._held_counts(gain), None
+        if self.pool_rows:
+            decisions = decide(self._pool, gain, self._pool_subgroups)
+            counts = counts + self._pool_counts(decisions) * self._pool_scale[:, None]
+            if self.counts_coverage:
+                coverage = np.bincount(decisions, minlength=len(self.mix)) / self.pool_rows
+        return Confusion(counts, self.mix, coverage)
+
+
+def _smoothed(
+    held: Scored, labels: np.ndarray, sizes: np.ndarray
+) -> tuple[Scored, np.ndarray, np.ndarray]:
+    """A kernel estimate of each class's scores, with the usual bandwidth of n^(−1/5)."""
+    n_classes = len(sizes)
+    wanted = np.clip(_MOST_CELLS // n_classes**2, 1, _SMOOTH_ROWS)
+    copies = np.ceil(wanted / sizes[labels]).astype(int)
+    rows = np.repeat(np.arange(len(labels)), copies)
+    own = held.scores[np.arange(len(labels)), labels] - held.scores.mean(axis=1)
+    spread = np.std(own - ratio(np.bincount(labels, own, n_classes), sizes)[labels])
+    width = min(1.0, 0.75 * spread) * sizes[labels[rows]] ** -0.2
+    noise = np.random.default_rng(0).standard_normal((len(rows), n_classes)) * width[:, None]
+    return Scored(held.scores[rows] + noise, held.subgroups[rows]), labels[rows], 1 / copies[rows]
+
+
+def tune_rule(
+    goal: Goal, evidence: Evidence, subgroup_shares: np.ndarray | None = None
+) -> np.ndarray:
+    """The gain whose argmax Gᵀp stands best, for probabilities p under the evidence's mix."""
+    shares = np.ones((1, 1)) if subgroup_shares is None else subgroup_shares
+    aimed = goal if evidence.exact else _with_margins(goal, evidence)
+    objective = Objective(aimed, evidence.mix, evidence.mix, shares)
+    state = objective.start()
+    n_updates = _updates_needed(goal, evidence)
+    steering = Steering(1.0, 1e3 if evidence.exact else TRUST_PER_ROW, adaptive=True)
+    # The way to the damped rule passes undamped ones, which would win on these rows by luck.
+    first_eligible = 0 if evidence.exact or goal.requirements else n_updates // 2
+    best = None
+    for update in range(n_updates):
+        gain = objective.gain(state)
+        measured = evidence.confusion(gain)
+        standing = objective.assess(measured)
+        if update >= first_eligible and (best is None or standing >= best[0]):
+            best = standing, gain
+        state = objective.update(state, measured, steering)
+    assert best is not None
+    return best[1]
+
+
+def _updates_needed(goal: Goal, evidence: Evidence) -> int:
+    if goal.requirements:
+        return 200 if len(evidence.mix) <= 100 else 60
+    if isinstance(goal.figure, figures.Cost | figures.Accuracy) or goal.name == "mean-recall":
+        return 1  # a linear goal's gain does not depend on the confusion matrix
+    return 60 if len(evidence.mix) <= 100 else 20
+
+
+def _with_margins(goal: Goal, evidence: Evidence) -> Goal:
+    """A rule tuned exactly to a bound misses it on new rows half of the time, so aim inside it."""
+    floors = [one for one in goal.requirements if one.measure == "coverage" and one.is_floor]
+    spare_coverage = max(0.0, 1 - sum(one.bound * len(one.members) for one in floors))
+    aimed = []
+    for one in goal.requirements:
+        rows, most = evidence.sizes[one.members].sum(), 1.0
+        if one.measure == "coverage":
+            counted = evidence.pool_rows if evidence.counts_coverage else evidence.sizes.sum()
+            rows = counted * len(one.members)
+            most = spare_coverage / (2 * sum(len(floor.members) for floor in floors) or 1)
+        aimed.append(one.tightened(rows, most))
+    return replace(goal, requirements=tuple(aimed))

@@ -1,0 +1,177 @@
+"""Two-sided 95% intervals for every figure of a confusion matrix."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betaincinv
+
+from everyclass.goals import figures
+from everyclass.goals.confusion import Confusion, ratio
+from everyclass.goals.requirements import MEASURES
+
+TAIL = 0.025
+Interval = tuple[float, float]
+
+
+def binomial(hits: np.ndarray, rows: np.ndarray, upper_tail: float = TAIL) -> np.ndarray:
+    """Clopper–Pearson bounds, stacked as (low, high)."""
+    misses = rows - hits
+    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, TAIL), 0.0)
+    high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1e-9), 1 - upper_tail), 1.0)
+    return np.stack([low, high])
+
+
+class Intervals:
+    """A figure that is one count over another gets the exact binomial interval.
+
+    Any other is computed on Dirichlet draws of the matrix, with one more row added where it hurts
+    most for the low end and where it helps most for the high end. For a single count that too
+    is the binomial interval. `mix_errors` adds the uncertainty of an estimated class mix;
+    `as_counted` says that the mix is simply that of the counted rows.
+    """
+
+    def __init__(
+        self,
+        confusion: Confusion,
+        *,
+        as_counted: bool,
+        mix_errors: np.ndarray | None = None,
+        pool_rows: int = 0,
+    ) -> None:
+        self.confusion, self.as_counted = confusion, as_counted
+        self.mix_errors, self.pool_rows = mix_errors, pool_rows
+        self.counts = confusion.counts.sum(axis=0)
+        self.hits, self.rows = self.counts.diagonal(), confusion.rows
+        self._cells = np.nonzero(self.counts)
+        self._n_draws = int(np.clip(4e7 // self.counts.size, 80, 800))
+        self._rng = np.random.default_rng(0)
+
+    @cached_property
+    def _draws(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Weights of the filled cells, of one added row, and class mixes."""
+        size = self._n_draws
+        # A Dirichlet draw of n rows varies less than n new rows would; this makes up for it.
+        rows = self.rows[self._cells[0]]
+        keep = np.maximum(1 - 2 / rows, 0.4)
+        weights = self._rng.gamma(self.counts[self._cells] * keep, 1 / keep, (size, len(rows)))
+        mix, errors = self.confusion.mix, self.mix_errors
+        if self.as_counted:
+            errors = np.sqrt(mix * (1 - mix) / max(self.rows.sum(), 1))
+        mixes = np.tile(mix, (size, 1))
+        if errors is not None:
+            shape = np.clip(ratio(mix**2 * (1 - mix), errors**2, 1e9), 0.5, 1e9)
+            mixes = self._rng.gamma(shape, mix / shape, mixes.shape)
+        return weights + 1e-12, self._rng.exponential(size=size), mixes / mixes.sum(1)[:, None]
+
+    def _drawn(self, figure: figures.Smooth, added: tuple[np.intp, ...]) -> np.ndarray:
+        values = []
+        for weights, extra, mix in zip(*self._draws, strict=True):
+            counts = np.zeros_like(self.counts)
+            counts[self._cells] = weights
+            counts[added] += extra
+            values.append(figure.value(Confusion(counts[None], mix)))
+        return np.array(values)
+
+    def of(self, figure: figures.Figure) -> Interval:
+        if isinstance(figure, figures.Worst):
+            return self._worst(figure)
+        if isinstance(figure, figures.MeanRecall | figures.Overlap) and figure.members.sum() == 1:
+            if isinstance(figure, figures.MeanRecall):
+                return self.mean("recall", np.flatnonzero(figure.members))
+            if not figure.miss_weight:
+                return self.mean("precision", np.flatnonzero(figure.members))
+        if isinstance(figure, figures.Accuracy) and self.as_counted:
+            return _pair(binomial(self.hits.sum(), self.rows.sum()))
+        slopes = figure.gradient(self.confusion)
+        effect = slopes - (slopes * self.confusion.rates).sum(axis=1, keepdims=True)
+        effect = np.where(self.rows[:, None] > 0, effect / (self.rows[:, None] + 1), np.nan)
+        ends = (
+            np.unravel_index(pick(effect), effect.shape) for pick in (np.nanargmin, np.nanargmax)
+        )
+        drawn = np.array([self._drawn(figure, cell) for cell in ends])
+        low, high = np.nanquantile(drawn, [TAIL, 1 - TAIL], axis=1)
+        value = figure.value(self.confusion)
+        return float(min(*low, value)), float(max(*high, value))
+
+    def _worst(self, figure: figures.Worst) -> Interval:
+        """The truly worst group is above its own low end, so that end needs no correction for
+        their number. Any group may look worst by luck, so the high end does.
+        """
+        rows, recalls = figure.rows(self.confusion), figure.recalls(self.confusion)
+        seen = np.flatnonzero(rows > 0)
+        if figure.size < figure.groups.size:
+            bounds = np.array([self.of(figures.MeanRecall(figure.groups[0] == g)) for g in seen]).T
+        else:
+            bounds = binomial(np.round(recalls * rows)[seen], rows[seen], TAIL / len(seen))
+        return _pair(bounds.min(axis=1))
+
+    def _bounds(self, measure: str) -> np.ndarray:
+        predicted = self.counts.sum(axis=0)
+        if measure == "recall":
+            return binomial(self.hits, self.rows)
+        if measure == "precision" and self.as_counted:
+            return binomial(self.hits, predicted)
+        if measure == "coverage" and (rows := self.coverage_rows):
+            return binomial(np.round(self.confusion.coverage * rows), np.array(rows))
+        low, high = self._class_draws[measure]
+        value = np.nan_to_num(getattr(self.confusion, measure))
+        return np.stack(
+            [
+                np.minimum(np.quantile(low, TAIL, axis=0), value),
+                np.maximum(np.quantile(high, 1 - TAIL, axis=0), value),
+            ]
+        )
+
+    @property
+    def coverage_rows(self) -> int:
+        """The rows that coverage is counted on; 0 if it is worked out under another mix."""
+        return int(self.rows.sum()) if self.as_counted else self.pool_rows
+
+    @cached_property
+    def _class_draws(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        weights, extra, mixes = self._draws
+        truth, predicted = self._cells
+        n_classes, size = len(self.rows), (self._n_draws, len(self.rows))
+        alarms = np.empty(size)
+        for draw, (weight, mix) in enumerate(zip(weights, mixes, strict=True)):
+            shares = mix[truth] * weight / np.bincount(truth, weight)[truth]
+            alarms[draw] = np.bincount(predicted, shares * (truth != predicted), n_classes)
+        row_share = self.confusion.shares / (self.rows + 1)
+        second, first = np.sort(row_share)[-2:]
+        more_alarms = alarms + extra[:, None] * np.where(row_share == first, second, first)
+        misses = self.rows - self.hits
+        few_hits = mixes * self._rng.beta(self.hits + 1e-9, misses + 1, size)
+        many_hits = mixes * self._rng.beta(self.hits + 1, misses + 1e-9, size)
+        return {
+            "precision": (
+                ratio(few_hits, few_hits + more_alarms),
+                ratio(many_hits, many_hits + alarms, 1),
+            ),
+            "coverage": (few_hits + alarms, np.minimum(many_hits + more_alarms, 1)),
+        }
+
+    def mean(self, measure: str, members: np.ndarray) -> Interval:
+        """For the mean of a measure over some classes."""
+        if len(members) == 1:
+            return _pair(self.per_class[measure][:, members[0]])
+        chosen = np.isin(np.arange(len(self.rows)), members)
+        if measure == "recall":
+            return self.of(figures.MeanRecall(chosen))
+        if measure == "precision":
+            return self.of(figures.Overlap(chosen, 0.0, 1.0))
+        if rows := self.coverage_rows:
+            covered = np.round(self.confusion.coverage[members].sum() * rows)
+            return _pair(binomial(covered, np.array(rows)) / len(members))
+        low, high = (draws[:, members].mean(axis=1) for draws in self._class_draws[measure])
+        return float(np.quantile(low, TAIL)), float(np.quantile(high, 1 - TAIL))
+
+    @cached_property
+    def per_class(self) -> dict[str, np.ndarray]:
+        """For each measure, (low, high) of each class."""
+        return {measure: self._bounds(measure) for measure in MEASURES}
+
+
+def _pair(bounds: np.ndarray) -> Interval:
+    return float(bounds[0]), float(bounds[1])

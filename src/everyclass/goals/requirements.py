@@ -1,0 +1,108 @@
+"""Floors and caps on recall, precision and coverage: `recall[fraud]>=0.9`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from everyclass.errors import InputError, choices_hint
+from everyclass.goals.confusion import Confusion
+
+MEASURES = ("recall", "precision", "coverage")
+_RULE = re.compile(r"\s*([\w-]+)\s*\[(.*)\]\s*(>=|<=|≥|≤)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """A bound on the mean of one measure over `members`, which is mostly a single class."""
+
+    measure: str
+    subject: str
+    members: np.ndarray
+    is_floor: bool
+    bound: float
+
+    @property
+    def rule(self) -> str:
+        return f"{self.measure}[{self.subject}]{'>=' if self.is_floor else '<='}{self.bound:.10g}"
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.is_floor else -1
+
+    def value(self, confusion: Confusion) -> float:
+        """NaN when no member is measured. A class that is never predicted has precision 0."""
+        values = getattr(confusion, self.measure)[self.members]
+        if self.measure != "coverage":
+            values = np.nan_to_num(values[confusion.measured[self.members]])
+        return float(values.sum()) / len(values) if len(values) else np.nan
+
+    def slack(self, confusion: Confusion) -> float:
+        """How far inside the bound the figure is; negative when outside, 0 when not measured."""
+        value = self.value(confusion)
+        return 0.0 if np.isnan(value) else self.sign * (value - self.bound)
+
+    def slopes(self, mix: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """The derivatives of the bound's linear form by each member's recall and coverage.
+
+        Precision ≥ a is linear as recall − a · coverage / mix ≥ 0.
+        """
+        weight = self.sign / len(self.members)
+        if self.measure == "recall":
+            return weight, 0.0
+        if self.measure == "coverage":
+            return 0.0, weight
+        return weight, -weight * self.bound / np.maximum(mix[self.members], 1e-9)
+
+    def tightened(self, rows: float, most: float) -> Requirement:
+        """Moved inward by half a standard error of a share counted on `rows` rows, or far enough
+        for a verdict of `met` where that is cheap.
+        """
+        error = np.sqrt(self.bound * (1 - self.bound) / max(rows, 1))
+        room = 1 - self.bound if self.is_floor else self.bound
+        margin = min(max(error / 2, min(2.5 * error, 0.015)), room / 3, most)
+        return replace(self, bound=self.bound + self.sign * margin)
+
+
+def find_class(name: str, classes: Sequence[str], place: str) -> int:
+    if name in classes:
+        return classes.index(name)
+    raise InputError(f"{place} names {name!r}, which is not a class. {choices_hint(name, classes)}")
+
+
+def parse_requirement(text: str, classes: Sequence[str], tail: np.ndarray) -> list[Requirement]:
+    """One requirement, or one per class for `*`. A class that is named `*` or `@tail` wins."""
+    match = _RULE.fullmatch(text)
+    if not match:
+        raise InputError(
+            f"Cannot read the requirement {text!r}. Write it like 'recall[CLASS]>=0.9', with >= "
+            "or <=, and in quotes so that the shell leaves it alone."
+        )
+    measure, subject, operator = match[1].lower(), match[2].strip(), match[3]
+    if measure not in MEASURES:
+        raise InputError(
+            f"The requirement {text!r} bounds {measure!r}, which cannot be required. "
+            + choices_hint(measure, MEASURES)
+        )
+    try:
+        bound = float(match[4].replace(",", ".")) / (100 if match[5] else 1)
+    except ValueError:
+        bound = np.nan
+    if not 0 <= bound <= 1:
+        raise InputError(
+            f"The bound in the requirement {text!r} is not a number from 0 to 1. "
+            "Write a share such as 0.9, or 90%."
+        )
+    if subject == "*" and subject not in classes:
+        targets = {name: np.array([code]) for code, name in enumerate(classes)}
+    elif subject in ("@head", "@tail") and subject not in classes:
+        targets = {subject: np.flatnonzero(tail == (subject == "@tail"))}
+    else:
+        targets = {subject: np.array([find_class(subject, classes, f"The requirement {text!r}")])}
+    is_floor = operator in (">=", "≥")
+    return [
+        Requirement(measure, name, members, is_floor, bound) for name, members in targets.items()
+    ]
