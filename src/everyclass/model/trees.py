@@ -1,0 +1,198 @@
+"""Stored forests and boosted trees: plain arrays, walked by onnxruntime's compiled code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from everyclass.goals.calibration import softmax
+
+if TYPE_CHECKING:
+    import onnx
+
+LEAF = -1
+ML_OPSET = 3
+# Leaf values are multiples of this, so that float32 adds them exactly in whatever order.
+QUANTUM = 2.0**-14
+
+
+@dataclass(frozen=True, eq=False)
+class TreeInputs:
+    """Columns as trees read them: a number, or 1 for the category `levels` names (−1: a number).
+
+    A missing number takes its `fill`, which is below every value seen, so a split can find it.
+    """
+
+    columns: np.ndarray
+    levels: np.ndarray
+    fills: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, inputs: np.ndarray, categories: tuple[int, ...], most_levels: int = 32
+    ) -> TreeInputs:
+        pairs = [(column, -1) for column, count in enumerate(categories) if count != 1]
+        pairs += [
+            (column, level)
+            for column, count in enumerate(categories)
+            if count != 2
+            for level in range(min(count, most_levels))
+        ]
+        columns, levels = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+        return cls(columns, levels, _fills(inputs)[columns])
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        values = inputs[:, self.columns]
+        numbers = np.where(np.isnan(values), self.fills, values)
+        return np.ascontiguousarray(
+            np.where(self.levels < 0, numbers, values == self.levels), dtype=np.float32
+        )
+
+
+def _fills(inputs: np.ndarray) -> np.ndarray:
+    """Just below the least value where training saw gaps; elsewhere the median, as a best guess."""
+    fills = np.zeros(inputs.shape[1], dtype=np.float32)
+    for column, values in enumerate(inputs.T):
+        known = values[~np.isnan(values)].astype(float)
+        if len(known) == len(values):
+            fills[column] = np.median(known)
+        elif len(known):
+            fills[column] = max(known.min() - (0.25 * np.ptp(known) or 1), -3e38)
+    return fills
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Trees in flat arrays. Nodes are numbered from 0 within each tree; a row goes left when its
+    feature is at most the threshold. Each vote adds a value to one output, at one leaf.
+    """
+
+    sizes: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    vote_counts: np.ndarray
+    vote_outputs: np.ndarray
+    vote_values: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence[Nodes]) -> Nodes:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def check(self, n_features: int, n_outputs: int) -> None:
+        """Children come after their parent, so no walk of a damaged file loops or strays."""
+        trees, numbers = self._numbering()
+        inner = self.features != LEAF
+        children = np.stack([self.left, self.right])[:, inner]
+        if not (
+            len(self.thresholds) == len(self.vote_counts) == len(numbers)
+            and ((children > numbers[inner]) & (children < self.sizes[trees][inner])).all()
+            and ((self.features >= LEAF) & (self.features < n_features)).all()
+            and ((self.vote_outputs >= 0) & (self.vote_outputs < n_outputs)).all()
+            and self.vote_counts.sum() == len(self.vote_outputs) == len(self.vote_values)
+        ):
+            raise ValueError("the trees' arrays do not fit together")
+
+    def _numbering(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.sizes.sum() != len(self.features):
+            raise ValueError("the trees' sizes do not add up")
+        trees = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return trees, np.arange(len(trees)) - (np.cumsum(self.sizes) - self.sizes)[trees]
+
+    def onnx_node(self, source: str, target: str, n_outputs: int) -> onnx.NodeProto:
+        from onnx import helper
+
+        trees, numbers = self._numbering()
+        is_leaf = self.features == LEAF
+        node = helper.make_node(
+            "TreeEnsembleRegressor", [source], [target], domain="ai.onnx.ml", n_targets=n_outputs
+        )
+        attributes = {
+            "nodes_treeids": trees,
+            "nodes_nodeids": numbers,
+            "nodes_featureids": np.where(is_leaf, 0, self.features),
+            "nodes_values": self.thresholds,
+            "nodes_modes": np.where(is_leaf, b"LEAF", b"BRANCH_LEQ"),
+            "nodes_truenodeids": np.where(is_leaf, 0, self.left),
+            "nodes_falsenodeids": np.where(is_leaf, 0, self.right),
+            "target_treeids": np.repeat(trees, self.vote_counts),
+            "target_nodeids": np.repeat(numbers, self.vote_counts),
+            "target_ids": self.vote_outputs,
+            "target_weights": self.vote_values,
+        }
+        # Filled directly: the helper checks each element's type in Python, which takes seconds.
+        for name, values in attributes.items():
+            kind = {"f": "floats", "S": "strings"}.get(values.dtype.kind, "ints")
+            getattr(node.attribute.add(name=name, type=kind.upper()), kind).extend(values.tolist())
+        return node
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """All folds' trees vote with class shares on the same K outputs."""
+
+    kind: ClassVar[str] = "forest"
+
+    inputs: TreeInputs
+    nodes: Nodes
+    shape: tuple[int, int]  # (groups of outputs, classes)
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        votes = self._votes(inputs)[:, 0]
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def _votes(self, inputs: np.ndarray) -> np.ndarray:
+        votes = self._session.run(None, {"features": self.inputs(inputs)})[0]
+        return votes.astype(float).reshape(len(inputs), *self.shape)
+
+    @cached_property
+    def _session(self) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        from onnx import TensorProto, helper
+
+        n_features, n_outputs = len(self.inputs.columns), self.shape[0] * self.shape[1]
+        self.nodes.check(n_features, n_outputs)
+        graph = helper.make_graph(
+            [self.nodes.onnx_node("features", "votes", n_outputs)],
+            "trees",
+            [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, n_features])],
+            [helper.make_tensor_value_info("votes", TensorProto.FLOAT, [None, n_outputs])],
+        )
+        opsets = [helper.make_opsetid("ai.onnx.ml", ML_OPSET), helper.make_opsetid("", 17)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {f.name: getattr(p, f.name) for p in (self.inputs, self.nodes) for f in fields(p)}
+        return arrays | {"shape": np.array(self.shape)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Forest:
+        inputs = TreeInputs(*(arrays[field.name] for field in fields(TreeInputs)))
+        nodes = Nodes(*(arrays[field.name] for field in fields(Nodes)))
+        groups, n_classes = map(int, arrays["shape"])
+        return cls(inputs, nodes, (groups, n_classes))
+
+
+class Boosted(Forest):
+    """Each fold's trees add up to K scores of its own; the folds' softmaxes are averaged."""
+
+    kind: ClassVar[str] = "boosted"
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        return softmax(self._votes(inputs)).mean(axis=1)

@@ -1,0 +1,1 @@
+"""The record of how a model does, and renderings of it that compute nothing."""

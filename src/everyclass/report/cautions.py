@@ -1,0 +1,47 @@
+"""Warnings that follow from a record's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from everyclass.goals.intervals import Intervals
+
+FEW_ROWS = 10
+
+
+def named(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def about(record: dict[str, Any], measured: Intervals, objective_is_known: bool) -> list[str]:
+    warnings = []
+    rows = {name: entry["n"] for name, entry in record["per_class"].items()}
+    if few := [f"{name!r} ({n})" for name, n in rows.items() if 0 < n < FEW_ROWS]:
+        warnings.append(
+            f"Fewer than {FEW_ROWS} rows measure {named(few)}, so the intervals are wide. "
+            "More labels of these classes would help most."
+        )
+    if unmeasured := [repr(name) for name, n in rows.items() if not n]:
+        warnings.append(
+            f"Recall cannot be measured for {named(unmeasured)}: no held-out row has that class. "
+            "The goal's value covers the other classes."
+        )
+    never = measured.confusion.measured & (measured.confusion.coverage == 0)
+    if never.any():
+        names = [repr(name) for name, is_never in zip(rows, never, strict=True) if is_never]
+        warnings.append(f"No row was predicted as {named(names)}.")
+    if not objective_is_known:
+        warnings.append(
+            "The objective was a Python function, which a stored model does not keep, so it has "
+            "no value here. Apply the function to the confusion matrix."
+        )
+    for name, entry in record.get("subgroups", {}).items():
+        if entry.get("got_worse"):
+            now, then = (part["worst_recall"]["value"] for part in (entry, entry["before"]))
+            warnings.append(
+                f"The subgroup {name!r} got worse: its worst recall fell "
+                f"from {then:.3f} to {now:.3f}."
+            )
+    return warnings

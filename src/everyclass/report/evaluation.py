@@ -1,0 +1,138 @@
+"""From true and predicted classes to the record that every report shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from everyclass.goals import figures
+from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.goal import Goal
+from everyclass.goals.intervals import Intervals
+from everyclass.goals.mix import Mix
+from everyclass.goals.requirements import MEASURES
+from everyclass.report import cautions, terminal
+from everyclass.report.verdicts import judge
+
+UNSEEN_SUBGROUP = "(not seen in training)"
+
+
+class Evaluation(dict[str, Any]):
+    """The record that `--json` prints. `print` shows it as tables."""
+
+    def __str__(self) -> str:
+        return terminal.as_text(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Class codes per row: the truth, the model's decision, and those of rules to compare with.
+
+    `ordinary` takes the likeliest class; `shared` is one rule for all subgroups.
+    """
+
+    labels: np.ndarray
+    decisions: np.ndarray
+    subgroups: np.ndarray | None = None
+    ordinary: np.ndarray | None = None
+    shared: np.ndarray | None = None
+
+
+def evaluate(
+    goal: Goal,
+    outcomes: Outcomes,
+    subgroup_names: Sequence[str] = (),
+    mix: Mix | None = None,
+    pool_counts: np.ndarray | None = None,
+) -> Evaluation:
+    """Figures under `mix`, or with none of the rows as they are counted.
+
+    `pool_counts` holds the predictions per class on unlabeled rows of that mix.
+    """
+    names = [*subgroup_names, UNSEEN_SUBGROUP]
+    n_classes, figure = len(goal.classes), goal.figure
+    subgroups = 0 if outcomes.subgroups is None else outcomes.subgroups % len(names)
+    if goal.n_subgroups > 1:
+        figure = figures.Worst(np.arange(len(names) * n_classes).reshape(len(names), -1))
+
+    def counts(decisions: np.ndarray) -> np.ndarray:
+        return tally(outcomes.labels, decisions, n_classes, subgroups, len(names))
+
+    measured = _measure(counts(outcomes.decisions), mix, pool_counts)
+    record = Evaluation(_figures(goal, figure, measured))
+    record["classes"] = list(goal.classes)
+    record["requirements"] = [judge(one, measured, goal.classes) for one in goal.requirements]
+    if outcomes.ordinary is not None:
+        record["ordinary"] = _figures(goal, figure, _measure(counts(outcomes.ordinary), mix))
+    if outcomes.subgroups is not None:
+        before = outcomes.ordinary if outcomes.shared is None else outcomes.shared
+        earlier = None if before is None else counts(before)
+        record["subgroups"] = _subgroups(goal, names, measured.confusion.counts, earlier)
+        record["subgroups_before"] = "ordinary" if outcomes.shared is None else "shared"
+    record["warnings"] = cautions.about(record, measured, objective_is_known=figure is not None)
+    return record
+
+
+def _measure(counts: np.ndarray, mix: Mix | None, pool: np.ndarray | None = None) -> Intervals:
+    if mix is None:
+        return Intervals(Confusion.of(counts), as_counted=True)
+    rows = 0 if pool is None else int(pool.sum())
+    confusion = Confusion(counts.astype(float), mix.shares, None if pool is None else pool / rows)
+    return Intervals(confusion, as_counted=False, mix_errors=mix.errors, pool_rows=rows)
+
+
+def _figures(goal: Goal, figure: figures.Figure | None, measured: Intervals) -> dict[str, Any]:
+    everyone = np.ones(len(goal.classes), dtype=bool)
+    return {
+        "objective": {"name": goal.name, **_figure(figure, measured)},
+        "mean_recall": _figure(figures.MeanRecall(everyone), measured),
+        "accuracy": _figure(figures.Accuracy(), measured),
+        "confusion": measured.counts.astype(int).tolist(),
+        "per_class": {name: _class(code, measured) for code, name in enumerate(goal.classes)},
+    }
+
+
+def _figure(figure: figures.Figure | None, measured: Intervals) -> dict[str, Any]:
+    rows = int(measured.rows.sum())
+    value = figure.value(measured.confusion) if figure is not None and rows else np.nan
+    if figure is None or not np.isfinite(value):
+        return {"value": None, "interval": None, "n": rows}
+    interval = measured.of(figure)
+    known = np.isfinite(interval).all()
+    return {"value": value, "interval": list(interval) if known else None, "n": rows}
+
+
+def _class(code: int, measured: Intervals) -> dict[str, Any]:
+    entry: dict[str, Any] = {"n": int(measured.rows[code])}
+    entry["predicted"] = int(measured.counts[:, code].sum())
+    for measure in MEASURES:
+        value = float(getattr(measured.confusion, measure)[code])
+        is_known = not np.isnan(value) and bool(measured.rows.any() or measured.pool_rows)
+        entry[measure] = value if is_known else None
+        bounds = measured.per_class[measure][:, code].tolist() if is_known else None
+        entry[f"{measure}_interval"] = bounds
+    return entry
+
+
+def _subgroups(
+    goal: Goal, names: list[str], counts: np.ndarray, before: np.ndarray | None
+) -> dict[str, Any]:
+    """Each subgroup has a class mix of its own, so its rows are taken as they are counted."""
+    worst = figures.Worst(np.arange(len(goal.classes))[None])
+    figure = worst if goal.n_subgroups > 1 else goal.figure
+
+    def figures_of(own: np.ndarray) -> dict[str, Any]:
+        measured = _measure(own, None)
+        return _figures(goal, figure, measured) | {"worst_recall": _figure(worst, measured)}
+
+    entries = {}
+    for code in np.flatnonzero(counts.any(axis=(1, 2))):
+        entry = entries[names[code]] = figures_of(counts[code])
+        if before is not None:
+            entry["before"] = figures_of(before[code])
+            now, then = (part["worst_recall"]["value"] for part in (entry, entry["before"]))
+            entry["got_worse"] = now < then
+    return entries

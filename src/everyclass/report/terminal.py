@@ -1,0 +1,153 @@
+"""A record as lines and tables for a terminal."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+Record = dict[str, Any]
+MOST_CLASSES_SHOWN = 30
+_VERDICT_STYLES = {"met": "green", "not met": "red", "cannot tell": "yellow"}
+_BEFORE = {"ordinary": "the likeliest class", "shared": "one rule for all subgroups"}
+
+
+def plain(text: str) -> Text:
+    """Users' text as it is: no markup, and no control characters for the terminal to obey."""
+    return Text("".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in text))
+
+
+def number(value: float | None, interval: list[float] | None = None) -> str:
+    if value is None:
+        return "n/a"
+    digits = 4 if 0 < abs(value) < 0.01 else 3
+    if interval is None:
+        return f"{value:.{digits}f}"
+    return f"{value:.{digits}f} ({interval[0]:.{digits - 1}f}-{interval[1]:.{digits - 1}f})"
+
+
+def figure(entry: Record) -> str:
+    return number(entry["value"], entry["interval"])
+
+
+def table(*headers: str, names: int = 1) -> Table:
+    """Its first `names` columns hold text, the others figures."""
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    for position, header in enumerate(headers):
+        is_name = position < names
+        made.add_column(
+            header, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name
+        )
+    return made
+
+
+def advice(wanted: Record) -> str:
+    if wanted["labels"] is None:
+        return "The figure is too near the bound for more labels to settle it."
+    rows = "rows, labeled or not," if wanted["class"] is None else f"labels of {wanted['class']!r}"
+    return f"About {wanted['labels']:,} more {rows} would settle it."
+
+
+def parts(record: Record) -> Iterator[RenderableType]:
+    objective = record["objective"]
+    source = record.get("measured_on", "rows")
+    yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
+    yield plain(f"Measured on {objective['n']:,} {source}; 95% intervals in brackets.")
+    for requirement in record["requirements"]:
+        verdict = requirement["verdict"]
+        line = plain(f"{requirement['rule']}: {figure(requirement)}, ")
+        line.append(verdict, _VERDICT_STYLES[verdict])
+        if "to_settle" in requirement:
+            line += plain(f". {advice(requirement['to_settle'])}")
+        if verdict != "met" or len(record["requirements"]) <= MOST_CLASSES_SHOWN:
+            yield line
+    yield Text()
+    yield _classes(record)
+    yield Text()
+    yield plain(
+        f"Mean recall {figure(record['mean_recall'])}, accuracy {figure(record['accuracy'])}."
+    )
+    if ordinary := record.get("ordinary"):
+        yield plain(
+            f"Always taking the likeliest class would give {objective['name']} "
+            f"{number(ordinary['objective']['value'])}, "
+            f"accuracy {number(ordinary['accuracy']['value'])}."
+        )
+    if "subgroups" in record:
+        yield Text()
+        yield _subgroups(record)
+    for sentence in record.get("training", {}).get("summary", ()):
+        yield plain(sentence)
+    if "test" in record:
+        yield Text("\nOn the test file", "bold")
+        yield from parts(record["test"])
+
+
+def _worst_first(record: Record) -> list[tuple[str, Record]]:
+    def recall(item: tuple[str, Record]) -> float:
+        return -1 if item[1]["recall"] is None else item[1]["recall"]
+
+    return sorted(record["per_class"].items(), key=recall)
+
+
+def _measures(entry: Record, *names: str) -> list[str]:
+    return [number(entry[name], entry[f"{name}_interval"]) for name in names]
+
+
+def _classes(record: Record) -> Table:
+    mix = record.get("class_mix")
+    made = table("class", "rows", *["mix"] * bool(mix), "recall", "precision", "coverage")
+    entries = _worst_first(record)
+    for name, entry in entries[:MOST_CLASSES_SHOWN]:
+        share = [number(mix["shares"][name])] if mix else []
+        measures = _measures(entry, "recall", "precision", "coverage")
+        made.add_row(plain(name), f"{entry['n']:,}", *share, *measures)
+    if len(entries) > MOST_CLASSES_SHOWN:
+        made.caption = (
+            f"The worst {MOST_CLASSES_SHOWN} of {len(entries):,} classes; --json has all."
+        )
+    return made
+
+
+def _subgroups(record: Record) -> Table:
+    made = table("subgroup", "class", "rows", "before", "recall", "precision", names=2)
+    made.caption = f"Before: the recall with {_BEFORE[record['subgroups_before']]}."
+    shown = max(2, MOST_CLASSES_SHOWN // len(record["subgroups"]))
+    for name, subgroup in record["subgroups"].items():
+        title = name + " (got worse)" * subgroup.get("got_worse", False)
+        for class_name, entry in [e for e in _worst_first(subgroup) if e[1]["n"]][:shown]:
+            before = (
+                subgroup["before"]["per_class"][class_name]["recall"]
+                if "before" in subgroup
+                else None
+            )
+            measures = _measures(entry, "recall", "precision")
+            made.add_row(
+                plain(title), plain(class_name), f"{entry['n']:,}", number(before), *measures
+            )
+            title = ""
+    return made
+
+
+def console(**options: Any) -> Console:
+    """Wide enough for the tables when the output goes to a file."""
+    made = Console(highlight=False, markup=False, emoji=False, **options)
+    if not made.is_terminal:
+        made.width = 160
+    return made
+
+
+def show(record: Record, target: Console) -> None:
+    for part in parts(record):
+        target.print(part, soft_wrap=isinstance(part, Text))
+
+
+def as_text(record: Record) -> str:
+    text = io.StringIO()
+    show(record, console(file=text, force_terminal=False, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
