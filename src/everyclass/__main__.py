@@ -1,0 +1,3 @@
+from everyclass.cli import main
+
+main()

@@ -1,0 +1,154 @@
+"""`fit`: check what the user asks for, read their data, and train."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from everyclass.data import (
+    Data,
+    Dataset,
+    Plan,
+    ReadOptions,
+    read_costs,
+    read_labeled,
+    read_mix,
+    read_training,
+    shared_rows,
+)
+from everyclass.errors import InputError, choices_hint
+from everyclass.goals.feasibility import check_feasible
+from everyclass.goals.goal import Goal, ObjectiveLike, objective_name, state_goal
+from everyclass.goals.mix import Mix
+from everyclass.model.model import Model, count_rows, evaluate_dataset, require_subgroups
+from everyclass.report.progress import progress_bar
+from everyclass.training.clock import Clock
+from everyclass.training.fitting import fit_classifier
+from everyclass.training.settings import Settings
+
+log = logging.getLogger("everyclass")
+_NAMED_MIXES = ("unlabeled", "labeled", "balanced")
+
+
+def fit(
+    data: Data,
+    label: Any = "label",
+    *,
+    objective: ObjectiveLike | None = None,
+    require: str | Sequence[str] = (),
+    unlabeled: Data | None = None,
+    val: Data | None = None,
+    test: Data | None = None,
+    costs: Any = None,
+    class_mix: Any = "unlabeled",
+    tail: str | Sequence[str] = (),
+    ignore: str | Sequence[str] = (),
+    subgroup: str | None = None,
+    method: str = "auto",
+    learner: Any = None,
+    seed: int = 0,
+    steps: int | None = None,
+    time_limit: float | None = None,
+    steering: str = "damped",
+    mask: str | None = None,
+    threshold: float | None = None,
+    learning_rate: float | None = None,
+    progress: bool = False,
+    **reading: Any,
+) -> Model:
+    """Train a classifier for a goal. Rows with an empty label are the unlabeled ones.
+
+    Data is a path, a data frame or an array; `label` names a column or holds one label per row.
+    The other arguments are the flags of `everyclass fit`. `objective` defaults to "min-recall",
+    or to "cost" when there are `costs`. It may also be a differentiable function, to be maximised,
+    of the joint confusion matrix: rows are truth, and the entries sum to 1. `learner` may be a
+    scikit-learn classifier; such a model can be pickled but not saved.
+
+    The figures from held-out rows are in the model's `report`. Bad input raises `InputError`.
+    """
+    settings = Settings(
+        method, learner, seed, steps, time_limit, steering, mask, threshold, learning_rate
+    )
+    clock, options = Clock(time_limit), ReadOptions(**reading)
+    if objective is not None and not callable(objective):
+        objective_name(objective)
+    plan, dataset = read_training(
+        data, label=label, unlabeled=unlabeled, ignore=ignore, subgroup=subgroup, options=options
+    )
+    sizes = np.bincount(dataset.labels[dataset.labels >= 0])
+    goal = state_goal(
+        objective,
+        plan.classes,
+        sizes,
+        require=require,
+        tail=tail,
+        costs=None if costs is None else read_costs(costs, plan.classes),
+        n_subgroups=len(plan.subgroups),
+    )
+    mix = _given_mix(class_mix, plan, sizes)
+    known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
+    check_feasible(goal.requirements, len(sizes), known_mix and known_mix.shares)
+    validation = _read_beside(val, "validation data", plan, goal, dataset, options)
+    testing = _read_beside(test, "test data", plan, goal, dataset, options)
+    if testing and validation and (shared := shared_rows(validation, testing)):
+        testing.warnings.append(_sharing(shared, "test data", "validation data"))
+    notes = dataset.notes + (validation.notes if validation else [])
+    warnings = dataset.warnings + (validation.warnings if validation else [])
+    _tell(notes, warnings)
+
+    with progress_bar(progress) as clock.listener:
+        classifier, report = fit_classifier(plan, dataset, validation, goal, mix, settings, clock)
+    _tell([], report["warnings"])
+    report |= {
+        "rows": count_rows(dataset),
+        "notes": notes,
+        "warnings": warnings + report["warnings"],
+    }
+    model = Model(plan, goal, classifier, report)
+    if testing:
+        report["test"] = evaluate_dataset(model, testing)
+        _tell([], [f"On the test data: {warning}" for warning in report["test"]["warnings"]])
+    return model
+
+
+def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
+    for note in notes:
+        log.info(note)
+    for warning in warnings:
+        log.warning(warning)
+
+
+def _given_mix(class_mix: Any, plan: Plan, sizes: np.ndarray) -> Mix | None:
+    if isinstance(class_mix, str) and class_mix in _NAMED_MIXES:
+        if class_mix == "unlabeled":
+            return None
+        return Mix.given(sizes if class_mix == "labeled" else np.ones(len(sizes)))
+    if isinstance(class_mix, str | os.PathLike) and not Path(class_mix).exists():
+        raise InputError(
+            f"--class-mix {class_mix} is neither a file nor a mix with a name. "
+            + choices_hint(str(class_mix), _NAMED_MIXES)
+        )
+    return Mix.given(read_mix(class_mix, plan.classes))
+
+
+def _read_beside(
+    data: Data | None, role: str, plan: Plan, goal: Goal, training: Dataset, options: ReadOptions
+) -> Dataset | None:
+    """Validation or test data. From Python it may be a pair of inputs and labels."""
+    if data is None:
+        return None
+    data, label = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    dataset = read_labeled(data, plan, label=label, options=options)
+    require_subgroups(plan, goal, dataset, role)
+    if shared := shared_rows(training, dataset):
+        dataset.warnings.append(_sharing(shared, role, "labeled training rows"))
+    return dataset
+
+
+def _sharing(count: int, role: str, other: str) -> str:
+    return f"{count} rows of the {role} are also in the {other}, which flatters its figures."

@@ -1,0 +1,64 @@
+"""The `everyclass` command. Heavy libraries are imported inside the commands that need them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from everyclass.cli import demo, fit, inspect, use
+from everyclass.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo.demo, fit.fit, use.predict, use.evaluate, inspect.inspect):
+    app.command()(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"everyclass {version('everyclass')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train a classifier that works for every class, from few labels and many unlabeled rows.
+
+    Exit status: 0 done; 2 bad input; 3 done, but a requirement is not met.
+    """
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger("everyclass")
+    log.handlers, log.propagate = [_Remarks()], False
+    log.setLevel(logging.INFO)
+    if hasattr(sys.stdout, "reconfigure"):  # a class name must not end a run in a narrow encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="everyclass")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,59 @@
+"""Arguments and output that several commands share."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+
+def text(help_text: str, metavar: str) -> Any:
+    return typer.Option(help=help_text, metavar=metavar, show_default=False)
+
+
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that fit wrote.")]
+DataPath = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="A table: CSV, Parquet, Excel or JSON Lines; - reads standard input."
+    ),
+]
+Label = Annotated[
+    str, typer.Option(metavar="COL", help="The label column. Empty cells are unlabeled.")
+]
+Unlabeled = Annotated[str | None, text("More unlabeled rows.", "DATA")]
+Ignore = Annotated[list[str] | None, text("Leave a column out. Repeatable.", "COL")]
+Subgroup = Annotated[str | None, text("Break every figure down by this column.", "COL")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The first line is data.")]
+Separator = Annotated[str | None, text("What separates cells, if it is misjudged.", "CHAR")]
+Decimal = Annotated[str | None, text("The decimal mark: point or comma.", "MARK")]
+Encoding = Annotated[str | None, text("The text encoding, such as cp1252.", "NAME")]
+Sheet = Annotated[str | None, text("The sheet of a workbook.", "NAME")]
+DateOrder = Annotated[str | None, text("How to read 01/02/2024: dmy or mdy.", "ORDER")]
+
+_READING = ("no_header", "separator", "decimal", "encoding", "sheet", "date_order")
+
+
+def reading(context: typer.Context) -> dict[str, Any]:
+    """The command's flags on how to read a file."""
+    return {name: context.params[name] for name in _READING}
+
+
+def print_json(record: dict[str, Any]) -> None:
+    print(json.dumps(record, allow_nan=False))
+
+
+def finish(record: dict[str, Any], as_json: bool) -> None:
+    """Show an evaluation, and end with status 3 if a requirement is not met."""
+    from everyclass.report import terminal
+    from everyclass.report.verdicts import NOT_MET
+
+    if as_json:
+        print_json(record)
+    else:
+        terminal.show(record, terminal.console())
+    judged = record["requirements"] + record.get("test", {}).get("requirements", [])
+    if any(requirement["verdict"] == NOT_MET for requirement in judged):
+        raise typer.Exit(3)

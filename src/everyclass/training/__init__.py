@@ -1,0 +1,1 @@
+"""From rows and a goal to a trained model."""

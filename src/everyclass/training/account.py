@@ -1,0 +1,190 @@
+"""What a fit tells about its own training: its choices, the pool's part, and what went wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from everyclass.goals import figures
+from everyclass.model.classifier import GOAL, Classifier
+from everyclass.report.cautions import named
+from everyclass.report.evaluation import Evaluation
+from everyclass.training.finishing import Finisher
+from everyclass.training.problem import Problem
+from everyclass.training.settings import Settings
+from everyclass.training.trained import Trained
+
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class PoolUse:
+    given: int
+    sampled: int
+    foreign: int
+    comparison: dict[str, Any] | None = None
+
+
+def compare(
+    problem: Problem, decisions: dict[str, np.ndarray], alone: Finisher
+) -> dict[str, Any] | None:
+    """The goal's held-out value with the pool and without. The pool has helped if it wins in nine
+    of ten resamplings of the held-out rows.
+    """
+    rows, figure, mix = problem.rows, problem.goal.figure, problem.mix.shares
+    if figure is None or not len(rows.held):
+        return None
+    both = decisions[GOAL], alone.held_out_decisions()[GOAL]
+
+    def values(chosen: np.ndarray) -> list[float]:
+        return [figure.value(rows.confusion(rows.held[chosen], made[chosen], mix)) for made in both]
+
+    rng, size = np.random.default_rng(0), len(rows.held)
+    with_pool, without = values(np.arange(size))
+    if not np.isfinite([with_pool, without]).all():
+        return None
+    n_resamples = _RESAMPLES if rows.n_classes <= 200 else _RESAMPLES // 10
+    resampled = np.array([values(rng.integers(size, size=size)) for _ in range(n_resamples)])
+    gains = (resampled[:, 0] - resampled[:, 1]) * (-1 if isinstance(figure, figures.Cost) else 1)
+    return {
+        "with_pool": with_pool,
+        "labels_alone": without,
+        "helped": bool(np.mean(gains > 0) >= 0.9),
+    }
+
+
+def add_training(
+    record: Evaluation,
+    problem: Problem,
+    settings: Settings,
+    learners: Sequence[Trained],
+    classifier: Classifier,
+    pool: PoolUse,
+    cut_short: Sequence[str],
+) -> None:
+    rows, classes = problem.rows, problem.goal.classes
+    shares = classifier.blend.weights / classifier.blend.weights.sum()
+    weights = {learner.member.name: 0.0 for learner in learners}
+    weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
+    record["measured_on"] = "validation rows" if rows.has_validation else "held-out rows"
+    record["class_mix"] = {"shares": _by_class(classes, problem.mix.shares)}
+    record["pool"] = {
+        "rows": pool.given,
+        "used": len(rows.pool),
+        "foreign": pool.foreign,
+        "mix": problem.pool_mix and _by_class(classes, problem.pool_mix.shares),
+        **(pool.comparison or {}),
+    }
+    if pool.given and not len(rows.pool):
+        record["pool"]["helped"] = False
+    record["training"] = {
+        "method": settings.method,
+        "seed": settings.seed,
+        "labels": dict(zip(classes, rows.class_sizes.tolist(), strict=True)),
+        "learners": weights,
+        "history": {t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
+        "summary": [_choice(weights), *_about_pool(record, problem)],
+    }
+    record["warnings"] += _collapses(record, problem, learners) + _empty_masks(learners, classes)
+    if pool.foreign:
+        record["warnings"].append(
+            f"{pool.foreign / pool.sampled:.0%} of the unlabeled rows are unlike any labeled row "
+            f"and were not used{'' if len(rows.pool) else ', so the pool did not help'}. Check "
+            "that they come from the same source, in the same units."
+        )
+    if (
+        problem.goal.is_one_class
+        and not problem.goal.requirements
+        and "f1" not in problem.goal.name[:2]
+    ):
+        record["warnings"].append(
+            f"Alone, {problem.goal.name} is best when the class is predicted almost always or "
+            "almost never. Add a floor on the other side with --require."
+        )
+    if stages := [name for name in cut_short if name != "decision rule"]:
+        record["warnings"].append(f"The time limit shortened or left out: {named(stages)}.")
+
+
+def _by_class(classes: Sequence[str], values: np.ndarray) -> dict[str, float]:
+    return dict(zip(classes, values.tolist(), strict=True))
+
+
+def _plain(entry: dict[str, Any]) -> dict[str, Any]:
+    def rounded(values: np.ndarray) -> list[float | None]:
+        return [float(f"{value:.4g}") if np.isfinite(value) else None for value in values]
+
+    return {name: value if name == "step" else rounded(value) for name, value in entry.items()}
+
+
+def _choice(weights: dict[str, float]) -> str:
+    if len(weights) == 1:
+        return f"Learner: {next(iter(weights))}."
+    ranked = sorted(weights.items(), key=lambda item: -item[1])
+    return f"Blend: {', '.join(f'{name} {share:.0%}' for name, share in ranked if share)}."
+
+
+def _about_pool(record: Evaluation, problem: Problem) -> list[str]:
+    pool, sentences = record["pool"], []
+    if not pool["rows"]:
+        return ["There are no unlabeled rows."]
+    if not pool["used"]:
+        return [
+            f"The pool did not help: its {pool['rows']:,} rows are too few, "
+            "or too unlike the labeled ones."
+        ]
+    if problem.counts_coverage_on_pool:
+        sentences.append(
+            f"The mix is estimated, and coverage counted, on {pool['used']:,} unlabeled rows."
+        )
+    elif pool["mix"]:
+        shares = [f"{name} {share:.3g}" for name, share in pool["mix"].items()]
+        sentences.append(f"The pool's estimated mix: {named(shares)}.")
+    if "helped" in pool:
+        verdict = "helped" if pool["helped"] else "did not help beyond what chance explains"
+        sentences.append(
+            f"The pool {verdict}: {problem.goal.name} {pool['with_pool']:.3f} with it, "
+            f"{pool['labels_alone']:.3f} on labels alone."
+        )
+    return sentences
+
+
+def _collapses(record: Evaluation, problem: Problem, learners: Sequence[Trained]) -> list[str]:
+    """Judged on the learners' own scores: a goal may well ask for one class nearly everywhere."""
+    rows = problem.rows
+    labels = rows.labels[rows.held]
+    sizes = np.bincount(labels)[np.unique(labels)]
+    if len(sizes) < 2:
+        return []
+    chance = 1 / rows.n_classes
+    luck = np.sqrt(chance * (1 - chance) * np.sum(1 / sizes)) / len(sizes)
+    stuck, best = [], 0.0
+    for learner in learners:
+        scores = learner.held_support - learner.held_support.mean(axis=0)
+        best = max(best, np.nanmean(rows.confusion(rows.held, scores.argmax(1), rows.prior).recall))
+        by_fold = (scores[rows.parts == part] for part in np.unique(rows.parts))
+        if len(labels) > 10 and max(np.ptp(part, axis=0).max() for part in by_fold) < 1e-3:
+            stuck.append(learner.member.name)
+    remedy = "Check that the columns say something about the label, and lower any --learning-rate."
+    if len(stuck) == len(learners) or best <= chance + min(2.5 * luck, 0.15):
+        return [
+            f"Training collapsed: held-out rows are classified no better than by chance. {remedy}"
+        ]
+    if "network" in stuck:
+        return [f"Training collapsed for the network: it gives every row the same scores. {remedy}"]
+    return []
+
+
+def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[str]:
+    histories = [t.history[len(t.history) // 2 :] for t in learners if t.uses_pool]
+    if not histories:
+        return []
+    kept = np.sum([entry["kept"] for history in histories for entry in history], axis=0)
+    if kept.all():
+        return []
+    if not kept.any():
+        return ["The mask kept no unlabeled row, so none was trained on. Try a larger --threshold."]
+    empty = [repr(classes[code]) for code in np.flatnonzero(kept == 0)]
+    return [f"The mask kept no unlabeled row for {named(empty)}, which learnt from labels alone."]

@@ -1,0 +1,205 @@
+"""Which learners a method trains, and in which order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from everyclass.goals.calibration import Recovery, fit_blend, softmax
+from everyclass.goals.mix import Mix, estimate_mix
+from everyclass.model.classifier import GOAL, Member
+from everyclass.model.dense import Dense
+from everyclass.model.features import Features
+from everyclass.training import rounds
+from everyclass.training.clock import Clock
+from everyclass.training.finishing import Finisher
+from everyclass.training.own_estimator import EstimatorRefit
+from everyclass.training.problem import Problem
+from everyclass.training.refits import BoostingRefit, ForestRefit, LinearRefit, Refit
+from everyclass.training.rows import Rows
+from everyclass.training.settings import Settings
+from everyclass.training.trained import Trained
+
+# Boosting grows a tree per class and round, and a forest's nodes each hold every class.
+_MOST_CLASSES_BOOSTED, _MOST_CLASSES_IN_FOREST = 30, 200
+_SECONDS_TO_LOAD_TORCH = 3.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    family: str
+    cost: float
+    make: Callable[[Rows, int, Clock], Refit]
+    self_trains: bool = False
+
+
+def _linear(rows: Rows, seed: int, clock: Clock) -> Refit:
+    """Loosen the penalty for as long as the calibrated held-out loss falls."""
+    features = Features.fit(rows.inputs, rows.categories, ramps=0)
+    rows = rows.without_pool()
+    labels, quiet = rows.labels[rows.held], Clock()
+    best: tuple[float, Refit] | None = None
+    for looseness in np.array([1.0, 8.0, 64.0, 512.0]) / len(features.columns):
+        refit = LinearRefit(features, looseness)
+        supports = rounds.fit_round("", refit, rows, seed, quiet).held_support[None]
+        loss = fit_blend(supports, labels, rows.class_sizes).loss
+        if best is not None and loss > best[0]:
+            break
+        best = loss, refit
+        if clock.is_past(0.3):
+            break
+    assert best is not None
+    return best[1]
+
+
+CANDIDATES = (
+    Candidate("extra trees", "forest", 1.2, lambda rows, *_: ForestRefit(rows, False), True),
+    Candidate("boosting", "boosting", 1.0, lambda rows, *_: BoostingRefit(rows, False)),
+    Candidate("randomised boosting", "boosting", 1.0, lambda rows, *_: BoostingRefit(rows, True)),
+    Candidate("balanced forest", "forest", 1.0, lambda rows, *_: ForestRefit(rows, True)),
+    Candidate("linear", "linear", 0.5, _linear, True),
+)
+_NETWORK_COST = 6.0
+
+
+def _suits(candidate: Candidate, rows: Rows) -> bool:
+    most = {"forest": _MOST_CLASSES_IN_FOREST, "boosting": _MOST_CLASSES_BOOSTED}
+    return rows.n_classes <= most.get(candidate.family, rows.n_classes)
+
+
+class Training:
+    """Learners on labels alone come first: they estimate the pool's mix, and teach the others."""
+
+    def __init__(self, problem: Problem, settings: Settings, clock: Clock) -> None:
+        self.problem, self.settings, self.clock = problem, settings, clock
+        how, rows, learner = settings.how, problem.rows, settings.learner
+        suited = [candidate for candidate in CANDIDATES if _suits(candidate, rows)]
+        self.are_pilots = learner == "network" or (learner is None and not how.blends)
+        self.has_network = self.are_pilots
+        if self.are_pilots:
+            chosen = [c for c in suited if c.self_trains and len(rows.pool)]
+        elif learner is None:
+            chosen, self.has_network = suited, bool(settings.steps or settings.learning_rate)
+        elif isinstance(learner, str):
+            chosen = [c for c in CANDIDATES if c.family == learner][: None if how.blends else 1]
+        else:
+            name = type(learner).__name__
+            chosen = [Candidate(name, name, 1.0, lambda rows, *_: EstimatorRefit(rows, learner))]
+        self.candidates = chosen
+        self.students = [c for c in chosen if c.self_trains] or chosen[:1]
+        if self.are_pilots or how.mask is None or not len(rows.pool):
+            self.students = []
+        self._refits: dict[str, Refit] = {}
+
+    @property
+    def cost(self) -> float:
+        refits = sum(candidate.cost for candidate in [*self.candidates, *self.students])
+        return refits + _NETWORK_COST * self.has_network
+
+    def run(self) -> list[Trained]:
+        if not self.problem.rows.categories:
+            return [_constant(self.problem.rows)]
+        learners = self._on_labels()
+        if learners and len(self.problem.rows.pool):
+            self.problem = replace(self.problem, pool_mix=self._pool_mix(learners))
+        if self.are_pilots:
+            learners = []
+        if self.students and self._has_time("self-training", _SECONDS_TO_LOAD_TORCH):
+            students = self._on_pool(learners)
+            learners = learners + students if self.settings.how.blends or not students else students
+        if self.has_network and (not learners or self._has_time("network", _SECONDS_TO_LOAD_TORCH)):
+            from everyclass.training.network import train_network
+
+            self.clock.begin("network", _NETWORK_COST)
+            learners.append(train_network(self.problem, self.settings, self.clock))
+        return learners
+
+    def _has_time(self, name: str, seconds: float) -> bool:
+        if self.clock.left < seconds:
+            self.clock.cut_short.append(name)
+        return self.clock.left >= seconds
+
+    def _on_labels(self) -> list[Trained]:
+        rows, seed, clock = self.problem.rows, self.settings.seed, self.clock
+        learners: list[Trained] = []
+        seconds_per_cost = 0.0
+        for candidate in self.candidates:
+            if learners and not self._has_time(candidate.name, seconds_per_cost * candidate.cost):
+                continue
+            clock.begin(candidate.name, candidate.cost, claim=0.4)
+            refit = self._refits[candidate.name] = candidate.make(rows, seed, clock)
+            learners.append(rounds.fit_round(candidate.name, refit, rows, seed, clock))
+            seconds_per_cost = clock.elapsed / candidate.cost / 2
+            if len(learners) == 1 and clock.is_limited:
+                self._reserve_time_to_finish(learners)
+        return learners
+
+    def _reserve_time_to_finish(self, learners: Sequence[Trained]) -> None:
+        before = self.clock.elapsed
+        Finisher(self.problem, learners, self.settings.tunes_rule).classifier()
+        tunings = 12 if self.settings.method == "auto" and len(self.problem.rows.pool) else 7
+        self.clock.reserve = tunings * (self.clock.elapsed - before) + 0.4
+
+    def _pool_mix(self, learners: Sequence[Trained]) -> Mix:
+        rows, finisher = self.problem.rows, Finisher(self.problem, learners)
+        blend = finisher.blend()
+        # Means of outputs are the same for one fold as for their average; blended scores are not.
+        shares = blend.weights / blend.weights.sum()
+        return estimate_mix(
+            finisher.pool(blend).scores,
+            np.tensordot(shares, [learner.pool_outputs for learner in learners], 1),
+            np.tensordot(shares, [learner.held for learner in learners], 1),
+            rows.labels[rows.held],
+            rows.class_sizes,
+        )
+
+    def _on_pool(self, teachers: Sequence[Trained]) -> list[Trained]:
+        rows, seed, students = self.problem.rows, self.settings.seed, []
+        pseudo_labels = self._pseudo_labels(teachers)
+        for candidate in self.students:
+            name = f"self-trained {candidate.name}"
+            if candidate.name in self._refits and self._has_time(name, 0.5):
+                self.clock.begin(name, candidate.cost)
+                refit = self._refits[candidate.name]
+                students.append(
+                    rounds.fit_round(name, refit, rows, seed, self.clock, pseudo_labels)
+                )
+        return students
+
+    def _pseudo_labels(self, teachers: Sequence[Trained]) -> list[rounds.PseudoLabels]:
+        """Each fold is taught by the teachers' same fold, which never saw its held-out rows."""
+        problem, rows, settings = self.problem, self.problem.rows, self.settings
+        finisher = Finisher(problem, teachers)
+        blend, shares = finisher.blend(), problem.pool_shares
+        if settings.how.gain == "goal":
+            gain = finisher.rules(blend)[GOAL] * (problem.mix.shares / shares)[:, None]
+        else:
+            gain = np.diag(1 / shares if settings.how.gain == "balanced" else shares**0)[None]
+        subgroups = rows.subgroups[rows.pool] * (len(gain) > 1)
+        taught = []
+        for fold in range(rows.n_folds):
+            supports = np.array([t.member.recovery.support(t.pool[fold]) for t in teachers])
+            taught.append(
+                rounds.pseudo_label(
+                    softmax(blend.scores(supports) + np.log(shares)),
+                    gain,
+                    subgroups,
+                    shares,
+                    settings.mask or settings.how.mask or "kl",
+                    settings.threshold or rounds.DEFAULT_THRESHOLD,
+                    np.random.default_rng([settings.seed, 4, fold]),
+                )
+            )
+        return taught
+
+
+def _constant(rows: Rows) -> Trained:
+    """With no feature that varies there is nothing to learn but the class mix."""
+    weights, biases = np.zeros((2, 1, 1, rows.n_classes), dtype=np.float32)
+    predictor = Dense(Features.fit(rows.inputs, (), 0), [(weights[:, :0], biases)])
+    outputs = predictor.probabilities(rows.inputs)
+    member = Member("constant", predictor, Recovery(np.ones(rows.n_classes)))
+    return Trained(member, outputs[rows.held], outputs[rows.pool][None])

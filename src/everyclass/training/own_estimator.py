@@ -1,0 +1,51 @@
+"""A user's scikit-learn classifier as a learner that is refitted in rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from everyclass.model.trees import TreeInputs
+from everyclass.training.refits import Lesson
+from everyclass.training.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Estimators:
+    inputs: TreeInputs
+    fitted: tuple[Any, ...]
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        features = self.inputs(inputs)
+        return np.mean([estimator.predict_proba(features) for estimator in self.fitted], axis=0)
+
+
+class EstimatorRefit:
+    """The estimator sees unscaled numbers with the gaps filled, and encoded categories."""
+
+    is_balanced, floor = False, 0.03
+
+    def __init__(self, rows: Rows, estimator: Any) -> None:
+        self.inputs, self.estimator = TreeInputs.fit(rows.inputs, rows.categories), estimator
+
+    def fit(self, lesson: Lesson) -> Estimators:
+        from sklearn.base import clone
+        from sklearn.utils.validation import has_fit_parameter
+
+        estimator = clone(self.estimator)
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if name.endswith("random_state") and value is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, lesson.seed))
+        takes_weights = has_fit_parameter(estimator, "sample_weight")
+        weights = {"sample_weight": lesson.weights} if takes_weights else {}
+        estimator.fit(self.inputs(lesson.inputs), lesson.labels, **weights)
+        return Estimators(self.inputs, (estimator,))
+
+    def merge(self, folds: Sequence[Estimators]) -> Estimators:
+        return Estimators(self.inputs, tuple(fold.fitted[0] for fold in folds))

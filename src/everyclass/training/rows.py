@@ -1,0 +1,118 @@
+"""The rows that learners see, and the folds that keep some of them out of training."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from everyclass.goals.confusion import Confusion, tally
+
+N_FOLDS = 5
+NEVER_HELD, ALWAYS_HELD = -1, -2
+
+
+def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
+    """Deal each class's rows out in turn. Copies of a row share a fold, or one would give the other
+    away. A class with one row stays in every fold's training rows: nothing else could teach it.
+    """
+    rng = np.random.default_rng([seed, 1])
+    keyed = np.ascontiguousarray(np.column_stack([labels, inputs]), dtype=np.float32)
+    _, first, copy_of, copies = np.unique(
+        keyed.view(f"V{keyed[0].nbytes}").ravel(),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    # A row that is a good part of its class is no accident: such data has few distinct values.
+    is_common = (copies * N_FOLDS > np.bincount(labels)[labels[first]])[copy_of]
+    unit = np.where(is_common, len(first) + np.arange(len(labels)), copy_of)
+    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+    folds = np.empty(len(first), dtype=np.int64)
+    folds[np.lexsort((rng.random(len(first)), labels[first]))] = np.arange(len(first)) % N_FOLDS
+    return np.where(np.bincount(labels)[labels] > 1, folds[unit], NEVER_HELD)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Labeled rows first, then the pool.
+
+    `folds` gives, for each labeled row, the fold whose learner never sees it. With a validation
+    file, its rows are always held out and the others never. Fold f also leaves out every pool row
+    whose position in the pool is f modulo the number of folds.
+    """
+
+    inputs: np.ndarray
+    categories: tuple[int, ...]
+    labels: np.ndarray
+    subgroups: np.ndarray
+    folds: np.ndarray
+    n_folds: int
+    n_classes: int
+    n_subgroups: int = 1
+
+    @cached_property
+    def pool(self) -> np.ndarray:
+        return np.arange(len(self.labels), len(self.inputs))
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        return np.flatnonzero(self.folds != NEVER_HELD)
+
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """The labeled rows that at least one fold trains on."""
+        return np.flatnonzero(self.folds != ALWAYS_HELD)
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """Splits the held-out rows, so that a rule is tuned on some and judged on the others."""
+        if self.has_validation:
+            return self._turns % N_FOLDS
+        return self.folds[self.held]
+
+    @cached_property
+    def steers(self) -> np.ndarray:
+        """The half of the held-out rows that an undamped rule may use; the rest then measure it."""
+        return self._turns % 2 == 0
+
+    @property
+    def _turns(self) -> np.ndarray:
+        """Each held-out row's place when they are sorted by class."""
+        return np.argsort(np.argsort(self.labels[self.held], kind="stable"))
+
+    @property
+    def has_validation(self) -> bool:
+        return bool((self.folds == ALWAYS_HELD).any())
+
+    def held_outputs(self, outputs: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """From every fold's outputs for the rows `held`, those of the folds that never saw them."""
+        if self.has_validation:
+            return outputs.mean(axis=0)
+        return outputs[self.folds[held], np.arange(len(held))]
+
+    @cached_property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.labels[self.trained], minlength=self.n_classes)
+
+    @property
+    def prior(self) -> np.ndarray:
+        return self.class_sizes / self.class_sizes.sum()
+
+    @property
+    def subgroup_shares(self) -> np.ndarray:
+        """P(subgroup | class), with one more row in each cell so that none is empty."""
+        labels, subgroups = self.labels[self.trained], self.subgroups[self.trained]
+        cells = tally(labels, labels, self.n_classes, subgroups, self.n_subgroups).sum(axis=2) + 1
+        return cells / cells.sum(axis=0)
+
+    def without_pool(self) -> Rows:
+        n_labeled = len(self.labels)
+        return replace(self, inputs=self.inputs[:n_labeled], subgroups=self.subgroups[:n_labeled])
+
+    def confusion(self, rows: np.ndarray, decisions: np.ndarray, mix: np.ndarray) -> Confusion:
+        counts = tally(
+            self.labels[rows], decisions, self.n_classes, self.subgroups[rows], self.n_subgroups
+        )
+        return Confusion.of(counts, mix)
