@@ -37,6 +37,15 @@ class Plan:
     def feature_names(self) -> tuple[str, ...]:
         return tuple(name for column in self.columns for name in column.features)
 
+    @property
+    def embedded(self) -> tuple[bool, ...]:
+        """For each feature, whether it is a dimension of an encoder's or a given embedding."""
+        return tuple(
+            column.kind in ("text", "image", "embedding")
+            for column in self.columns
+            for _ in column.features
+        )
+
     def to_json(self) -> dict[str, Any]:
         stored = _to_json(self)
         stored["columns"] = [{"kind": c.kind, **_to_json(c)} for c in self.columns]
