@@ -14,7 +14,7 @@ from everyclass.goals.gain import decide
 from everyclass.goals.goal import Goal
 from everyclass.goals.objective import Objective, Steering
 
-TRUST_PER_ROW = 0.2
+TRUST_PER_ROW = 0.15
 # The pool's account of a class counts as at most this many labeled rows.
 _POOL_WORTH = 60.0
 # A small class's rows are repeated, with noise, until it has about this many.

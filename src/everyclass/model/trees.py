@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -26,15 +26,20 @@ class TreeInputs:
     """Columns as trees read them: a number, or 1 for the category `levels` names (−1: a number).
 
     A missing number takes its `fill`, which is below every value seen, so a split can find it.
+    After these come projections: clip((column − centre) / spread, ±3) @ `axes`, which let a tree
+    cut across correlated columns.
     """
 
     columns: np.ndarray
     levels: np.ndarray
     fills: np.ndarray
+    centres: np.ndarray
+    spreads: np.ndarray
+    axes: np.ndarray
 
     @classmethod
     def fit(
-        cls, inputs: np.ndarray, categories: tuple[int, ...], most_levels: int = 32
+        cls, inputs: np.ndarray, categories: tuple[int, ...], n_axes: int = 0, most_levels: int = 32
     ) -> TreeInputs:
         pairs = [(column, -1) for column, count in enumerate(categories) if count != 1]
         pairs += [
@@ -44,14 +49,43 @@ class TreeInputs:
             for level in range(min(count, most_levels))
         ]
         columns, levels = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
-        return cls(columns, levels, _fills(inputs)[columns])
+        ones = np.ones(len(columns))
+        plain = cls(
+            columns, levels, _fills(inputs)[columns], 0 * ones, ones, np.empty((len(ones), 0))
+        )
+        is_number = np.array(categories)[columns] == 0
+        return (
+            plain._with_axes(inputs, is_number, n_axes) if n_axes and is_number.sum() > 1 else plain
+        )
+
+    def _with_axes(self, inputs: np.ndarray, is_number: np.ndarray, n_axes: int) -> TreeInputs:
+        """The principal axes of the numeric columns, which need no labels."""
+        values = self(inputs).astype(float)
+        deviations = values.std(axis=0)
+        scaled = replace(
+            self, centres=values.mean(axis=0), spreads=np.where(deviations > 0, deviations, 1)
+        )
+        directions = np.linalg.eigh(np.cov(scaled._standard(values)[:, is_number].T))[1][:, ::-1][
+            :, :n_axes
+        ]
+        axes = np.zeros((len(is_number), directions.shape[1]))
+        axes[is_number] = directions
+        return replace(scaled, axes=axes)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + self.axes.shape[1]
+
+    def _standard(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((values - self.centres) / self.spreads, -3, 3)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         values = inputs[:, self.columns]
         numbers = np.where(np.isnan(values), self.fills, values)
-        return np.ascontiguousarray(
-            np.where(self.levels < 0, numbers, values == self.levels), dtype=np.float32
-        )
+        values = np.where(self.levels < 0, numbers, values == self.levels)
+        if self.axes.size:
+            values = np.hstack([values, self._standard(values) @ self.axes])
+        return np.ascontiguousarray(values, dtype=np.float32)
 
 
 def _fills(inputs: np.ndarray) -> np.ndarray:
@@ -157,7 +191,7 @@ class Forest:
         import onnxruntime
         from onnx import TensorProto, helper
 
-        n_features, n_outputs = len(self.inputs.columns), self.shape[0] * self.shape[1]
+        n_features, n_outputs = self.inputs.width, self.shape[0] * self.shape[1]
         self.nodes.check(n_features, n_outputs)
         graph = helper.make_graph(
             [self.nodes.onnx_node("features", "votes", n_outputs)],

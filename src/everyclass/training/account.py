@@ -186,5 +186,5 @@ def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[st
         return []
     if not kept.any():
         return ["The mask kept no unlabeled row, so none was trained on. Try a larger --threshold."]
-    empty = [repr(classes[code]) for code in np.flatnonzero(kept == 0)]
+    empty = [repr(classes[code]) for code in np.flatnonzero(kept == 0).tolist()]
     return [f"The mask kept no unlabeled row for {named(empty)}, which learnt from labels alone."]

@@ -11,6 +11,7 @@ from everyclass.goals.calibration import Blend, fit_blend
 from everyclass.goals.decision import Evidence, Scored, tune_rule
 from everyclass.goals.gain import decide
 from everyclass.goals.goal import state_goal
+from everyclass.goals.mix import alignment
 from everyclass.model.classifier import GOAL, ORDINARY, SHARED, Classifier
 from everyclass.training.problem import Problem
 from everyclass.training.trained import Trained
@@ -33,7 +34,11 @@ class Finisher:
         supports = np.array([learner.held_support[part] for learner in self.learners])
         blend = fit_blend(supports, rows.labels[rows.held[part]], rows.class_sizes)
         counts = blend.weights >= _LEAST_SHARE * blend.weights.sum()
-        return replace(blend, weights=blend.weights * counts)
+        blend = replace(blend, weights=blend.weights * counts)
+        if not (self.pool_is_evidence and self.problem.pool_mix):
+            return blend
+        pool = self.pool(blend, as_shipped=False)
+        return replace(blend, bias=blend.bias + alignment(pool.scores, self.problem.pool_shares))
 
     def held(self, blend: Blend, part: np.ndarray | slice = slice(None)) -> Scored:
         rows = self.problem.rows
@@ -68,7 +73,7 @@ class Finisher:
         """What ships, and its predictions per class on the pool."""
         blend, mix = self.blend(), self.problem.mix.shares
         rules, used = self.rules(blend), np.flatnonzero(blend.weights)
-        members = tuple(self.learners[number].member for number in used)
+        members = tuple(self.learners[number].member for number in used.tolist())
         if GOAL not in rules:
             decisions = self.learners[0].pool_outputs.argmax(axis=1)
         elif len(self.problem.rows.pool):

@@ -164,6 +164,8 @@ class Training:
             if candidate.name in self._refits and self._has_time(name, 0.5):
                 self.clock.begin(name, candidate.cost)
                 refit = self._refits[candidate.name]
+                if candidate.name == "extra trees":
+                    refit = ForestRefit(rows, False, n_axes=16)
                 students.append(
                     rounds.fit_round(name, refit, rows, seed, self.clock, pseudo_labels)
                 )

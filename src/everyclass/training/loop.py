@@ -144,8 +144,8 @@ class Loop:
         for mean, now in zip(self.average.parameters(), self.network.parameters(), strict=True):
             mean.lerp_(now, 1 - decay)
         self.average_gain.lerp_(self.loss.gain, 1 - decay)
-        for mean, now in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            mean.copy_(now)
+        for kept, latest in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            kept.copy_(latest)
 
     def _confusion(self) -> Confusion:
         rows, watched = self.rows, self.watch.rows

@@ -81,8 +81,9 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
         loop.run(clock.advance)
     # The weights are an average over the last steps, and so is the gain that they have learnt.
     recovery = Recovery.of_gain(loop.average_gain.cpu().double().numpy().mean(axis=0), rows.prior)
+    network.load_state_dict(loop.average.state_dict())
     return Trained(
-        Member("network", Dense(features, loop.average.layers()), recovery),
+        Member("network", Dense(features, network.layers()), recovery),
         rows.held_outputs(fold_outputs(loop.average, source, rows.held), rows.held).astype(float),
         fold_outputs(loop.average, source, rows.pool),
         loop.history,

@@ -66,14 +66,14 @@ class ForestRefit:
 
     floor = 0.1  # a few dozen trees say "never" far too easily
 
-    def __init__(self, rows: Rows, is_balanced: bool) -> None:
-        self.inputs = TreeInputs.fit(rows.inputs, rows.categories)
+    def __init__(self, rows: Rows, is_balanced: bool, n_axes: int = 0) -> None:
+        self.inputs = TreeInputs.fit(rows.inputs, rows.categories, n_axes)
         self.is_balanced, self.n_trees = is_balanced, _TREES_PER_FIT // rows.n_folds
 
     def _estimator(self, lesson: Lesson) -> Any:
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
-        n_classes, width = len(lesson.class_sizes), len(self.inputs.columns)
+        n_classes, width = len(lesson.class_sizes), self.inputs.width
         common = {
             "random_state": lesson.seed,
             "warm_start": True,
@@ -84,7 +84,9 @@ class ForestRefit:
         if self.is_balanced:
             sample = max(150, 25 * n_classes, len(lesson.labels) // 8)
             return RandomForestClassifier(max_samples=sample, **common)
-        tried = max(1, round(min(0.6 * width, 4 * width**0.5)))
+        # Projections repeat what the columns say, so fewer candidates per split do.
+        share = 0.3 if self.inputs.axes.size else 0.6
+        tried = max(1, round(share * min(width, 7 * width**0.5)))
         return ExtraTreesClassifier(criterion="entropy", max_features=tried, **common)
 
     def fit(self, lesson: Lesson) -> Forest:
