@@ -10,7 +10,7 @@ from everyclass.goals.calibration import normalised, softmax
 from everyclass.goals.confusion import ratio
 
 LEAST_SHARE = 1e-6
-_ALIGNMENT = 0.6
+_ALIGNMENT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,10 @@ def alignment(scores: np.ndarray, mix: np.ndarray) -> np.ndarray:
     for _ in range(30):
         weights = normalised(mix / (1 / (likelihoods @ weights) @ likelihoods + 1e-12))
     bias = np.log(weights / mix)
-    return _ALIGNMENT * np.clip(bias - bias.mean(), -1.5, 1.5)
+    bias -= np.median(bias)
+    if np.mean(np.abs(bias) > 2) > 0.1:  # no learner is that far off: the mix must be wrong
+        return np.zeros(len(mix))
+    return _ALIGNMENT * np.clip(bias, -1.5, 1.5)
 
 
 def estimate_mix(

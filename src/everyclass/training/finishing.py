@@ -35,7 +35,8 @@ class Finisher:
         blend = fit_blend(supports, rows.labels[rows.held[part]], rows.class_sizes)
         counts = blend.weights >= _LEAST_SHARE * blend.weights.sum()
         blend = replace(blend, weights=blend.weights * counts)
-        if not (self.pool_is_evidence and self.problem.pool_mix):
+        # A changed mix was estimated from these very scores, so it cannot correct them.
+        if not (self.pool_is_evidence and self.problem.pool_has_labeled_mix):
             return blend
         pool = self.pool(blend, as_shipped=False)
         return replace(blend, bias=blend.bias + alignment(pool.scores, self.problem.pool_shares))

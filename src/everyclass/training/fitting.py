@@ -93,6 +93,7 @@ def _arrange(
         n_folds=N_FOLDS,
         n_classes=len(plan.classes),
         n_subgroups=goal.n_subgroups,
+        is_embedding=all(plan.embedded),
     )
     has_subgroups = (validation or data).subgroups is not None
     return rows, subgroups[rows.held] if has_subgroups else None, use

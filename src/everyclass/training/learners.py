@@ -1,73 +1,29 @@
-"""Which learners a method trains, and in which order."""
+"""Train the learners that a method asks for, in order and in time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from everyclass.goals.calibration import Recovery, fit_blend, softmax
+from everyclass.goals.calibration import Recovery, softmax
 from everyclass.goals.mix import Mix, estimate_mix
 from everyclass.model.classifier import GOAL, Member
 from everyclass.model.dense import Dense
 from everyclass.model.features import Features
-from everyclass.training import rounds
+from everyclass.training import candidates, rounds
+from everyclass.training.candidates import EXTRA_TREES, LINEAR
 from everyclass.training.clock import Clock
 from everyclass.training.finishing import Finisher
-from everyclass.training.own_estimator import EstimatorRefit
 from everyclass.training.problem import Problem
-from everyclass.training.refits import BoostingRefit, ForestRefit, LinearRefit, Refit
+from everyclass.training.refits import Refit
 from everyclass.training.rows import Rows
 from everyclass.training.settings import Settings
 from everyclass.training.trained import Trained
 
-# Boosting grows a tree per class and round, and a forest's nodes each hold every class.
-_MOST_CLASSES_BOOSTED, _MOST_CLASSES_IN_FOREST = 30, 200
 _SECONDS_TO_LOAD_TORCH = 3.0
-
-
-@dataclass(frozen=True)
-class Candidate:
-    name: str
-    family: str
-    cost: float
-    make: Callable[[Rows, int, Clock], Refit]
-    self_trains: bool = False
-
-
-def _linear(rows: Rows, seed: int, clock: Clock) -> Refit:
-    """Loosen the penalty for as long as the calibrated held-out loss falls."""
-    features = Features.fit(rows.inputs, rows.categories, ramps=0)
-    rows = rows.without_pool()
-    labels, quiet = rows.labels[rows.held], Clock()
-    best: tuple[float, Refit] | None = None
-    for looseness in np.array([1.0, 8.0, 64.0, 512.0]) / len(features.columns):
-        refit = LinearRefit(features, looseness)
-        supports = rounds.fit_round("", refit, rows, seed, quiet).held_support[None]
-        loss = fit_blend(supports, labels, rows.class_sizes).loss
-        if best is not None and loss > best[0]:
-            break
-        best = loss, refit
-        if clock.is_past(0.3):
-            break
-    assert best is not None
-    return best[1]
-
-
-CANDIDATES = (
-    Candidate("extra trees", "forest", 1.2, lambda rows, *_: ForestRefit(rows, False), True),
-    Candidate("boosting", "boosting", 1.0, lambda rows, *_: BoostingRefit(rows, False)),
-    Candidate("randomised boosting", "boosting", 1.0, lambda rows, *_: BoostingRefit(rows, True)),
-    Candidate("balanced forest", "forest", 1.0, lambda rows, *_: ForestRefit(rows, True)),
-    Candidate("linear", "linear", 0.5, _linear, True),
-)
-_NETWORK_COST = 6.0
-
-
-def _suits(candidate: Candidate, rows: Rows) -> bool:
-    most = {"forest": _MOST_CLASSES_IN_FOREST, "boosting": _MOST_CLASSES_BOOSTED}
-    return rows.n_classes <= most.get(candidate.family, rows.n_classes)
+_NETWORK_COST = 3.0
 
 
 class Training:
@@ -76,22 +32,19 @@ class Training:
     def __init__(self, problem: Problem, settings: Settings, clock: Clock) -> None:
         self.problem, self.settings, self.clock = problem, settings, clock
         how, rows, learner = settings.how, problem.rows, settings.learner
-        suited = [candidate for candidate in CANDIDATES if _suits(candidate, rows)]
+        # When the network is the only learner, quick ones still estimate the mix for it.
         self.are_pilots = learner == "network" or (learner is None and not how.blends)
         self.has_network = self.are_pilots
+        chosen = candidates.suited(rows)
         if self.are_pilots:
-            chosen = [c for c in suited if c.self_trains and len(rows.pool)]
+            chosen = [c for c in chosen if c in (EXTRA_TREES, LINEAR) and len(rows.pool)]
         elif learner is None:
-            chosen, self.has_network = suited, bool(settings.steps or settings.learning_rate)
-        elif isinstance(learner, str):
-            chosen = [c for c in CANDIDATES if c.family == learner][: None if how.blends else 1]
+            self.has_network = bool(settings.steps or settings.learning_rate)
         else:
-            name = type(learner).__name__
-            chosen = [Candidate(name, name, 1.0, lambda rows, *_: EstimatorRefit(rows, learner))]
+            chosen = candidates.asked_for(learner)[: None if how.blends else 1]
         self.candidates = chosen
-        self.students = [c for c in chosen if c.self_trains] or chosen[:1]
-        if self.are_pilots or how.mask is None or not len(rows.pool):
-            self.students = []
+        self_trains = how.mask and len(rows.pool) and not self.are_pilots
+        self.students = candidates.students(chosen, rows) if self_trains else []
         self._refits: dict[str, Refit] = {}
 
     @property
@@ -130,7 +83,7 @@ class Training:
             if learners and not self._has_time(candidate.name, seconds_per_cost * candidate.cost):
                 continue
             clock.begin(candidate.name, candidate.cost, claim=0.4)
-            refit = self._refits[candidate.name] = candidate.make(rows, seed, clock)
+            refit = self._refits[candidate.name] = candidate.make(rows, clock)
             learners.append(rounds.fit_round(candidate.name, refit, rows, seed, clock))
             seconds_per_cost = clock.elapsed / candidate.cost / 2
             if len(learners) == 1 and clock.is_limited:
@@ -163,9 +116,7 @@ class Training:
             name = f"self-trained {candidate.name}"
             if candidate.name in self._refits and self._has_time(name, 0.5):
                 self.clock.begin(name, candidate.cost)
-                refit = self._refits[candidate.name]
-                if candidate.name == "extra trees":
-                    refit = ForestRefit(rows, False, n_axes=16)
+                refit = candidate.for_pool(rows, self._refits[candidate.name])
                 students.append(
                     rounds.fit_round(name, refit, rows, seed, self.clock, pseudo_labels)
                 )

@@ -22,10 +22,14 @@ _SCORING_BATCH = 2048
 _POOL_ROWS_COUNTED = 2000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
-    """`pool_from` is the share of the run spent on labels alone, before the pool joins in."""
+    """Labeled batches are drawn from `labeled_rows`, where a row may stand more than once.
 
+    `pool_from` is the share of the run spent on labels alone, before the pool joins in.
+    """
+
+    labeled_rows: np.ndarray
     steps: int
     labeled_batch: int
     pool_batch: int
@@ -101,8 +105,8 @@ class Loop:
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * math.cos(7 * math.pi * done / 16)
         rows = self.rows
-        size = min(self.schedule.labeled_batch, len(rows.trained))
-        batch = rng.choice(rows.trained, size, replace=False)
+        size = min(self.schedule.labeled_batch, len(self.schedule.labeled_rows))
+        batch = rng.choice(self.schedule.labeled_rows, size, replace=False)
         views = [self.source.weak(batch, rng)]
         uses_pool = self.schedule.pool_batch and len(rows.pool) and done >= self.schedule.pool_from
         if uses_pool:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
-from everyclass.goals.calibration import Recovery
+from everyclass.goals.calibration import Recovery, normalised
 from everyclass.goals.decision import TRUST_PER_ROW
 from everyclass.goals.objective import Steering
 from everyclass.model.classifier import Member
@@ -18,59 +16,52 @@ from everyclass.nn.table_network import FoldNetworks
 from everyclass.training.clock import Clock
 from everyclass.training.loop import Loop, Schedule, Watch, fold_outputs
 from everyclass.training.problem import Problem
+from everyclass.training.rows import Rows
 from everyclass.training.runtime import best_device
 from everyclass.training.settings import Settings
 from everyclass.training.sources import TableSource
 from everyclass.training.trained import Trained
 
 _WIDTH = 128
-_RAMPS = 8
-_MOST_RAMPS = 600
-_LEARNING_RATE = 4e-3
-_WEIGHT_DECAY = 0.05
-_THRESHOLD = 0.05
+_ROWS_FOR_TWO_LAYERS = 2000
+_RAMPS, _MOST_RAMPS = 8, 600
+_LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.5
+_THRESHOLD, _UNLABELED_WEIGHT = 0.05, 0.5
+# The running confusion is noisier than the one that the final rule is tuned on.
 _DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4)
-
-
-def default_steps(n_labeled: int) -> int:
-    return int(np.clip(n_labeled / 4, 400, 4000))
 
 
 def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained:
     rows, how, device = problem.rows, settings.how, best_device()
+    is_paper = settings.steering == "paper"
+    uses_pool = how.mask is not None and len(rows.pool) > 0
+    schedule = _schedule(rows, settings, uses_pool)
+    prior = normalised(np.bincount(rows.labels[schedule.labeled_rows]))
     ramps = _RAMPS if rows.categories.count(0) * _RAMPS <= _MOST_RAMPS else 0
     features = Features.fit(rows.inputs, rows.categories, ramps)
-    source = TableSource(features(rows.inputs), features.columns, device, 0.2, 0.0)
-    widths = [len(features.columns), _WIDTH, _WIDTH, rows.n_classes]
+    source = TableSource(features(rows.inputs), features.columns, device)
+    hidden = [_WIDTH] * (1 if len(rows.trained) < _ROWS_FOR_TWO_LAYERS else 2)
+    widths = [len(features.columns), *hidden, rows.n_classes]
     network = FoldNetworks(rows.n_folds, widths, settings.seed).to(device)
     optimizer = torch.optim.AdamW(
         network.parameters(),
         lr=settings.learning_rate or _LEARNING_RATE,
         betas=(0.9, 0.95),
-        weight_decay=_WEIGHT_DECAY,
+        # More labels need less of it.
+        weight_decay=_WEIGHT_DECAY * min(1, 1000 / len(rows.trained)),
         fused=True,
     )
-    is_paper = settings.steering == "paper"
     loss = CSSTLoss(
-        problem.objective(how.gain),
-        rows.prior,
+        problem.objective(how.gain, prior),
+        prior,
         # Plain consistency weighs no class, whatever the pool's mix.
-        pool_prior=rows.prior if how.gain == "plain" else problem.pool_shares,
+        pool_prior=prior if how.gain == "plain" else problem.pool_shares,
         mask=settings.mask or how.mask or "kl",
         threshold=settings.threshold or _THRESHOLD,
         temperature=how.temperature,
+        unlabeled_weight=_UNLABELED_WEIGHT,
         step=Steering() if is_paper else _DAMPED,
     ).to(device)
-    uses_pool = how.mask is not None and len(rows.pool) > 0
-    schedule = Schedule(
-        steps=settings.steps or default_steps(len(rows.trained)),
-        labeled_batch=128,
-        pool_batch=128 * uses_pool,
-        steps_between_updates=25,
-        average_decay=0.98,
-        pool_from=0.2,
-    )
-    schedule = replace(schedule, steps_between_updates=max(10, schedule.steps // 25))
     watch = Watch(
         rows=rows.held[rows.steers] if is_paper else rows.held,
         counts_coverage_on_pool=uses_pool and problem.counts_coverage_on_pool,
@@ -79,13 +70,30 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
     loop = Loop(network, optimizer, source, rows, loss, schedule, watch, settings.seed)
     with torch.enable_grad():
         loop.run(clock.advance)
-    # The weights are an average over the last steps, and so is the gain that they have learnt.
-    recovery = Recovery.of_gain(loop.average_gain.cpu().double().numpy().mean(axis=0), rows.prior)
     network.load_state_dict(loop.average.state_dict())
+    # The weights are an average over the last steps, and so is the gain that they have learnt.
+    recovery = Recovery.of_gain(loop.average_gain.cpu().double().numpy().mean(axis=0), prior)
     return Trained(
         Member("network", Dense(features, network.layers()), recovery),
-        rows.held_outputs(fold_outputs(loop.average, source, rows.held), rows.held).astype(float),
-        fold_outputs(loop.average, source, rows.pool),
+        rows.held_outputs(fold_outputs(network, source, rows.held), rows.held).astype(float),
+        fold_outputs(network, source, rows.pool),
         loop.history,
         uses_pool,
+    )
+
+
+def _schedule(rows: Rows, settings: Settings, uses_pool: bool) -> Schedule:
+    """Where the rule is tuned afterwards, rare rows are drawn more often: half way to balance."""
+    sizes = rows.class_sizes
+    power = 0.5 if settings.tunes_rule and settings.how.gain != "plain" else 0
+    repeats = np.round((sizes.max() / sizes) ** power).astype(int)
+    steps = settings.steps or int(np.clip(len(rows.trained) / 4, 400, 4000))
+    return Schedule(
+        labeled_rows=np.repeat(rows.trained, repeats[rows.labels[rows.trained]]),
+        steps=steps,
+        labeled_batch=128,
+        pool_batch=128 * uses_pool,
+        steps_between_updates=int(np.clip(steps // 40, 5, 100)),
+        average_decay=0.98,
+        pool_from=0.4,
     )

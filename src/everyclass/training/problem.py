@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,13 +33,12 @@ class Problem:
     def counts_coverage_on_pool(self) -> bool:
         return self.mix is self.pool_mix
 
-    def without_pool(self) -> Problem:
-        """The same mix to meet, and no unlabeled rows."""
-        return replace(self, rows=self.rows.without_pool(), given_mix=self.mix, pool_mix=None)
+    @property
+    def pool_has_labeled_mix(self) -> bool:
+        return self.pool_mix is not None and np.allclose(self.pool_mix.shares, self.rows.prior)
 
-    def objective(self, gain: str) -> Objective:
+    def objective(self, gain: str, prior: np.ndarray) -> Objective:
         """For a method's kind of gain. Plain is the identity, balanced is diag(1 / prior)."""
-        prior = self.rows.prior
         if gain == "goal":
             return Objective(self.goal, prior, self.mix.shares, self.rows.subgroup_shares)
         name = "accuracy" if gain == "plain" else "mean-recall"

@@ -51,6 +51,7 @@ class Rows:
     n_folds: int
     n_classes: int
     n_subgroups: int = 1
+    is_embedding: bool = False
 
     @cached_property
     def pool(self) -> np.ndarray:

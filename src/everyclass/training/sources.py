@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_WEAK_SWAP, _STRONG_SWAP = 0.05, 0.15
+_NOISE = 0.1  # in standard deviations
+
 
 class Source(Protocol):
     """Views draw from `rng` alone, so that a step is repeated by repeating its seed."""
@@ -20,20 +23,13 @@ class Source(Protocol):
 
 
 class TableSource:
-    """The weak view is the row with a little noise; the strong view also takes a share of its
-    columns from another row, which keeps every value one that the column really has.
+    """A view takes a share of a row's columns from another row, so that every value is one that
+    its column really has, and adds a little noise. The strong view swaps more.
     """
 
-    def __init__(
-        self,
-        features: np.ndarray,
-        columns: np.ndarray,
-        device: torch.device,
-        swap: float,
-        noise: float,
-    ) -> None:
-        self.features = torch.from_numpy(features).to(device)
-        self.columns, self.swap, self.noise = columns, swap, noise
+    def __init__(self, features: np.ndarray, columns: np.ndarray, device: torch.device) -> None:
+        self.features, self.columns = torch.from_numpy(features).to(device), columns
+        self._noise = _NOISE * self.features.std(0)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.features.device)
@@ -42,12 +38,13 @@ class TableSource:
         return self.features[self._tensor(rows)]
 
     def weak(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self._noisy(rows, rng, self.noise)
+        return self._noisy(rows, rng, _WEAK_SWAP)
 
     def strong(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self._noisy(rows, rng, self.swap)
+        return self._noisy(rows, rng, _STRONG_SWAP)
 
-    def _noisy(self, rows: np.ndarray, rng: np.random.Generator, swap: float) -> Tensor:
-        swapped = rng.random((len(rows), self.columns.max() + 1), dtype=np.float32) < swap
+    def _noisy(self, rows: np.ndarray, rng: np.random.Generator, share: float) -> Tensor:
+        swapped = rng.random((len(rows), self.columns.max() + 1), dtype=np.float32) < share
         donors = self.plain(rng.integers(len(self.features), size=len(rows)))
-        return torch.where(self._tensor(swapped[:, self.columns]), donors, self.plain(rows))
+        view = torch.where(self._tensor(swapped[:, self.columns]), donors, self.plain(rows))
+        return view + self._noise * self._tensor(rng.standard_normal(view.shape, dtype=np.float32))
