@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,16 @@ from everyclass.data import (
     Dataset,
     Plan,
     ReadOptions,
+    column_remarks,
     read_costs,
     read_labeled,
     read_mix,
     read_training,
     shared_rows,
 )
+from everyclass.data.streams import existing_path
+from everyclass.data.streams import reading as reading_file
+from everyclass.encoders.progress import showing_progress
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals.feasibility import check_feasible
 from everyclass.goals.goal import Goal, ObjectiveLike, objective_name, state_goal
@@ -49,6 +54,9 @@ def fit(
     tail: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     subgroup: str | None = None,
+    text: str | Sequence[str] = (),
+    image: str | Sequence[str] = (),
+    encoder: str | os.PathLike[str] | None = None,
     method: str = "auto",
     learner: Any = None,
     seed: int = 0,
@@ -63,7 +71,9 @@ def fit(
 ) -> Model:
     """Train a classifier for a goal. Rows with an empty label are the unlabeled ones.
 
-    Data is a path, a data frame or an array; `label` names a column or holds one label per row.
+    Data is a path, a data frame, an array, or a list of texts or of images; `label` names a column
+    or holds one label per row.
+
     The other arguments are the flags of `everyclass fit`. `objective` defaults to "min-recall",
     or to "cost" when there are `costs`. It may also be a differentiable function, to be maximised,
     of the joint confusion matrix: rows are truth, and the entries sum to 1. `learner` may be a
@@ -77,29 +87,56 @@ def fit(
     clock, options = Clock(time_limit), ReadOptions(**reading)
     if objective is not None and not callable(objective):
         objective_name(objective)
-    plan, dataset = read_training(
-        data, label=label, unlabeled=unlabeled, ignore=ignore, subgroup=subgroup, options=options
-    )
+    costs_of = cache(lambda classes: None if costs is None else read_costs(costs, classes))
+    told: list[str] = []
+
+    def goal_of(plan: Plan, sizes: np.ndarray) -> Goal:
+        return state_goal(
+            objective,
+            plan.classes,
+            sizes,
+            require=require,
+            tail=tail,
+            costs=costs_of(plan.classes),
+            n_subgroups=len(plan.subgroups),
+        )
+
+    def before_embedding(plan: Plan, sizes: np.ndarray) -> None:
+        """A slip or a wrong guess should show now, and not after minutes of embedding."""
+        check_feasible(goal_of(plan, sizes).requirements, len(sizes), None)
+        for path in (val, test):
+            if isinstance(path, str | os.PathLike) and path != "-":
+                with reading_file(os.fspath(path)):
+                    existing_path(path)
+        told.extend(column_remarks(plan)[0])
+        _tell(told, [])
+
+    with showing_progress(progress):
+        plan, dataset = read_training(
+            data,
+            label=label,
+            unlabeled=unlabeled,
+            ignore=ignore,
+            subgroup=subgroup,
+            text=text,
+            image=image,
+            encoder=encoder,
+            options=options,
+            before_embedding=before_embedding,
+        )
     sizes = np.bincount(dataset.labels[dataset.labels >= 0])
-    goal = state_goal(
-        objective,
-        plan.classes,
-        sizes,
-        require=require,
-        tail=tail,
-        costs=None if costs is None else read_costs(costs, plan.classes),
-        n_subgroups=len(plan.subgroups),
-    )
+    goal = goal_of(plan, sizes)
     mix = _given_mix(class_mix, plan, sizes)
     known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
-    check_feasible(goal.requirements, len(sizes), known_mix and known_mix.shares)
-    validation = _read_beside(val, "validation data", plan, goal, dataset, options)
-    testing = _read_beside(test, "test data", plan, goal, dataset, options)
+    check_feasible(goal.requirements, len(sizes), known_mix.shares if known_mix else None)
+    with showing_progress(progress):
+        validation = _read_beside(val, "validation data", plan, goal, dataset, options)
+        testing = _read_beside(test, "test data", plan, goal, dataset, options)
     if testing and validation and (shared := shared_rows(validation, testing)):
         testing.warnings.append(_sharing(shared, "test data", "validation data"))
     notes = dataset.notes + (validation.notes if validation else [])
     warnings = dataset.warnings + (validation.warnings if validation else [])
-    _tell(notes, warnings)
+    _tell([note for note in notes if note not in told], warnings)
 
     with progress_bar(progress) as clock.listener:
         classifier, report = fit_classifier(plan, dataset, validation, goal, mix, settings, clock)

@@ -55,8 +55,8 @@ def test_useless_columns_are_left_out_and_named():
         token=[f"k{i * 31:x}z" for i in rows],
         same=[3] * 40,
         blank=[None] * 40,
-        comment=[f"this is what customer {i} wrote" for i in rows],
-        vector=[[1.0, 2.0]] * 40,
+        person=[f"Ann {chr(97 + i % 26)}{chr(97 + i // 26)}son" for i in rows],
+        tags=[["new", "paid"]] * 40,
         x=[i % 7 for i in rows],
     )
     assert plan.feature_names == ("x",)
@@ -66,17 +66,17 @@ def test_useless_columns_are_left_out_and_named():
         "token": "a row id",
         "same": "constant",
         "blank": "empty",
-        "comment": "free text",
-        "vector": "lists, records or bytes",
+        "person": "names or short texts, which --text would read",
+        "tags": "lists, records or bytes",
     }
-    assert "Left out 'comment': free text." in data.warnings
+    assert "Left out 'tags': lists, records or bytes." in data.warnings
     assert "Left out 'same': constant." in data.notes
 
 
-def test_constant_features_give_no_inputs_but_text_alone_is_refused():
+def test_constant_features_give_no_inputs_but_an_id_alone_is_refused():
     assert fit(x=[1, 1, 1])[1].inputs.shape == (3, 0)
-    with pytest.raises(InputError, match="no column to learn from: 'text' is free text"):
-        fit(text=[f"where is my card number {i}" for i in range(30)])
+    with pytest.raises(InputError, match="no column to learn from: 'token' is a row id"):
+        fit(token=[f"k{i * 31:x}z" for i in range(30)])
 
 
 def test_categories_go_by_frequency_and_unseen_ones_are_missing(write):

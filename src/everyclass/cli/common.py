@@ -16,7 +16,9 @@ ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that f
 DataPath = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="A table: CSV, Parquet, Excel or JSON Lines; - reads standard input."
+        metavar="DATA",
+        help="A table (CSV, Parquet, Excel or JSON Lines; - reads standard input), "
+        "or a folder of images or text files with a subfolder for each class.",
     ),
 ]
 Label = Annotated[
@@ -25,6 +27,13 @@ Label = Annotated[
 Unlabeled = Annotated[str | None, text("More unlabeled rows.", "DATA")]
 Ignore = Annotated[list[str] | None, text("Leave a column out. Repeatable.", "COL")]
 Subgroup = Annotated[str | None, text("Break every figure down by this column.", "COL")]
+Text = Annotated[
+    list[str] | None,
+    typer.Option("--text", help="Read a column as text. Repeatable.", metavar="COL"),
+]
+Image = Annotated[
+    list[str] | None, text("Read a column as images: paths or bytes. Repeatable.", "COL")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
 NoHeader = Annotated[bool, typer.Option("--no-header", help="The first line is data.")]
 Separator = Annotated[str | None, text("What separates cells, if it is misjudged.", "CHAR")]

@@ -21,6 +21,10 @@ _REQUIRE = (
     "In the brackets: a class, * for each class, @head or @tail. Repeatable."
 )
 _METHODS = "auto, csst, csl, la, erm, fixmatch, uda or posthoc."
+_ENCODER = (
+    "What embeds text or images: a name on the Hugging Face hub, a folder, "
+    "or tfidf, which needs no download."
+)
 _MIX = (
     "The class mix that the model will meet: unlabeled (estimated), labeled, balanced, or a file."
 )
@@ -46,6 +50,9 @@ def fit(
     ] = None,
     ignore: common.Ignore = None,
     subgroup: common.Subgroup = None,
+    text_columns: common.Text = None,
+    image: common.Image = None,
+    encoder: Annotated[str | None, text(_ENCODER, "NAME")] = None,
     method: Annotated[str, typer.Option(help=_METHODS, metavar="NAME")] = "auto",
     learner: Annotated[str | None, text("network, forest, boosting or linear.", "NAME")] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same model.", metavar="N")] = 0,
@@ -72,7 +79,7 @@ def fit(
     sheet: common.Sheet = None,
     date_order: common.DateOrder = None,
 ) -> None:
-    """Train a model for a goal on a partly labeled table."""
+    """Train a model for a goal on partly labeled rows, texts or images."""
     started = time.monotonic()
     from everyclass import api
     from everyclass.model.folder import check_destination
@@ -93,6 +100,9 @@ def fit(
         tail=tail or (),
         ignore=ignore or (),
         subgroup=subgroup,
+        text=text_columns or (),
+        image=image or (),
+        encoder=encoder,
         method=method,
         learner=learner,
         seed=seed,

@@ -17,6 +17,8 @@ def inspect(
     unlabeled: common.Unlabeled = None,
     ignore: common.Ignore = None,
     subgroup: common.Subgroup = None,
+    text: common.Text = None,
+    image: common.Image = None,
     as_json: common.AsJson = False,
     no_header: common.NoHeader = False,
     separator: common.Separator = None,
@@ -25,7 +27,7 @@ def inspect(
     sheet: common.Sheet = None,
     date_order: common.DateOrder = None,
 ) -> None:
-    """Show how a table will be read, and train nothing."""
+    """Show how data will be read. Trains nothing and loads no encoder."""
     from everyclass.data import ReadOptions, describe, read_training
 
     plan, dataset = read_training(
@@ -34,6 +36,8 @@ def inspect(
         unlabeled=unlabeled,
         ignore=ignore or (),
         subgroup=subgroup,
+        text=text or (),
+        image=image or (),
         options=ReadOptions(**common.reading(context)),
         need_features=False,
     )
@@ -55,9 +59,12 @@ def _show(description: dict[str, Any]) -> None:
         target.print(plain(sentence), soft_wrap=True)
     columns = table("column", "read as", "missing", names=2)
     for column in description["columns"]:
-        kind = column["kind"]
+        if (kind := column["kind"]) == "dimension":
+            continue  # hundreds of them, and a note has said so
         if "levels" in column:
             kind += f" of {column['levels']:,}: {', '.join(column['examples'])}"
+        if "dimensions" in column:
+            kind += f" of {column['dimensions']:,} numbers"
         columns.add_row(plain(column["name"]), plain(kind), f"{column['missing']:,}")
     for column in description["left_out"]:
         columns.add_row(plain(column["name"]), plain(f"left out: {column['reason']}"), "")

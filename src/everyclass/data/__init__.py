@@ -2,7 +2,7 @@
 
 from everyclass.data.class_tables import read_costs, read_mix
 from everyclass.data.dataset import Batch, Dataset, shared_rows
-from everyclass.data.inspection import describe
+from everyclass.data.inspection import column_remarks, describe
 from everyclass.data.options import Data, ReadOptions
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches, read_labeled
@@ -15,6 +15,7 @@ __all__ = [
     "Dataset",
     "Plan",
     "ReadOptions",
+    "column_remarks",
     "describe",
     "read_batches",
     "read_costs",

@@ -5,6 +5,7 @@ To add a kind, write a class like these, list it in KINDS, and propose it in `gu
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Protocol
@@ -21,6 +22,7 @@ from everyclass.data.cells import (
     map_distinct,
     texts_at,
 )
+from everyclass.data.embedded import EmbeddingColumn, ImageColumn, TextColumn, TfidfColumn
 from everyclass.data.numbers import is_number, parse_numbers
 from everyclass.data.remarks import quoted
 from everyclass.data.spelling import Spelling
@@ -38,11 +40,28 @@ class Cells:
     index: int
     spelling: Spelling
     training: bool
+    alone: bool  # the model has no other column, so a row without this cell is of no use
+    faults: dict[int, str]  # filled by `reject`
+    advance: Callable[[int], None]  # hears of rows that are done, where that is slow
+
+    @property
+    def name(self) -> str:
+        return self.spelling.table.names[self.index]
 
     def flag(self, mask: np.ndarray, what: str) -> None:
+        sentence = f"column {quoted(self.name)} has {what}."
+        self.spelling.table.remarks.flag(sentence, self.lines[mask], texts_at(self.values, mask))
+
+    def tally(self, rows: np.ndarray, what: str, names: Iterable[str] | None = None) -> None:
+        """Like `flag`, and the warning gives the count."""
         table = self.spelling.table
-        sentence = f"column {quoted(table.names[self.index])} has {what}."
-        table.remarks.flag(sentence, self.lines[mask], texts_at(self.values, mask))
+        sentence = what if table.files else f"in column {quoted(self.name)}, {what}"
+        table.remarks.flag(sentence, self.lines[rows], names, is_counted=True)
+
+    def reject(self, rows: list[int], what: str, names: Iterable[str]) -> None:
+        """These rows are not trained on, counted or answered."""
+        self.faults.update(dict.fromkeys(rows, what))
+        self.tally(np.array(rows, dtype=np.int64), f"skipped {what}", names)
 
     def flag_strays(self, strays: np.ndarray, values: np.ndarray, wanted: str) -> None:
         if not strays.any():
@@ -94,6 +113,13 @@ class NumberColumn:
             cells.flag(too_large, "infinite or enormous values, which are treated as missing")
             values[too_large] = np.nan
         return values[:, None]
+
+
+@dataclass(frozen=True)
+class DimensionColumn(NumberColumn):
+    """One column of an array that is an embedding."""
+
+    kind: ClassVar[str] = "dimension"
 
 
 def level_of(cell: str) -> str | None:
@@ -187,4 +213,10 @@ KINDS: dict[str, type[Column]] = {
     "number": NumberColumn,
     "category": CategoryColumn,
     "date": DateColumn,
+    "text": TextColumn,
+    "tfidf": TfidfColumn,
+    "image": ImageColumn,
+    "embedding": EmbeddingColumn,
+    "dimension": DimensionColumn,
 }
+EMBEDDED_KINDS = frozenset({"text", "tfidf", "image", "embedding", "dimension"})

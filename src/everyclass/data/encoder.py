@@ -1,76 +1,73 @@
-"""Applies a plan to one table: finds its columns there and turns chunks into arrays."""
+"""Applies a plan to one table: turns its chunks into arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from everyclass.data.columns import Cells
 from everyclass.data.labels import subgroup_codes
+from everyclass.data.matching import find_columns, locate, require_columns
 from everyclass.data.plan import Plan
-from everyclass.data.remarks import counted, listed
+from everyclass.data.remarks import quoted
 from everyclass.data.spelling import Spelling
-from everyclass.data.table import NO_HEADER_HINT, Chunk, Table
-from everyclass.errors import InputError, choices_hint
+from everyclass.data.table import Chunk
+from everyclass.encoders.progress import Progress
 
-
-def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict[str, int]:
-    """Where each of the training table's columns is in `table`; absent ones are left out.
-
-    Columns go by name. Where either side has no names, they go by position.
-    """
-    by_name = {name: index for name in header if (index := table.find(name)) is not None}
-    features = [name for name in header if name != label]
-    if table.named and (named or any(name in by_name for name in features)):
-        return by_name
-    width = len(table.names)
-    if width == len(header) + 1 and label not in header:
-        header = [*header, label]
-    for names in (header, features):
-        if len(names) == width:
-            return {name: index for index, name in enumerate(names)}
-    raise InputError(
-        f"{table.source} has {counted(width, 'column')}, but training had "
-        f"{len(features)} besides the label. Without names on both sides, columns are matched by "
-        "position: give the same columns in the same order."
-    )
-
-
-def require_columns(table: Table, names: Sequence[str], positions: dict[str, int]) -> None:
-    missing = [name for name in names if name not in positions]
-    if not missing:
-        return
-    unused = [name for index, name in enumerate(table.names) if index not in positions.values()]
-    hint = choices_hint(missing[0], unused)
-    hint = hint if hint.startswith("Did") else f"It has {listed(table.names)}."
-    if not positions and table.header_line:
-        hint += f" {NO_HEADER_HINT}"
-    raise InputError(
-        f"{table.source} lacks the column{'s' if len(missing) > 1 else ''} {listed(missing)}, "
-        f"which the model needs. {hint} A column whose values are unknown may be left empty."
-    )
+__all__ = ["Encoder", "locate"]
 
 
 class Encoder:
-    def __init__(self, plan: Plan, spelling: Spelling, *, training: bool = False) -> None:
+    """`rows` is the size of the table, if it is known."""
+
+    def __init__(
+        self, plan: Plan, spelling: Spelling, *, training: bool = False, rows: int | None = None
+    ) -> None:
         self.plan, self.spelling, self.training = plan, spelling, training
         self.table = spelling.table
-        self.positions = locate(self.table, plan.header, plan.label, plan.named)
+        self.positions = find_columns(plan, self.table)
         require_columns(self.table, [column.name for column in plan.columns], self.positions)
         self.width = len(plan.categories)
+        self.rejected = 0
+        self._progress = [
+            Progress(f"{quoted(column.name)} of {self.table.source}", rows)
+            for column in plan.columns
+        ]
 
     def inputs(self, chunk: Chunk) -> np.ndarray:
+        return self.encode(chunk)[0]
+
+    def encode(self, chunk: Chunk) -> tuple[np.ndarray, dict[int, str]]:
+        """The features, and the reason for each row that turns out to be of no use."""
         # Filled feature by feature and turned once, which is far kinder to the cache.
         features = np.empty((self.width, len(chunk)), dtype=np.float32)
+        faults: dict[int, str] = {}
         start = 0
-        for column in self.plan.columns:
+        for column, progress in zip(self.plan.columns, self._progress, strict=True):
             index = self.positions[column.name]
-            cells = Cells(chunk.columns[index], chunk.lines, index, self.spelling, self.training)
+            cells = Cells(
+                chunk.columns[index],
+                chunk.lines,
+                index,
+                self.spelling,
+                self.training,
+                alone=len(self.plan.columns) == 1,
+                faults=faults,
+                advance=progress,
+            )
             block = column.encode(cells)
             features[start : start + block.shape[1]] = block.T
             start += block.shape[1]
-        return np.ascontiguousarray(features.T)
+        features[:, list(faults)] = np.nan
+        return np.ascontiguousarray(features.T), faults
+
+    def usable(self, chunk: Chunk) -> tuple[np.ndarray, Chunk]:
+        """The features and the chunk, both without the rows that are of no use."""
+        inputs, faults = self.encode(chunk)
+        self.rejected += len(faults)
+        chunk = replace(chunk, faults=faults)
+        return inputs[chunk.sound()] if faults else inputs, chunk.without_faults()
 
     @property
     def has_subgroups(self) -> bool:

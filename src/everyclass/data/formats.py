@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.data import delimited, frames, json_lines, parquet, spreadsheets
+from everyclass.data import delimited, folders, frames, json_lines, parquet, spreadsheets
+from everyclass.data.image_cells import starts_as_image
 from everyclass.data.options import Data, ReadOptions
 from everyclass.data.remarks import Remarks
 from everyclass.data.streams import File, reading
@@ -34,15 +35,21 @@ def open_table(
         with reading(name):
             yield from table.chunks()
 
-    return replace(table, chunks=chunks)
+    path = Path(data).expanduser()
+    folder = table.folder if table.files else path if path.is_dir() else path.parent
+    return replace(table, chunks=chunks, folder=folder)
 
 
 def _open_path(
     data: str | os.PathLike[str], name: str, options: ReadOptions, expected: Expected
 ) -> Table:
     if data != "-" and os.fspath(data) and Path(data).expanduser().is_dir():
-        return parquet.open_folder(Path(data).expanduser(), name)
+        folder = Path(data).expanduser()
+        parts = parquet.open_folder(folder, name)
+        return parts or folders.open_files(folder, name, options, expected)
     file = File(data, name)
+    if starts_as_image(file.start):
+        return folders.open_image(file.unpacked().path, name, options, expected)
     if file.start.startswith(b"PAR1"):
         return parquet.open_file(file.unpacked())
     if file.start.startswith(b"ARROW1"):
@@ -68,12 +75,26 @@ def open_with_labels(
         return _add_labels(open_table(data, options, expected), label)
     name = str(label)
     table = open_table(data, options, replace(expected, names=[name, *expected.names], label=name))
+    if table.files:
+        return table, folders.LABEL_AT
+    if not table.named and table.find(name) is None and name.endswith((".npy", ".txt")):
+        return _add_labels(table, _labels_in(name, options))
     if not table.named and name in ("label", "last", "-1"):
         if name == "label" and not isinstance(data, str | os.PathLike):
             raise InputError("An array has no column 'label'. Pass its labels as label=y.")
         table.remarks.note("the last column is taken as the label; --label takes another's number.")
         return table, len(table.names) - 1
     return table, table.require(name, "--label")
+
+
+def _labels_in(path: str, options: ReadOptions) -> Any:
+    """The labels of an array's rows, from a file of their own: `.npy`, or one on each line."""
+    with reading(path):
+        file = File(path, path)
+        if file.start.startswith(b"\x93NUMPY"):
+            return frames.load_array(file.unpacked())
+        with file.text(options.encoding) as stream:
+            return list(stream)
 
 
 def _add_labels(table: Table, labels: Any) -> tuple[Table, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from tokenize import TokenError
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.data.cells import as_text
+from everyclass.data.image_cells import is_picture, picture_cells
 from everyclass.data.remarks import Remarks
 from everyclass.data.streams import File
 from everyclass.data.table import Chunk, Expected, Table, position_name, rows_per_chunk
+from everyclass.encoders.source import IMAGE, require_extra
 from everyclass.errors import InputError
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_PICTURES_PER_CHUNK = 64
 
 
 def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
@@ -30,6 +33,10 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
             return open_arrow(pa.table(data), remarks)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    if _are_pictures(data):
+        return _open_pictures(data, remarks)
+    if _is_one_column_of_objects(data):
+        data = data.tolist()
     if isinstance(data, np.ndarray) and not data.dtype.names:
         if np.ma.is_masked(data):
             data = np.where(np.ma.getmaskarray(data), np.nan, data)
@@ -57,11 +64,14 @@ def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
 
 
 def open_npy(file: File) -> Table:
+    return open_frame(load_array(file), Remarks(file.name), Expected())
+
+
+def load_array(file: File) -> Any:
     try:
-        array = np.load(file.path, mmap_mode="r", allow_pickle=False)
+        return np.load(file.path, mmap_mode="r", allow_pickle=False)
     except (ValueError, SyntaxError, TypeError, TokenError) as error:
         raise InputError(f"Cannot read {file.name}: {error}. Save a plain array.") from error
-    return open_frame(array, Remarks(file.name), Expected())
 
 
 def _in_memory(
@@ -73,6 +83,31 @@ def _in_memory(
             yield Chunk([plain(c[start:stop]) for c in columns], np.arange(start, stop) + 1)
 
     return Table(names, chunks, remarks, named)
+
+
+def _is_one_column_of_objects(data: Any) -> bool:
+    """A series or a flat array of texts, paths or vectors."""
+    return getattr(data, "ndim", 0) == 1 and data.dtype.kind in "OUT"
+
+
+def _are_pictures(data: Any) -> bool:
+    if isinstance(data, np.ndarray) and data.dtype == np.uint8:
+        is_grey = data.ndim == 3 and min(data.shape[1:]) > 4
+        return is_grey or (data.ndim == 4 and data.shape[3] in (1, 3, 4))
+    is_flat = isinstance(data, list | tuple) or _is_one_column_of_objects(data)
+    return is_flat and any(map(is_picture, islice(data, 100)))
+
+
+def _open_pictures(pictures: Any, remarks: Remarks) -> Table:
+    require_extra(IMAGE, "PIL")
+    pictures = pictures if isinstance(pictures, np.ndarray) else list(pictures)
+
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, len(pictures), _PICTURES_PER_CHUNK):
+            cells = picture_cells(pictures[start : start + _PICTURES_PER_CHUNK])
+            yield Chunk([cells], np.arange(len(cells)) + start + 1)
+
+    return Table([position_name(0)], chunks, remarks, named=False)
 
 
 def _open_array(array: np.ndarray, remarks: Remarks) -> Table:
@@ -99,6 +134,8 @@ def to_cells(values: Any) -> pa.Array:
         codes = values.cat.codes.to_numpy()
         levels = to_cells(values.cat.categories)
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+    if values.dtype == object and any(map(is_picture, islice(values, 100))):
+        return picture_cells(values)
     if not _needs_spelling(values):
         with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
             return pa.array(values, from_pandas=True)
@@ -119,15 +156,15 @@ def _needs_spelling(values: Any) -> bool:
 
 def label_cells(labels: Any) -> pa.Array:
     if hasattr(labels, "to_arrow"):
-        return as_text(plain(labels.to_arrow()))
+        return plain(labels.to_arrow())
     if isinstance(labels, pa.Array | pa.ChunkedArray):
-        return as_text(plain(labels))
+        return plain(labels)
     values = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
         raise InputError("label must be the name of a column, or hold one label for each row.")
-    return as_text(plain(to_cells(values)))
+    return plain(to_cells(values))
 
 
 def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:

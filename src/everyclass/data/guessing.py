@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.data import dates
-from everyclass.data.cells import as_text, is_opaque, matches, to_mask, without_missing
+from everyclass.data import dates, recognition, vectors
+from everyclass.data.cells import matches, to_mask
 from everyclass.data.columns import CategoryColumn, Column, DateColumn, NumberColumn, level_of
-from everyclass.data.numbers import parse_numbers
-from everyclass.data.options import MAX_LEVELS
+from everyclass.data.embedded import EmbeddingColumn, ImageColumn, TextColumn
+from everyclass.data.options import MAX_COLUMNS, MAX_LEVELS
 from everyclass.data.plan import LeftOut
-from everyclass.data.spelling import Spelling
+from everyclass.data.survey import SAMPLE_SIZE, Survey
 
 IGNORED = "ignored as asked"
 EMPTY = "empty"
 CONSTANT = "constant"
 ROW_ID = "a row id"
 ROW_COUNT = "a count of the rows"
-FREE_TEXT = "free text"
+SHORT_TEXT = "names or short texts, which --text would read"
+ABSENT_IMAGES = "names of image files that are not found from the table's folder"
 OPAQUE = "lists, records or bytes"
 
 _ID_NAME = re.compile(
@@ -34,49 +35,10 @@ _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _NUMBER_AND_UNIT = r"^[-+(]?\d[\d.,]* ?(?P<unit>[A-Za-z°µμΩ][A-Za-z°/²³.]{0,9})$"
 
 
-class Survey:
-    """Counts one column's values in one table, up to the row that brings one too many.
-
-    Stopping at a row, and not at a chunk, makes the guess the same in every file format.
-    """
-
-    def __init__(self, spelling: Spelling, index: int, most_values: int) -> None:
-        self.spelling, self.index, self.most_values = spelling, index, most_values
-        self.values = pa.array([], pa.string())
-        self.counts = np.zeros(0, dtype=np.int64)
-        self.missing = 0
-        self.full = self.opaque = self.declared_category = False
-
-    def add(self, cells: pa.Array) -> None:
-        self.opaque |= is_opaque(cells)
-        self.declared_category |= pa.types.is_dictionary(cells.type)
-        for start in range(0, len(cells), self.most_values + 1):
-            if self.full or self.opaque:
-                return
-            self._count(cells.slice(start, self.most_values + 1))
-
-    def _count(self, cells: pa.Array) -> None:
-        if not pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_encode()  # so that each distinct value is spelled once
-        text = without_missing(as_text(cells.dictionary)).take(cells.indices)
-        encoded = pa.concat_arrays([self.values, text]).dictionary_encode()
-        codes = encoded.indices.fill_null(-1).to_numpy()[len(self.values) :]
-        if len(encoded.dictionary) > self.most_values:
-            self.full, codes = True, codes[: np.argmax(codes == self.most_values)]
-        self.values = encoded.dictionary.slice(0, self.most_values)
-        counts = np.bincount(codes[codes >= 0], minlength=len(self.values))
-        counts[: len(self.counts)] += self.counts
-        self.counts = counts
-        self.missing += int((codes < 0).sum())
-
-    def numbers(self, unit: str) -> np.ndarray:
-        return parse_numbers(self.values, self.spelling.decimal(self.index) or ".", unit)[0]
-
-
 def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
     """`surveys` are of the same column in each training table."""
     if any(survey.opaque for survey in surveys):
-        return LeftOut(name, OPAQUE)
+        return _as_opaque(name, surveys)
     values = pa.concat_arrays([survey.values for survey in surveys])
     counts = np.concatenate([survey.counts for survey in surveys])
     has_gaps = any(survey.missing for survey in surveys)
@@ -84,6 +46,15 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
         return LeftOut(name, EMPTY)
     if _FRAME_INDEX.fullmatch(name) and _mostly_distinct(surveys[0].counts):
         return LeftOut(name, ROW_ID)
+    if recognition.are_image_names(values[:1000]):
+        if any(recognition.holds_images(s.values, s.spelling.table.folder) for s in surveys):
+            return ImageColumn(name)
+        if _mostly_distinct(surveys[0].counts):
+            return LeftOut(name, ABSENT_IMAGES)
+    if vectors.are_spelled_lists(sample := values[:SAMPLE_SIZE]):
+        is_varied = len(values) > MAX_LEVELS or len(values) > counts.sum() / 2
+        if is_varied:  # or else they are categories, such as the range [0, 10]
+            return _as_embedding(name, sample)
     if not surveys[0].declared_category:
         if number := _as_number(name, surveys, values, counts, has_gaps):
             return number
@@ -92,6 +63,20 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
             if counts[~np.isnan(seconds)].sum() >= 0.5 * counts.sum():
                 return _as_date(name, np.unique(seconds[~np.isnan(seconds)]), has_gaps)
     return _as_category(name, values, counts, has_gaps)
+
+
+def _as_opaque(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
+    for survey in surveys:
+        if (sample := survey.opaque_sample) is not None:
+            if recognition.holds_images(sample, survey.spelling.table.folder):
+                return ImageColumn(name)
+            return _as_embedding(name, sample)
+    return LeftOut(name, EMPTY)
+
+
+def _as_embedding(name: str, sample: pa.Array) -> Column | LeftOut:
+    width = vectors.usual_width(sample)
+    return EmbeddingColumn(name, width) if 2 <= width <= MAX_COLUMNS else LeftOut(name, OPAQUE)
 
 
 def _as_number(
@@ -167,10 +152,10 @@ def _as_category(
     if len(sizes) == 1 and not has_gaps:
         return LeftOut(name, CONSTANT)
     variety = len(sizes) / sizes.total()
-    wordy = sum(level.count(" ") >= 3 or len(level) > 80 for level in sizes) > len(sizes) / 2
-    if wordy and len(sizes) >= 10 and variety > 0.5:
-        return LeftOut(name, FREE_TEXT)
-    if variety > 0.9 and len(sizes) >= (3 if _ID_NAME.fullmatch(name) else 20):
-        return LeftOut(name, ROW_ID)
+    is_id = _ID_NAME.fullmatch(name)
+    if recognition.is_text(name, sizes):
+        return TextColumn(name)
+    if variety > 0.9 and len(sizes) >= (3 if is_id else 20):
+        return LeftOut(name, SHORT_TEXT if recognition.are_words(sizes) and not is_id else ROW_ID)
     levels = sorted(sizes, key=lambda level: (-sizes[level], level))
     return CategoryColumn(name, tuple(levels[:MAX_LEVELS]))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from everyclass.data import guessing
-from everyclass.data.columns import CategoryColumn, NumberColumn
+from everyclass.data.columns import CategoryColumn, DimensionColumn, NumberColumn
 from everyclass.data.dataset import Dataset
+from everyclass.data.embedded import EmbeddingColumn, PretrainedColumn, TfidfColumn
 from everyclass.data.options import MAX_LEVELS
 from everyclass.data.plan import Plan
 from everyclass.data.remarks import counted, listed, quoted
@@ -26,6 +27,8 @@ def describe(plan: Plan, dataset: Dataset) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": column.name, "kind": column.kind, "missing": missing}
         if isinstance(column, CategoryColumn):
             entry |= {"levels": len(column.levels), "examples": list(column.levels[:5])}
+        if isinstance(column, EmbeddingColumn):
+            entry["dimensions"] = column.width
         columns.append(entry)
         start += len(column.features)
     subgroups = None
@@ -56,10 +59,18 @@ def column_remarks(plan: Plan) -> tuple[list[str], list[str]]:
     """Notes and warnings on the kind that each column was given."""
     notes: list[str] = []
     warnings: list[str] = []
-    for kind in dict.fromkeys(column.kind for column in plan.columns):
-        names = [column.name for column in plan.columns if column.kind == kind]
-        notes.append(f"Read {counted(len(names), f'{kind} column')}: {listed(names)}.")
+    kinds = {c.name: "text" if isinstance(c, TfidfColumn) else c.kind for c in plan.columns}
+    for kind in dict.fromkeys(kinds.values()):
+        names = [name for name in kinds if kinds[name] == kind]
+        if kind == DimensionColumn.kind:
+            notes.append(f"Read the array as an embedding of {len(names):,} dimensions.")
+        else:
+            notes.append(f"Read {counted(len(names), f'{kind} column')}: {listed(names)}.")
     for column in plan.columns:
+        if isinstance(column, PretrainedColumn) and column.encoder:
+            notes.append(f"Column {quoted(column.name)} is embedded by {column.encoder}.")
+        if isinstance(column, TfidfColumn):
+            notes.append(f"Column {quoted(column.name)} is embedded by tfidf.")
         if isinstance(column, NumberColumn) and column.unit:
             notes.append(f"Column {quoted(column.name)} is in units of {quoted(column.unit)}.")
         if isinstance(column, CategoryColumn) and len(column.levels) == MAX_LEVELS:
@@ -81,7 +92,11 @@ def label_copies(plan: Plan, inputs: np.ndarray, codes: np.ndarray) -> list[str]
         return []  # with so few rows it happens by chance
     first_of_class = rows[np.unique(codes[rows], return_index=True)[1]]
     warnings = []
-    for index, name in enumerate(plan.feature_names):
+    for index, (name, is_embedded) in enumerate(
+        zip(plan.feature_names, plan.embedded, strict=True)
+    ):
+        if is_embedded:
+            continue
         by_class = np.nan_to_num(inputs[first_of_class, index], nan=np.inf)
         if len(np.unique(by_class)) == len(by_class) and all(
             (np.nan_to_num(inputs[some, index], nan=np.inf) == by_class[codes[some]]).all()

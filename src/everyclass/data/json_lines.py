@@ -19,6 +19,7 @@ from everyclass.errors import InputError
 
 # Numbers stay as typed, so that the labels 1.10 and 1.1 stay apart.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_RECORDS_WEIGHED = 1_000
 
 
 def looks_like_json(file: File, options: ReadOptions) -> bool:
@@ -45,8 +46,11 @@ def open_json(file: File, options: ReadOptions) -> Table:
 
     # A key may first appear on the last line.
     keys: dict[str, Any] = {}
-    for _, record in records():
+    most_items = 0
+    for number, (_, record) in enumerate(records()):
         keys.update(record or {})
+        if record and number < _RECORDS_WEIGHED:
+            most_items = max(most_items, sum(map(_items, record.values())))
         if len(keys) > MAX_COLUMNS:
             break
     if not keys:
@@ -54,7 +58,7 @@ def open_json(file: File, options: ReadOptions) -> Table:
 
     def chunks() -> Iterator[Chunk]:
         stream = records()
-        while block := list(islice(stream, rows_per_chunk(4 * len(keys)))):
+        while block := list(islice(stream, rows_per_chunk(4 * max(len(keys), most_items)))):
             rows = [record or {} for _, record in block]
             faults = {
                 row: "rows that are not a JSON object"
@@ -65,6 +69,13 @@ def open_json(file: File, options: ReadOptions) -> Table:
             yield Chunk(columns, np.array([number for number, _ in block]), faults)
 
     return Table([_encodable(key) for key in keys], chunks, remarks, real_numbers=range(len(keys)))
+
+
+def _items(value: Any) -> int:
+    """About how many ordinary cells would take as much memory."""
+    if isinstance(value, str):
+        return 1 + len(value) // 64
+    return len(value) if isinstance(value, list) else 1
 
 
 def _read_array(file: File, options: ReadOptions) -> list[Any]:

@@ -30,6 +30,21 @@ def count_names(cells: pa.Array, counts: Counter[str]) -> None:
         counts[clean(entry["values"] or "")] += entry["counts"]
 
 
+def type_of(cells: pa.Array) -> str:
+    """pandas holds whole numbers as floats once there is a gap among them."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if pa.types.is_boolean(kind):
+        return "bool"
+    return "int" if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "str"
+
+
+def label_type(types: set[str], classes: Iterable[str]) -> str:
+    """`types` are those of the chunks that held labels."""
+    if types == {"int"} and all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in classes):
+        return "int"
+    return "bool" if types == {"bool"} else "str"
+
+
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     """Sorted by value if all are numbers, else as text."""
     ordered = sorted(names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, fields
 from typing import Any, cast
 
-from everyclass.data.columns import KINDS, Column
+from everyclass.data.columns import EMBEDDED_KINDS, KINDS, Column
 from everyclass.errors import InputError
 
 
@@ -27,6 +27,14 @@ class Plan:
     named: bool = True
     decimal: str | None = None  # how the training table was spelled, for files that do not show it
     date_order: str | None = None
+    label_type: str = "str"  # or "int" or "bool", where the labels came typed so
+
+    @property
+    def typed_classes(self) -> tuple[str, ...] | tuple[int, ...] | tuple[bool, ...]:
+        """The classes in the type that the user gave them."""
+        if self.label_type == "bool":
+            return tuple(name == "True" for name in self.classes)
+        return tuple(map(int, self.classes)) if self.label_type == "int" else self.classes
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -40,11 +48,7 @@ class Plan:
     @property
     def embedded(self) -> tuple[bool, ...]:
         """For each feature, whether it is a dimension of an encoder's or a given embedding."""
-        return tuple(
-            column.kind in ("text", "image", "embedding")
-            for column in self.columns
-            for _ in column.features
-        )
+        return tuple(c.kind in EMBEDDED_KINDS for c in self.columns for _ in c.features)
 
     def to_json(self) -> dict[str, Any]:
         stored = _to_json(self)
@@ -72,6 +76,10 @@ class Plan:
                 raise ValueError(f"a name is repeated in {what}")
         if len(self.classes) < 2:
             raise ValueError("it has fewer than two classes")
+        if self.label_type not in ("str", "int", "bool") or self.classes != tuple(
+            map(str, self.typed_classes)
+        ):
+            raise ValueError("the classes are not of the stated type")
         if (self.subgroup is None) != (not self.subgroups):
             raise ValueError("the subgroups do not match the subgroup column")
         if self.decimal not in (None, ".", ",") or self.date_order not in (None, "dmy", "mdy"):

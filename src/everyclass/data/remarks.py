@@ -29,6 +29,8 @@ def counted(count: int, noun: str) -> str:
 class _Tally:
     count: int = 0
     last_line: int = 0
+    is_counted: bool = False
+    is_said: bool = False
     places: list[str] = field(default_factory=list)
 
 
@@ -40,7 +42,6 @@ class Remarks:
         self.unit = unit
         self._notes: dict[str, None] = {}
         self._warnings: dict[str, _Tally] = {}
-        self._said = 0
 
     def note(self, sentence: str) -> None:
         self._notes[f"{self.source}: {sentence}"] = None
@@ -49,12 +50,19 @@ class Remarks:
         self._warnings.setdefault(sentence, _Tally())
 
     def flag(
-        self, sentence: str, lines: Sequence[int] | np.ndarray, cells: Iterable[str] | None = None
+        self,
+        sentence: str,
+        lines: Sequence[int] | np.ndarray,
+        cells: Iterable[str] | None = None,
+        is_counted: bool = False,
     ) -> None:
-        """Warn about `lines`, adding to those already flagged with the same sentence."""
+        """Warn about `lines`, adding to those already flagged with the same sentence.
+
+        A counted sentence has no full stop, since the count will end it.
+        """
         if len(lines) == 0:
             return
-        tally = self._warnings.setdefault(sentence, _Tally())
+        tally = self._warnings.setdefault(sentence, _Tally(is_counted=is_counted))
         if lines[-1] <= tally.last_line:
             return  # met again on a second pass over the table
         tally.last_line = int(lines[-1])
@@ -72,13 +80,16 @@ class Remarks:
     def notes(self) -> list[str]:
         return list(self._notes)
 
-    def new_warnings(self) -> list[str]:
-        """The warnings that no earlier call has returned."""
+    def new_warnings(self, is_final: bool = True) -> list[str]:
+        """The warnings that no earlier call has returned. Counts wait for the final call."""
         fresh = []
-        for sentence, tally in islice(self._warnings.items(), self._said, None):
+        for sentence, tally in self._warnings.items():
+            if tally.is_said or (tally.is_counted and not is_final):
+                continue
+            tally.is_said = True
+            sentence += f": {tally.count:,}." if tally.is_counted else ""
             unnamed = tally.count - len(tally.places)
             more = f" and {unnamed:,} more" if unnamed else ""
             where = f" See {', '.join(tally.places)}{more}." if tally.places else ""
             fresh.append(f"{self.source}: {sentence}{where}")
-        self._said = len(self._warnings)
         return fresh

@@ -5,21 +5,28 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from everyclass.data import folders
 from everyclass.data.cells import clean, texts_at
 from everyclass.data.dataset import Batch, Dataset
-from everyclass.data.encoder import Encoder, locate, require_columns
+from everyclass.data.embedded import ImageColumn
+from everyclass.data.encoder import Encoder
 from everyclass.data.formats import is_column_name, open_table, open_with_labels
 from everyclass.data.labels import UNKNOWN, ClassIndex
+from everyclass.data.matching import find_columns, require_columns
 from everyclass.data.options import DEFAULT_OPTIONS, Data, ReadOptions
 from everyclass.data.plan import Plan
 from everyclass.data.remarks import listed, quoted
 from everyclass.data.spelling import Spelling
-from everyclass.data.table import Expected, Table
+from everyclass.data.table import Chunk, Expected, Table
 from everyclass.errors import InputError
+
+REASON = "reason"
 
 
 def read_labeled(
@@ -28,7 +35,7 @@ def read_labeled(
     """Read a validation or test table. Rows of a class that the plan lacks are rejected."""
     if label is None or (is_column_name(label) and label == plan.label):
         table = open_table(data, options, _expected(plan))
-        label_at = locate(table, plan.header, plan.label, plan.named).get(plan.label)
+        label_at = find_columns(plan, table).get(plan.label)
         if label_at is None:
             label_at = table.require(plan.label, "the labels, which --label names")
     else:
@@ -47,10 +54,10 @@ def read_labeled(
         table.remarks.flag(
             "rows of a class that was not in training are left out.", chunk.lines[unknown], names
         )
-        chunk = chunk.select(~unknown)
+        block, chunk = encoder.usable(chunk.select(~unknown))
         rejected += len(whole) - len(chunk)
-        inputs.append(encoder.inputs(chunk))
-        codes.append(found[~unknown])
+        inputs.append(block)
+        codes.append(classes.codes(chunk.columns[label_at]))
         if encoder.has_subgroups:
             subgroups.append(encoder.subgroups(chunk))
     if not any((part >= 0).any() for part in codes):
@@ -81,29 +88,53 @@ def read_batches(
     if need_subgroup and plan.subgroup is not None:
         require_columns(table, [plan.subgroup], encoder.positions)
     names = [keep] if isinstance(keep, str) else keep
-    return _batches(encoder, [table.require(str(name), "--keep") for name in names])
+    kept = [table.require(str(name), "--keep") for name in names]
+    # A folder's rows have no order that the user knows, so their file names always come along.
+    return _batches(encoder, [folders.FILE_AT, *kept] if table.files else kept)
 
 
 def _batches(encoder: Encoder, keep: list[int]) -> Iterator[Batch]:
     table = encoder.table
+    # Skipped and truncated rows are counted to the end, so the last batch has to be known.
+    chunks = _with_last_marked(table.chunks(), look_ahead=any(encoder.plan.embedded))
+    gives_reasons = any(isinstance(column, ImageColumn) for column in encoder.plan.columns)
     rows = 0
-    for chunk in table.chunks():
+    for chunk, is_last in chunks:
         table.report_faults(chunk, "get no prediction")
         sound = chunk.sound()
-        inputs = encoder.inputs(chunk.select(sound))
+        inputs, faults = encoder.encode(chunk.select(sound))
         if chunk.faults:
             inputs, readable = np.full((len(chunk), encoder.width), np.nan, np.float32), inputs
             inputs[sound] = readable
+        places = np.flatnonzero(sound)
+        chunk = replace(chunk, faults=chunk.faults | {int(places[r]): faults[r] for r in faults})
+        kept = {table.names[index]: chunk.columns[index] for index in keep}
+        if gives_reasons:
+            kept = {f"input_{n}" if n == REASON else n: cells for n, cells in kept.items()}
+            kept[REASON] = _reasons(chunk)
         rows += len(chunk)
         yield Batch(
             inputs,
             encoder.subgroups(chunk) if encoder.has_subgroups else None,
-            {table.names[index]: chunk.columns[index] for index in keep},
-            table.remarks.new_warnings(),
-            unreadable=~sound,
+            kept,
+            table.remarks.new_warnings(is_final=is_last),
+            unreadable=~chunk.sound(),
         )
     if not rows:
         raise table.no_rows()
+
+
+def _with_last_marked(chunks: Iterator[Chunk], look_ahead: bool) -> Iterator[tuple[Chunk, bool]]:
+    if not look_ahead:
+        return zip(chunks, repeat(True))
+    pairs = pairwise(chain(chunks, [None]))
+    return ((chunk, following is None) for chunk, following in pairs if chunk is not None)
+
+
+def _reasons(chunk: Chunk) -> pa.Array:
+    """Why each row has no answer. Faults are worded for many rows, as "images that are ..."."""
+    reasons = (chunk.faults.get(row) for row in range(len(chunk)))
+    return pa.array([r and r.removeprefix("images that are ").rstrip(",") for r in reasons], "str")
 
 
 def _expected(plan: Plan) -> Expected:

@@ -93,30 +93,14 @@ class File:
             return File(_spool(stream), self.name)
 
     def text(self, encoding: str | None) -> IO[str]:
-        """The content with every kind of line end as a newline, and no byte-order mark."""
-        if encoding is not None:
-            utf8 = codecs.lookup(encoding).name == "utf-8"
-            return io.TextIOWrapper(self.content(), "utf-8-sig" if utf8 else encoding)
-        if wide := self._wide_encoding():
-            return io.TextIOWrapper(self.content(), wide)
-        return io.TextIOWrapper(self.content(), "utf-8-sig", "everyclass-cp1252")
+        return as_text_stream(self.content(), self.start, encoding)
 
     def is_windows_1252(self) -> bool:
         try:
             codecs.getincrementaldecoder("utf-8")().decode(self.start)
         except UnicodeDecodeError:
-            return not self._wide_encoding()
+            return not _wide_encoding(self.start)
         return False
-
-    def _wide_encoding(self) -> str | None:
-        if self.start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            return "utf-32"
-        if self.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        even, odd = self.start[0:8:2], self.start[1:8:2]
-        if odd == bytes(4) and all(even):
-            return "utf-16-le"
-        return "utf-16-be" if even == bytes(4) and all(odd) else None
 
     def _zip_member(self) -> str | None:
         """The one file in a zip archive. A workbook is a zip too, and has no such file."""
@@ -135,21 +119,47 @@ class File:
         return files[0]
 
 
+def as_text_stream(content: IO[Any], start: bytes, encoding: str | None) -> IO[str]:
+    """The content with every kind of line end as a newline, and no byte-order mark."""
+    if encoding is not None:
+        utf8 = codecs.lookup(encoding).name == "utf-8"
+        return io.TextIOWrapper(content, "utf-8-sig" if utf8 else encoding)
+    if wide := _wide_encoding(start):
+        return io.TextIOWrapper(content, wide)
+    return io.TextIOWrapper(content, "utf-8-sig", "everyclass-cp1252")
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = start[0:8:2], start[1:8:2]
+    if odd == bytes(4) and all(even):
+        return "utf-16-le"
+    return "utf-16-be" if even == bytes(4) and all(odd) else None
+
+
 def _readable_again(given: str | os.PathLike[str]) -> Path:
     if given == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("Nothing is piped to standard input. Give a file in place of '-'.")
         return _spool(sys.stdin.buffer)
+    path = existing_path(given)
+    if path.is_file():
+        return path
+    with path.open("rb") as pipe:
+        return _spool(pipe)
+
+
+def existing_path(given: str | os.PathLike[str]) -> Path:
     path = Path(given).expanduser()
     if not os.fspath(given) or not path.exists():
         nearby = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = choices_hint(path.name, nearby)
         hint = hint if hint.startswith("Did") else "Check the path."
         raise InputError(f"There is no such file: {os.fspath(given)!r}. {hint}")
-    if path.is_file():
-        return path
-    with path.open("rb") as pipe:
-        return _spool(pipe)
+    return path
 
 
 def _spool(stream: IO[bytes]) -> Path:

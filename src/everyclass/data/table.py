@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -70,6 +71,8 @@ class Table:
     separator: str | None = None
     header_line: int | None = None
     real_numbers: Container[int] = ()  # columns whose numbers were stored as such, now with a point
+    folder: Path = field(default_factory=Path)  # where the relative paths in its cells start
+    files: str | None = None  # "image" or "text", if the table is a folder of such files
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -145,3 +148,4 @@ class Expected:
     maybe_headerless: bool = False
     every_row: bool = False  # the output must line up with the rows, even the empty ones
     about_classes: bool = False  # class names, which may be numbers, head the columns
+    apart: Path | None = None  # a subfolder that is not part of this folder

@@ -2,53 +2,30 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from everyclass.data import guessing, labels
-from everyclass.data.columns import Column, NumberColumn
+from everyclass.data import folders, labels, recognition, roles
+from everyclass.data.choosing import with_encoders
+from everyclass.data.columns import DimensionColumn, NumberColumn
 from everyclass.data.dataset import Dataset
-from everyclass.data.encoder import Encoder, locate, require_columns
 from everyclass.data.formats import open_table, open_with_labels
-from everyclass.data.guessing import Survey, guess_column
+from everyclass.data.guessing import guess_column
 from everyclass.data.inspection import column_remarks, label_copies
-from everyclass.data.options import DEFAULT_OPTIONS, MAX_CLASSES, MAX_SUBGROUPS, Data, ReadOptions
-from everyclass.data.plan import LeftOut, Plan
-from everyclass.data.remarks import quoted
-from everyclass.data.spelling import Spelling
+from everyclass.data.matching import locate, require_columns
+from everyclass.data.options import DEFAULT_OPTIONS, MAX_SUBGROUPS, Data, ReadOptions
+from everyclass.data.passes import Pass, encode
+from everyclass.data.plan import Plan
+from everyclass.data.remarks import listed, quoted
+from everyclass.data.roles import Names
 from everyclass.data.table import Expected, Table
 from everyclass.errors import InputError
-
-
-class _Pass:
-    """The first pass over one table: its size, labels, subgroups and a survey of each feature."""
-
-    def __init__(self, table: Table, options: ReadOptions, features: dict[str, int]) -> None:
-        self.table = table
-        self.spelling = Spelling(table, options)
-        most_values = min(20_000, max(2_000, 2_000_000 // len(table.names)))
-        self.surveys = {n: Survey(self.spelling, i, most_values) for n, i in features.items()}
-        self.labels: Counter[str] = Counter()
-        self.subgroups: Counter[str] = Counter()
-        self.rows = self.rejected = 0
-
-    def run(self, label: int | None, subgroup: int | None, for_classes: bool = False) -> None:
-        for whole in self.table.chunks():
-            self.table.report_faults(whole, "are left out")
-            chunk = whole.without_faults()
-            self.rows += len(chunk)
-            self.rejected += len(whole.faults)
-            for survey in self.surveys.values():
-                survey.add(chunk.columns[survey.index])
-            for index, counts in ((label, self.labels), (subgroup, self.subgroups)):
-                if index is not None and len(counts) <= 2 * MAX_CLASSES:
-                    labels.count_names(chunk.columns[index], counts)
-            if for_classes and len(self.labels) > 2 * MAX_CLASSES:
-                return  # enough to refuse it
 
 
 def read_training(
@@ -56,51 +33,76 @@ def read_training(
     *,
     label: Any = "label",
     unlabeled: Data | None = None,
-    ignore: Iterable[str] = (),
+    ignore: Names = (),
     subgroup: str | None = None,
+    text: Names = (),
+    image: Names = (),
+    encoder: str | os.PathLike[str] | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     need_features: bool = True,
+    before_embedding: Callable[[Plan, np.ndarray], object] | None = None,
 ) -> tuple[Plan, Dataset]:
     """Decide how to read `data`, and return its rows followed by those of `unlabeled`.
 
-    `label` names a column or holds one label per row. With `need_features` off, a table whose
-    columns are all left out is still read, so that it can be inspected.
+    `label` names a column or holds one label per row. With `need_features` off, which is for
+    inspecting, no encoder is loaded and a table whose columns are all left out is still read.
+    `before_embedding` gets the guesses and the class sizes ahead of that slow step, if it comes.
     """
-    ignore = [ignore] if isinstance(ignore, str) else [str(name) for name in ignore]
-    table, label_at = open_with_labels(data, label, options, Expected(ignore))
+    ignore, text, image = (roles.as_names(names) for names in (ignore, text, image))
+    is_path = isinstance(unlabeled, str | os.PathLike)
+    pool_path = Path(str(unlabeled)).expanduser().resolve() if is_path else None
+    expected = Expected([*ignore, *text, *image], apart=pool_path)
+    table, label_at = open_with_labels(data, label, options, expected)
     label_name = table.names[label_at]
-    ignored = {table.names[table.require(name, "--ignore")] for name in ignore} - {label_name}
+    stated = roles.stated_roles(table, label_at, ignore, text, image)
     subgroup_at = None if subgroup is None else table.require(str(subgroup), "--subgroup")
     subgroup = None if subgroup_at is None else table.names[subgroup_at]
     if subgroup_at == label_at:
         raise InputError(f"--subgroup and --label both name {quoted(label_name)}. Change one.")
-    features = {n: i for i, n in enumerate(table.names) if i != label_at and n not in ignored}
+    features = roles.feature_positions(table, label_at)
+    unknown = {name: index for name, index in features.items() if name not in stated}
 
-    passes = [_Pass(table, options, features)]
+    passes = [Pass(table, options, unknown)]
     passes[0].run(label_at, subgroup_at, for_classes=True)
     sizes = _class_sizes(passes[0], label_name)
     if unlabeled is not None:
-        passes.append(_survey_pool(unlabeled, table, label_name, features, subgroup, options))
+        passes.append(_survey_pool(unlabeled, table, label_name, unknown, subgroup, options))
 
     guesses = [
-        guess_column(name, [p.surveys[name] for p in passes if name in p.surveys])
-        for name in features
+        stated.get(name)
+        or guess_column(name, [p.surveys[name] for p in passes if name in p.surveys])
+        for name in dict.fromkeys([*features, *stated])
     ]
-    columns, left_out = _sort_guesses(guesses, table, need_features)
+    columns, left_out = roles.sort_guesses(guesses, table, need_features)
     plan = Plan(
         label=label_name,
         classes=labels.in_order(sizes),
         columns=columns,
         subgroup=subgroup,
         subgroups=_subgroups(passes, subgroup),
-        left_out=(*left_out, *(LeftOut(name, guessing.IGNORED) for name in sorted(ignored))),
+        left_out=left_out,
         header=tuple(table.names),
         named=table.named,
+        label_type=labels.label_type(passes[0].label_types, sizes),
     )
-    inputs, codes, subgroups = _encode(plan, passes, label_at)
-    spelling = passes[0].spelling
-    plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
+    if need_features:
+        if before_embedding and any(plan.embedded):
+            before_embedding(plan, np.array([sizes[name] for name in plan.classes]))
+        plan = with_encoders(plan, passes, None if encoder is None else os.fspath(encoder))
+    return _apply(plan, passes, label_at)
 
+
+def _apply(plan: Plan, passes: Sequence[Pass], label_at: int) -> tuple[Plan, Dataset]:
+    table, spelling = passes[0].table, passes[0].spelling
+    inputs, codes, subgroups = encode(plan, passes, label_at)
+    plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
+    plan, codes = _without_lost_classes(plan, codes, table)
+    numbers = [column for column in plan.columns if isinstance(column, NumberColumn)]
+    is_array = not table.named and table.separator is None and len(numbers) == len(plan.columns)
+    if is_array and recognition.is_embedding(inputs):
+        plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numbers))
+
+    sizes = Counter(dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
     notes, warnings = column_remarks(plan)
     warnings += labels.class_warnings(sizes) + label_copies(plan, inputs, codes)
     return plan, Dataset(
@@ -113,10 +115,28 @@ def read_training(
     )
 
 
-def _class_sizes(first: _Pass, label: str) -> Counter[str]:
+def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[Plan, np.ndarray]:
+    """Every image of a class may have turned out to be broken."""
+    is_left = np.bincount(codes[codes >= 0], minlength=len(plan.classes)) > 0
+    if is_left.all():
+        return plan, codes
+    lost = [name for name, left in zip(plan.classes, is_left, strict=True) if not left]
+    if is_left.sum() < 2:
+        raise InputError(
+            f"No row of {listed(lost)} can be used, which leaves fewer than two classes. "
+            f"{' '.join(table.remarks.new_warnings())} Correct these rows."
+        )
+    table.remarks.warn(f"no row of {listed(lost)} can be used, so the model has no such class.")
+    plan = replace(plan, classes=tuple(name for name in plan.classes if name not in lost))
+    return plan, np.where(codes >= 0, np.cumsum(is_left)[codes] - 1, codes)
+
+
+def _class_sizes(first: Pass, label: str) -> Counter[str]:
     if not first.rows:
         raise first.table.no_rows()
     sizes = labels.class_sizes(first.labels)
+    if first.table.files:
+        folders.check_class_folders(first.table, list(sizes))
     labels.check_classes(sizes, f"column {quoted(label)} of {first.table.source}")
     return sizes
 
@@ -125,16 +145,19 @@ def _survey_pool(
     unlabeled: Data,
     labeled: Table,
     label: str,
-    features: Iterable[str],
+    features: Collection[str],
     subgroup: str | None,
     options: ReadOptions,
-) -> _Pass:
+) -> Pass:
     expected = Expected(labeled.names, label, maybe_headerless=not labeled.named)
     table = open_table(unlabeled, options, expected, "the unlabeled data")
-    positions = locate(table, labeled.names, label, labeled.named)
+    if features and not table.files and (table.named or len(table.names) > 1):
+        positions = locate(table, labeled.names, label, labeled.named)
+    else:  # nothing here to guess from; the plan will find its own columns
+        positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
     if subgroup is not None:
         require_columns(table, [subgroup], positions)
-    pool = _Pass(table, options, {name: positions[name] for name in features if name in positions})
+    pool = Pass(table, options, {name: positions[name] for name in features if name in positions})
     pool.run(positions.get(label), None if subgroup is None else positions[subgroup])
     if any(pool.labels):
         table.remarks.warn("its labels are not used, since it was given as unlabeled data.")
@@ -143,29 +166,7 @@ def _survey_pool(
     return pool
 
 
-def _sort_guesses(
-    guesses: Sequence[Column | LeftOut], table: Table, need_features: bool
-) -> tuple[tuple[Column, ...], list[LeftOut]]:
-    if all(isinstance(guess, LeftOut) for guess in guesses):
-        # With nothing else to learn from, 1, 2, 3... is more likely meant as a feature.
-        guesses = [
-            NumberColumn(g.name) if isinstance(g, LeftOut) and g.reason == guessing.ROW_COUNT else g
-            for g in guesses
-        ]
-    columns = tuple(guess for guess in guesses if not isinstance(guess, LeftOut))
-    left_out = [guess for guess in guesses if isinstance(guess, LeftOut)]
-    reasons = {entry.reason for entry in left_out}
-    constant = guessing.CONSTANT in reasons and not reasons & {guessing.FREE_TEXT, guessing.OPAQUE}
-    if need_features and not columns and not constant:
-        why = "; ".join(f"{quoted(entry.name)} is {entry.reason}" for entry in left_out[:8])
-        raise InputError(
-            f"{table.source} has no column to learn from: {why or 'only the label is left'}. "
-            "Add columns of numbers, categories or dates."
-        )
-    return columns, left_out
-
-
-def _subgroups(passes: Sequence[_Pass], column: str | None) -> tuple[str, ...]:
+def _subgroups(passes: Sequence[Pass], column: str | None) -> tuple[str, ...]:
     names = {labels.subgroup_of(cell) for p in passes for cell in p.subgroups}
     if len(names) > MAX_SUBGROUPS:
         raise InputError(
@@ -173,30 +174,3 @@ def _subgroups(passes: Sequence[_Pass], column: str | None) -> tuple[str, ...]:
             "values. Cut them into ranges, or name another column with --subgroup."
         )
     return labels.in_order(names)
-
-
-def _encode(
-    plan: Plan, passes: Sequence[_Pass], label_at: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    rows = sum(p.rows for p in passes)
-    inputs = np.empty((rows, len(plan.categories)), dtype=np.float32)
-    codes = np.full(rows, labels.UNLABELED, dtype=np.int64)
-    subgroups = None if plan.subgroup is None else np.empty(rows, dtype=np.int64)
-    classes = labels.ClassIndex(plan.classes)
-    start = 0
-    for current in passes:
-        encoder = Encoder(plan, current.spelling, training=True)
-        end = start + current.rows
-        for whole in current.table.chunks():
-            chunk = whole.without_faults()
-            span = slice(start, start := start + len(chunk))
-            if start > end:
-                break
-            inputs[span] = encoder.inputs(chunk)
-            if current is passes[0]:
-                codes[span] = classes.codes(chunk.columns[label_at])
-            if subgroups is not None:
-                subgroups[span] = encoder.subgroups(chunk)
-        if start != end or (codes == labels.UNKNOWN).any():
-            raise InputError(f"{current.table.source} changed while it was read. Try again.")
-    return inputs, codes, subgroups

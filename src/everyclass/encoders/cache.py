@@ -1,0 +1,110 @@
+"""Embeddings on disk, keyed by content: one SQLite file for each encoder and revision.
+
+SQLite's transactions keep the file whole through a kill, a full disk or a second writer. The
+cache is never needed: whatever it cannot give is computed again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import re
+import sqlite3
+import sys
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+log = logging.getLogger("everyclass")
+VARIABLE = "EVERYCLASS_CACHE"
+_SECONDS_TO_WAIT_FOR_A_WRITER = 60
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB, checksum INTEGER)"
+_SELECT = "SELECT CAST(value AS BLOB), checksum FROM entries WHERE key = ?"
+
+
+class Entry(NamedTuple):
+    vector: np.ndarray
+    truncated: bool = False
+
+
+def cache_folder() -> Path | None:
+    """None when the cache is turned off."""
+    if given := os.environ.get(VARIABLE):
+        return None if given.lower() == "off" else Path(given).expanduser()
+    if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
+        return Path(base) / "everyclass"
+    return Path(os.path.expanduser("~/.cache/everyclass"))  # noqa: PTH111 (Path's may raise)
+
+
+def key_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+class Cache:
+    """`identity` is all that decides a vector besides the content; `name` is for people."""
+
+    def __init__(self, name: str, identity: str) -> None:
+        readable = re.sub(r"[^\w.-]+", "-", Path(name).name)[:60]
+        self._file_name = f"{readable}-{key_of(identity.encode()).hex()[:20]}.sqlite"
+        self._has_warned = False
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
+        found: dict[bytes, Entry] = {}
+        if (path := self._path()) and os.path.exists(path):  # noqa: PTH110 (Path's may raise)
+            with self._forgiving(path), closing(_connect(path)) as database:
+                database.execute("BEGIN")
+                for key in keys:
+                    value, checksum = database.execute(_SELECT, (key,)).fetchone() or (None, None)
+                    if value and checksum == zlib.crc32(key + value):
+                        found[key] = Entry(np.frombuffer(value[1:], "<f4"), bool(value[0]))
+        return found
+
+    def put(self, entries: Mapping[bytes, Entry]) -> None:
+        if not entries or (path := self._path()) is None:
+            return
+        rows = []
+        for key, entry in entries.items():
+            value = bytes([entry.truncated]) + entry.vector.astype("<f4").tobytes()
+            rows.append((key, value, zlib.crc32(key + value)))
+        with self._forgiving(path):
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # vectors reveal content
+            with closing(_connect(path)) as database:
+                database.execute("BEGIN IMMEDIATE")
+                database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+                database.execute("COMMIT")
+
+    def _path(self) -> Path | None:
+        return (folder := cache_folder()) and folder / self._file_name
+
+    @contextmanager
+    def _forgiving(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                log.warning(f"The embedding cache {path} is damaged, so it is built again.")
+                with suppress(OSError):
+                    path.unlink()
+            elif not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    f"Cannot use the embedding cache {path}: {error}. Going on without it; "
+                    f"{VARIABLE} names another folder."
+                )
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None)
+    try:
+        database.execute("PRAGMA page_size = 16384")  # at the usual size a fifth is left empty
+        database.execute(_TABLE)
+    except sqlite3.Error:
+        database.close()
+        raise
+    return database

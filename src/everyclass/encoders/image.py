@@ -1,0 +1,74 @@
+"""An image encoder from transformers. It sees the whole picture, scaled and never cropped."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModel
+
+from everyclass.encoders.cache import Entry
+from everyclass.encoders.pictures import decode_all
+from everyclass.encoders.runtime import best_device, inference, quiet_loading
+from everyclass.encoders.source import IMAGE_SETTINGS
+
+_BATCH_ON_A_CPU = 4  # small enough to stay in its cache
+
+
+class ImageNetwork:
+    def __init__(self, folder: Path) -> None:
+        self.device = best_device()
+        settings = json.loads((folder / IMAGE_SETTINGS).read_bytes())
+        self.size = _size(settings)
+        normalises = settings.get("do_normalize", True)
+        self.mean = self._per_channel(settings.get("image_mean", 0.5) if normalises else 0.0)
+        self.spread = self._per_channel(settings.get("image_std", 0.5) if normalises else 1.0)
+        with quiet_loading():
+            model, loading = AutoModel.from_pretrained(
+                folder,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                local_files_only=True,
+                output_loading_info=True,
+            )
+        # transformers fills in absent weights at random. A classifier's file lacks the pooler's.
+        if absent := [key for key in loading["missing_keys"] if "pooler" not in key]:
+            raise ValueError(f"its files lack the weights {min(absent)}")
+        self.has_pooler = not loading["missing_keys"]
+        self.model = getattr(model, "vision_model", model).to(self.device).eval()  # as in CLIP
+
+    def embed(self, contents: Sequence[bytes]) -> Iterator[tuple[int, Entry | str]]:
+        decoded = list(enumerate(decode_all(contents, self.size)))
+        yield from ((row, fault) for row, fault in decoded if isinstance(fault, str))
+        sound = [(row, pixels) for row, pixels in decoded if not isinstance(pixels, str)]
+        step = _BATCH_ON_A_CPU if self.device.type == "cpu" else len(contents)
+        for start in range(0, len(sound), step):
+            rows, pictures = zip(*sound[start : start + step], strict=True)
+            yield from zip(rows, map(Entry, self._vectors(np.stack(pictures))), strict=True)
+
+    def _vectors(self, pictures: np.ndarray) -> np.ndarray:
+        pixels = torch.from_numpy(pictures).to(self.device).permute(0, 3, 1, 2)
+        with inference(self.device):
+            output = self.model(pixel_values=(pixels / 255 - self.mean) / self.spread)
+        pooled = output.get("pooler_output") if self.has_pooler else None
+        if pooled is None:
+            states = output.last_hidden_state
+            pooled = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
+        return torch.nn.functional.normalize(pooled.flatten(1).float()).cpu().numpy()
+
+    def _per_channel(self, values: Any) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device).reshape(1, -1, 1, 1)
+
+
+def _size(settings: dict[str, Any]) -> tuple[int, int]:
+    """The width and height that the network was trained on."""
+    crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
+    size = crop or settings.get("size") or 224
+    if isinstance(size, int):
+        return size, size
+    side = size.get("shortest_edge", 224)
+    return size.get("width", side), size.get("height", side)

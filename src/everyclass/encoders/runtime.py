@@ -1,0 +1,57 @@
+"""Where, and in what precision, an encoder runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from everyclass.errors import InputError
+
+VARIABLE = "EVERYCLASS_PRECISION"
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    """Only where the hardware has it: emulated, it is slower than float32."""
+    if asked := os.environ.get(VARIABLE):
+        if asked not in ("float32", "bfloat16"):
+            raise InputError(f"{VARIABLE} is {asked!r}. Set it to float32 or bfloat16.")
+        return asked == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+@contextmanager
+def inference(device: torch.device) -> Iterator[None]:
+    with torch.no_grad():
+        if uses_bfloat16(device):
+            with torch.autocast(device.type, torch.bfloat16):
+                yield
+        else:
+            yield
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Without transformers' progress bar, and its table of the weights that go unused."""
+    from transformers.utils import logging
+
+    had_bar, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        with torch.random.fork_rng(devices=[]):  # unused layers draw random weights
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bar:
+            logging.enable_progress_bar()

@@ -1,0 +1,71 @@
+"""Text as vectors with no download: TF-IDF of words and word pairs, reduced by a truncated SVD."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+MOST_TERMS, MOST_DIMENSIONS = 10_000, 384
+# Chinese, Japanese and Thai put no spaces between words, so each character stands for one.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# Python's \w leaves out the vowel signs of Indic scripts, and emoji say much.
+_WORD = re.compile(
+    rf"[{UNSPACED}\U0001f300-\U0001faff\u2600-\u27bf!?]|(?:[^\W{UNSPACED}]|[\u0900-\u0dff])+"
+)
+
+
+def terms_of(text: str) -> list[str]:
+    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return [*words, *map(" ".join, pairwise(words))]
+
+
+@dataclass(frozen=True, eq=False)
+class Tfidf:
+    """A term's vector is its row of `directions` (int8, to keep models small) times its weight."""
+
+    terms: Sequence[str]
+    weights: np.ndarray
+    directions: np.ndarray
+
+    @classmethod
+    def fit(cls, texts: Sequence[str]) -> Tfidf | None:
+        """Needs no labels, so it learns from the pool as well. None if there is not one word."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.utils.extmath import randomized_svd
+
+        if not any(map(terms_of, texts)):
+            return None
+        vectorizer = TfidfVectorizer(
+            analyzer=terms_of, max_features=MOST_TERMS, sublinear_tf=True, dtype=np.float32
+        )
+        matrix = vectorizer.fit_transform(texts)
+        rank = min(MOST_DIMENSIONS, *matrix.shape)
+        _, strengths, axes = randomized_svd(matrix, rank, n_iter=3, random_state=0)
+        axes = axes[strengths > 1e-3 * strengths[0]].T  # the rest would be rounding noise
+        steps = np.maximum(np.abs(axes).max(axis=1), 1e-12) / 127
+        directions = np.rint(axes / steps[:, None]).astype(np.int8)
+        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_ * steps, directions)
+
+    @cached_property
+    def _counter(self) -> Any:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        return CountVectorizer(analyzer=terms_of, vocabulary=self.terms, dtype=np.float32)
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return np.ascontiguousarray(self.directions * self.weights[:, None], dtype=np.float32)
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """Of unit length, or zero for a text with no known term."""
+        counts = self._counter.transform(texts)
+        counts.data = 1 + np.log(counts.data)
+        vectors = counts @ self._vectors
+        return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-20))
