@@ -14,17 +14,20 @@ from everyclass.goals.goal import Goal
 from everyclass.goals.intervals import Intervals
 from everyclass.goals.mix import Mix
 from everyclass.goals.requirements import MEASURES
-from everyclass.report import cautions, terminal
+from everyclass.report import cautions, page, terminal
 from everyclass.report.verdicts import judge
 
 UNSEEN_SUBGROUP = "(not seen in training)"
 
 
 class Evaluation(dict[str, Any]):
-    """The record that `--json` prints. `print` shows it as tables."""
+    """The record that `--json` prints. `print` shows it as tables, a notebook as the report."""
 
     def __str__(self) -> str:
         return terminal.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return page.for_notebook(self)
 
 
 @dataclass(frozen=True, eq=False)
