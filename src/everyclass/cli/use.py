@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,20 +11,21 @@ import typer
 from everyclass.cli import common
 from everyclass.cli.common import text
 
+Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
+NoFormulaGuard = Annotated[
+    bool, typer.Option("--no-formula-guard", help="In CSV, put no ' before text such as =1+1.")
+]
+
 
 def predict(
     context: typer.Context,
     model: common.ModelPath,
     data: common.DataPath,
-    out: Annotated[
-        str | None, text("Where to write; by default CSV to standard output.", "FILE")
-    ] = None,
+    out: Out = None,
     keep: Annotated[
         list[str] | None, text("Copy a column to the output. Repeatable.", "COL")
     ] = None,
-    no_formula_guard: Annotated[
-        bool, typer.Option("--no-formula-guard", help="In CSV, put no ' before text such as =1+1.")
-    ] = False,
+    no_formula_guard: NoFormulaGuard = False,
     no_header: common.NoHeader = False,
     separator: common.Separator = None,
     decimal: common.Decimal = None,
@@ -37,7 +39,7 @@ def predict(
     from everyclass.model.model import load, stream
 
     if out not in (None, "-"):
-        check_output(out, [data, model])
+        check_output(out, [data, model_folder(model)])
     loaded = load(model)
     batches = stream(loaded, data, ReadOptions(**common.reading(context)), keep or ())
     rows = write_predictions(out, loaded.classes, batches, guard_formulas=not no_formula_guard)
@@ -52,6 +54,7 @@ def evaluate(
     label: Annotated[
         str | None, text("The label column, if not named as in training.", "COL")
     ] = None,
+    report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
     as_json: common.AsJson = False,
     no_header: common.NoHeader = False,
     separator: common.Separator = None,
@@ -61,6 +64,17 @@ def evaluate(
     date_order: common.DateOrder = None,
 ) -> None:
     """Judge a model's goal and requirements on labeled rows."""
+    from everyclass.files import check_output
     from everyclass.model.model import load
 
-    common.finish(load(model).evaluate(data, label, **common.reading(context)), as_json)
+    if report is not None:
+        check_output(report, [data, model_folder(model)])
+    result = load(model).evaluate(data, label, report=report, **common.reading(context))
+    if report is not None:
+        logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
+    common.finish(result, as_json)
+
+
+def model_folder(model: str) -> Path:
+    """A model may also be named by its model.json, and all of its folder is then an input."""
+    return Path(model).parent if Path(model).is_file() else Path(model)

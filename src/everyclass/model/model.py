@@ -6,16 +6,23 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from everyclass.data import Data, Dataset, Plan, ReadOptions, read_batches, read_labeled
+from everyclass.data import Batch, Data, Dataset, Plan, ReadOptions, read_batches, read_labeled
 from everyclass.errors import InputError
+from everyclass.files import check_output, replacing_file
 from everyclass.goals.gain import decide
 from everyclass.goals.goal import Goal
 from everyclass.model import folder, packing
 from everyclass.model.classifier import GOAL, Classifier
+from everyclass.model.graph_inputs import Inputs
+from everyclass.model.pool import Pool
+from everyclass.model.suggestion import Candidates, Needs, choose
+from everyclass.report import page
 from everyclass.report.evaluation import Evaluation, Outcomes, evaluate
 
 log = logging.getLogger("everyclass")
@@ -38,6 +45,9 @@ class Model:
     def __repr__(self) -> str:
         return f"<everyclass.Model for {self._goal.name}, with {len(self.classes)} classes>"
 
+    def _repr_html_(self) -> str:
+        return page.for_notebook(self.report)
+
     @property
     def classes(self) -> tuple[str, ...]:
         """In the order of `predict_proba`'s columns."""
@@ -54,16 +64,34 @@ class Model:
         """Calibrated class probabilities, under the class mix that the model was fitted for."""
         return np.concatenate([p for _, _, p in stream(self, data, ReadOptions(**reading))])
 
-    def evaluate(self, data: Data, label: Any = None, **reading: Any) -> Evaluation:
-        """Count the labeled rows of `data`, and judge the goal and the requirements on them."""
+    def evaluate(
+        self,
+        data: Data,
+        label: Any = None,
+        *,
+        report: folder.Location | None = None,
+        **reading: Any,
+    ) -> Evaluation:
+        """Count the labeled rows of `data`, and judge the goal and the requirements on them.
+
+        `report` names an HTML file to write the result to.
+        """
+        if report is not None:
+            check_output(report, [data])
         dataset = read_labeled(data, self._plan, label=label, options=ReadOptions(**reading))
         result = evaluate_dataset(self, dataset)
         for warning in result["warnings"]:
             log.warning(warning)
+        if report is not None:
+            with replacing_file(report) as temporary:
+                temporary.write_bytes(page.as_page(result, self.report))
         return result
 
     def save(self, path: folder.Location, *, overwrite: bool = False) -> None:
-        """Write a folder. With `overwrite` it replaces a model there, and keeps any other files."""
+        """Write a folder with the model and its report.
+
+        With `overwrite` it replaces a model there, and keeps any other files.
+        """
         folder.check_destination(path, overwrite)
         members, arrays = packing.pack(self._classifier)
         manifest = {
@@ -74,7 +102,30 @@ class Model:
             # A test file is only ever reported on, so it leaves no trace in the model.
             "report": {name: part for name, part in self.report.items() if name != "test"},
         }
-        folder.write_folder(path, manifest, arrays)
+        # The report takes its place last, so a failed save leaves the old one with the old model.
+        with replacing_file(page.place_in(Path(path))) as temporary:
+            temporary.write_bytes(page.as_page(self.report))
+            folder.write_folder(path, manifest, arrays)
+
+    def suggest(self, data: Data, n: int = 50, **reading: Any) -> np.ndarray:
+        """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first."""
+        return suggest_rows(self, data, n, ReadOptions(**reading))[1].positions
+
+    def export(self, path: folder.Location) -> None:
+        """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
+        from everyclass.model.export import write_onnx
+
+        write_onnx(path, self._classifier, onnx_inputs(self), self._goal.name)
+
+    def export_inputs(self, data: Data, **reading: Any) -> dict[str, np.ndarray]:
+        """The rows of `data` as the exported file takes them, by the names of its inputs."""
+        inputs, batches = onnx_inputs(self), _read(self, data, ReadOptions(**reading))
+        feeds = [inputs.feed(batch.inputs, batch.subgroups) for batch in batches]
+        return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
+
+
+def onnx_inputs(model: Model) -> Inputs:
+    return Inputs.of(model._plan, by_subgroup=model._goal.n_subgroups > 1)
 
 
 def load(path: folder.Location) -> Model:
@@ -106,15 +157,36 @@ def stream(
     model: Model, data: Data, options: ReadOptions, keep: Iterable[str] = ()
 ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """Kept columns, class codes and probabilities, batch by batch."""
+    for batch in _read(model, data, options, keep):
+        codes, probabilities = model._classifier.predict(batch.inputs, batch.subgroups)
+        codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
+        yield batch.kept, codes, probabilities
+
+
+def _read(
+    model: Model, data: Data, options: ReadOptions, keep: Iterable[str] = ()
+) -> Iterator[Batch]:
     by_subgroup = model._goal.n_subgroups > 1
     for batch in read_batches(
         data, model._plan, keep=keep, need_subgroup=by_subgroup, options=options
     ):
         for warning in batch.warnings:
             log.warning(warning)
-        codes, probabilities = model._classifier.predict(batch.inputs, batch.subgroups)
-        codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
-        yield batch.kept, codes, probabilities
+        yield batch
+
+
+def suggest_rows(
+    model: Model, data: Data, count: int, options: ReadOptions
+) -> tuple[Pool, Candidates]:
+    if not isinstance(count, Integral) or count < 1:
+        raise InputError(f"-n is how many rows to suggest: 1 or more, not {count!r}.")
+    pool, by_subgroup = Pool(data, model._plan, options), model._goal.n_subgroups > 1
+    needs = Needs.of(model._goal, model.report, model._plan.subgroups if by_subgroup else ())
+    batches = _read(model, data, options, pool.label_columns)
+    rows = choose(pool.candidates(batches, model._classifier, by_subgroup), needs, count)
+    if len(rows.positions) < count:
+        log.warning(f"The pool has only {len(rows.positions):,} distinct unlabeled rows.")
+    return pool, rows
 
 
 def require_subgroups(plan: Plan, goal: Goal, dataset: Dataset, role: str) -> None:

@@ -1,0 +1,49 @@
+"""`everyclass suggest`."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from everyclass.cli import common
+from everyclass.cli.use import NoFormulaGuard, Out, model_folder
+
+
+def suggest(
+    context: typer.Context,
+    model: common.ModelPath,
+    pool: Annotated[
+        str, typer.Argument(metavar="POOL", help="A table. Rows that have a label are skipped.")
+    ],
+    count: Annotated[int, typer.Option("-n", help="How many rows.", metavar="N")] = 50,
+    out: Out = None,
+    no_formula_guard: NoFormulaGuard = False,
+    no_header: common.NoHeader = False,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+    date_order: common.DateOrder = None,
+) -> None:
+    """Write the rows most worth labeling next, the best first."""
+    from everyclass.data import ReadOptions, write_predictions
+    from everyclass.files import check_output
+    from everyclass.model.model import load, suggest_rows
+    from everyclass.report.cautions import named
+
+    if out not in (None, "-"):
+        check_output(out, [pool, model_folder(model)])
+    loaded, log = load(model), logging.getLogger("everyclass")
+    table, rows = suggest_rows(loaded, pool, count, ReadOptions(**common.reading(context)))
+    chunk = table.cells(rows.positions), rows.codes, rows.probabilities
+    written = write_predictions(out, loaded.classes, [chunk], guard_formulas=not no_formula_guard)
+    if out not in (None, "-"):
+        log.info(f"Wrote {written:,} rows to {out}.")
+    predicted = Counter(loaded.classes[code] for code in rows.codes).most_common()
+    log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
+    log.info(
+        "These rows are no random sample: train on them, and judge the new model on other rows."
+    )
