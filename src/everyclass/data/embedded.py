@@ -21,8 +21,8 @@ from everyclass.data.image_cells import image_in, name_of, read_image
 from everyclass.data.options import MAX_COLUMNS
 from everyclass.data.remarks import quoted
 from everyclass.data.vectors import read_vectors, usual_width
-from everyclass.encoders.frozen import Embedded, frozen_encoder
-from everyclass.encoders.source import IMAGE, TEXT, Source, require_extra
+from everyclass.encoders.frozen import Embedded, faults_of, frozen_encoder
+from everyclass.encoders.source import IMAGE, TEXT, Source
 from everyclass.encoders.tfidf import Tfidf
 from everyclass.errors import InputError
 
@@ -151,15 +151,12 @@ class ImageColumn(PretrainedColumn):
 
 
 def _only_decoded(contents: Iterator[bytes | None], rows: int) -> Embedded:
-    require_extra(IMAGE, "PIL")
-    from everyclass.encoders.pictures import decode_all
-
     result = Embedded(np.full((rows, 1), np.nan), np.zeros(rows, bool), {})
     present = ((row, content) for row, content in enumerate(contents) if content is not None)
     while block := dict(islice(present, 32)):
-        for row, outcome in zip(block, decode_all(list(block.values()), (8, 8)), strict=True):
-            if isinstance(outcome, str):
-                result.faults[row] = outcome
+        for row, fault in zip(block, faults_of(list(block.values())), strict=True):
+            if fault:
+                result.faults[row] = fault
             else:
                 result.vectors[row] = 0
     return result

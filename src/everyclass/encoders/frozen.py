@@ -77,6 +77,11 @@ class FrozenEncoder:
         keys = [key_of(content) for content in contents]
         known: dict[bytes, Outcome] = dict(self._cache.get(keys))
         new = {k: content for k, content in zip(keys, contents, strict=True) if k not in known}
+        if new and self.kind == IMAGE and "_network" not in vars(self):
+            # Broken files are never cached, and are no reason to load the network.
+            broken = {k: why for k, why in zip(new, faults_of([*new.values()]), strict=True) if why}
+            known |= broken
+            new = {key: content for key, content in new.items() if key not in broken}
         advance(len(keys) - len(new))
         if new:
             new_keys = list(new)
@@ -95,12 +100,19 @@ class FrozenEncoder:
         return _load(self.source.folder(self.kind), self.kind)
 
 
+def faults_of(images: Sequence[bytes]) -> list[str | None]:
+    """What is wrong with each image file, found without an encoder."""
+    require_extra(IMAGE, "PIL")
+    from everyclass.encoders.pictures import decode_all
+
+    return [outcome if isinstance(outcome, str) else None for outcome in decode_all(images, (8, 8))]
+
+
 def _load(folder: Path, kind: str) -> Network:
     if kind == TEXT:
         from everyclass.encoders.text import TextNetwork
 
         return TextNetwork(folder)
-    require_extra(IMAGE, "PIL")
     from everyclass.encoders.image import ImageNetwork
 
     return ImageNetwork(folder)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from everyclass.errors import InputError
 
@@ -98,9 +99,17 @@ def running(name: str, kind: str) -> Iterator[None]:
 def _download(name: str, revision: str | None, kind: str) -> Path:
     require_extra(kind)
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    def fetch(patterns: list[str]) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    class LateBar(tqdm):
+        """Stays unseen when every file is there already."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 2.0})
+
+    def fetch(files: list[str]) -> Path:
+        found = snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=LateBar)
+        return Path(found)
 
     try:
         folder = fetch(_FILES)
