@@ -9,12 +9,33 @@ from everyclass.errors import InputError
 
 if TYPE_CHECKING:
     from everyclass.api import fit
+    from everyclass.estimators.classifier import CSSTClassifier
+    from everyclass.estimators.scorer import GoalScorer
+    from everyclass.estimators.splitter import LabeledKFold
+    from everyclass.estimators.tuner import GoalTuner
     from everyclass.model.model import Model, load
 
-__all__ = ["InputError", "Model", "fit", "load"]
+__all__ = [
+    "CSSTClassifier",
+    "GoalScorer",
+    "GoalTuner",
+    "InputError",
+    "LabeledKFold",
+    "Model",
+    "fit",
+    "load",
+]
 
 # Imported on first use, so that `--help` starts at once and predicting never loads torch.
-_HOMES = {"fit": "api", "load": "model.model", "Model": "model.model"}
+_HOMES = {
+    "fit": "api",
+    "load": "model.model",
+    "Model": "model.model",
+    "CSSTClassifier": "estimators.classifier",
+    "GoalScorer": "estimators.scorer",
+    "GoalTuner": "estimators.tuner",
+    "LabeledKFold": "estimators.splitter",
+}
 
 
 def __getattr__(name: str) -> Any:

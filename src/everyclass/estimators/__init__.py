@@ -1,0 +1,1 @@
+"""The scikit-learn interface, and decision rules for other models' scores."""

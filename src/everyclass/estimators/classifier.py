@@ -1,0 +1,196 @@
+"""`everyclass.fit` as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from everyclass import api
+from everyclass.data import read_costs, read_mix
+from everyclass.data.image_cells import is_picture
+from everyclass.data.labels import in_order
+from everyclass.data.table import position_name
+from everyclass.errors import InputError
+from everyclass.estimators.common import PartlyLabeledClassifier, seed_of, warn_if_not_met
+from everyclass.estimators.targets import (
+    class_names,
+    read_training_targets,
+    require_two_classes,
+    tail_names,
+)
+from everyclass.goals.goal import ObjectiveLike
+
+_MOST_DENSE_CELLS = 250_000_000
+
+
+class CSSTClassifier(PartlyLabeledClassifier):
+    """Train for a goal from labeled and unlabeled rows.
+
+    None, NaN, `pd.NA` and the value `unlabeled` in `y` mark a row as unlabeled. `estimator` is
+    any classifier with `predict_proba`, or the name of a built-in learner; by default the
+    built-in ones are blended. The other parameters are those of `everyclass.fit`. Arrays and
+    functions that go by class follow the order of `classes_`.
+
+    Attributes: `classes_`; `report_`, the figures from held-out rows; and `model_`, the
+    `everyclass.Model`, which can be saved.
+    """
+
+    def __init__(
+        self,
+        objective: ObjectiveLike | None = None,
+        *,
+        require: str | Sequence[str] = (),
+        estimator: Any = None,
+        costs: Any = None,
+        class_mix: Any = "unlabeled",
+        tail: Any = (),
+        subgroup: str | int | None = None,
+        text: str | Sequence[str] = (),
+        image: str | Sequence[str] = (),
+        encoder: str | None = None,
+        method: str = "auto",
+        steps: int | None = None,
+        time_limit: float | None = None,
+        mask: str | None = None,
+        threshold: float | None = None,
+        learning_rate: float | None = None,
+        unlabeled: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.objective = objective
+        self.require = require
+        self.estimator = estimator
+        self.costs = costs
+        self.class_mix = class_mix
+        self.tail = tail
+        self.subgroup = subgroup
+        self.text = text
+        self.image = image
+        self.encoder = encoder
+        self.method = method
+        self.steps = steps
+        self.time_limit = time_limit
+        self.mask = mask
+        self.threshold = threshold
+        self.learning_rate = learning_rate
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        table = self._table(X, reset=True)
+        targets = read_training_targets(y, self.unlabeled)
+        require_two_classes(targets.classes)
+        model = api.fit(
+            table,
+            np.array([*targets.names, None], dtype=object)[targets.codes],
+            **self._by_class(targets.names),
+            require=self.require or (),
+            tail=tail_names(self.tail),
+            subgroup=self._subgroup_name(),
+            text=self.text,
+            image=self.image,
+            encoder=self.encoder,
+            method=self.method,
+            learner=self.estimator,
+            seed=seed_of(self.random_state),
+            steps=self.steps,
+            time_limit=self.time_limit,
+            mask=self.mask,
+            threshold=self.threshold,
+            learning_rate=self.learning_rate,
+        )
+        if set(model.classes) != set(targets.names):
+            raise InputError(
+                "y holds whole numbers as text with a decimal point, such as '1.0', which a model "
+                "spells '1'. Give them as numbers, or without the point."
+            )
+        self.classes_, self.model_, self.report_ = targets.classes, model, model.report
+        warn_if_not_met(self.report_)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class that serves the goal best. It need not be the likeliest one."""
+        check_is_fitted(self, "model_")
+        codes = {name: code for code, name in enumerate(class_names(self.classes_))}
+        predicted = self.model_.predict(self._table(X, reset=False))
+        if None in predicted:
+            row = list(predicted).index(None)
+            raise InputError(f"Row {row} of X cannot be read. Correct it or leave it out.")
+        return self.classes_[[codes[name] for name in predicted]]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities, in the order of `classes_`."""
+        check_is_fitted(self, "model_")
+        columns = [self.model_.classes.index(name) for name in class_names(self.classes_)]
+        return self.model_.predict_proba(self._table(X, reset=False))[:, columns]
+
+    def _table(self, X: Any, reset: bool) -> Any:
+        """A frame goes to the model as it is, which finds its columns by name."""
+        if hasattr(X, "columns"):
+            if reset or not hasattr(self, "feature_names_in_"):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            return X
+        if _is_texts_or_images(X):
+            return X
+        if isinstance(X, list | tuple) and not np.issubdtype(np.asarray(X).dtype, np.number):
+            X = np.array(X, dtype=object)  # or the numbers beside text would become text
+        X = validate_data(
+            self, X, reset=reset, dtype=None, accept_sparse="csr", ensure_all_finite=False
+        )
+        if not sparse.issparse(X):
+            return X
+        if X.shape[0] * X.shape[1] > _MOST_DENSE_CELLS:
+            raise InputError(
+                f"The sparse X, {X.shape[0]:,} by {X.shape[1]:,}, is too large to be made dense. "
+                "Reduce it first, with TruncatedSVD for example."
+            )
+        return X.astype(np.float32).toarray()
+
+    def _by_class(self, names: tuple[str, ...]) -> dict[str, Any]:
+        """A model sorts the texts "2" and "10" by value and `classes_` does not, so go by name."""
+        objective, costs, mix = self.objective, self.costs, self.class_mix
+        own = in_order(names)
+        order = [names.index(name) for name in own]
+        if callable(objective) and own != names:
+            objective = partial(_in_other_order, objective, np.argsort(order).tolist())
+        if costs is not None:
+            costs = _in_other_order(np.asarray, order, read_costs(costs, names))
+        if not isinstance(mix, str | os.PathLike):
+            mix = read_mix(mix, names)[order]
+        return {"objective": objective, "costs": costs, "class_mix": mix}
+
+    def _subgroup_name(self) -> str | None:
+        if self.subgroup is None or isinstance(self.subgroup, str):
+            return self.subgroup
+        if not 0 <= self.subgroup < self.n_features_in_:
+            raise InputError(
+                f"X has no column {self.subgroup} to take the subgroups from. Give `subgroup` a "
+                f"position from 0 to {self.n_features_in_ - 1}, or a column's name."
+            )
+        if hasattr(self, "feature_names_in_"):
+            return str(self.feature_names_in_[self.subgroup])
+        return position_name(self.subgroup)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+def _is_texts_or_images(X: Any) -> bool:
+    """Such rows have no columns for scikit-learn to count."""
+    if isinstance(X, list | tuple):
+        return any(isinstance(row, str | os.PathLike) or is_picture(row) for row in X[:100])
+    n_axes = getattr(X, "ndim", 2)
+    return n_axes > 2 or (n_axes == 1 and X.dtype.kind in "OUT")
+
+
+def _in_other_order(function: Callable[[Any], Any], order: list[int], matrix: Any) -> Any:
+    return function(matrix[order][:, order])

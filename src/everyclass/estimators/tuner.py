@@ -1,0 +1,227 @@
+"""Tune the decision rule of any classifier to a goal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from everyclass.data import Dataset, Plan
+from everyclass.data.remarks import listed
+from everyclass.errors import InputError
+from everyclass.estimators.common import (
+    PartlyLabeledClassifier,
+    read_subgroups,
+    seed_of,
+    warn_if_not_met,
+)
+from everyclass.estimators.rule import Tuning, is_exact_by_default, logit_scale
+from everyclass.estimators.splitter import LabeledKFold
+from everyclass.estimators.stating import checked_goal
+from everyclass.estimators.targets import (
+    Targets,
+    class_names,
+    read_training_targets,
+    require_two_classes,
+    tail_names,
+)
+from everyclass.goals.calibration import softmax
+from everyclass.goals.goal import ObjectiveLike
+
+
+class GoalTuner(PartlyLabeledClassifier):
+    """Calibrate a classifier's scores and choose the decision rule that serves a goal.
+
+    `estimator` has `predict_proba` or `decision_function`. A fitted one is left as it is, so give
+    `fit` rows that it did not train on. An unfitted one is scored over the folds of `cv`, and then
+    fitted to all labeled rows. Unlabeled rows show the class mix and steady the rule.
+
+    With `exact`, the labeled rows are counted as they are and bounds are met on just these rows.
+    Without, scores are smoothed and bounds get a margin, which holds up better on new rows. By
+    default it is on for a fitted classifier with requirements and no unlabeled rows. The other
+    parameters are those of `CSSTClassifier`.
+
+    Attributes: `classes_`; `estimator_`; and `report_`, the figures from held-out rows.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        objective: ObjectiveLike | None = None,
+        *,
+        require: str | Sequence[str] = (),
+        costs: Any = None,
+        class_mix: Any = "unlabeled",
+        tail: Any = (),
+        subgroup: str | int | None = None,
+        exact: bool | None = None,
+        cv: Any = 5,
+        unlabeled: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.objective = objective
+        self.require = require
+        self.costs = costs
+        self.class_mix = class_mix
+        self.tail = tail
+        self.subgroup = subgroup
+        self.exact = exact
+        self.cv = cv
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if not any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function")):
+            raise InputError(
+                f"{type(self.estimator).__name__} has neither predict_proba nor decision_function, "
+                "so there are no scores to tune a rule on. Give a classifier that has one."
+            )
+        targets = read_training_targets(y, self.unlabeled)
+        X, _ = indexable(X, targets.codes)
+        is_fitted, seed = _is_fitted(self.estimator), seed_of(self.random_state)
+        classes = _classes_to_predict(self.estimator, targets) if is_fitted else targets.classes
+        require_two_classes(classes)
+        names = class_names(classes)
+        codes = targets.codes_among(names)
+        subgroups, groups = (
+            (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
+        )
+        plan = Plan("label", names, subgroups=groups)
+        goal, mix = checked_goal(
+            plan,
+            codes,
+            self.objective,
+            self.require,
+            tail_names(self.tail),
+            self.costs,
+            self.class_mix,
+        )
+        if is_fitted:
+            estimator, scores = self.estimator, _scores(self.estimator, X, names)
+        else:
+            estimator, scores = self._train(X, targets, seed)
+        unscored = np.isnan(scores[:, 0])
+        is_raw = not hasattr(estimator, "predict_proba") and not unscored.all()
+        scale = logit_scale(scores[~unscored]) if is_raw else None
+        data = Dataset(_probabilities(scores, scale), codes, subgroups)
+        exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
+        self._rule, self.report_ = Tuning(plan, data, goal, mix, exact, seed, unscored).run()
+        self._scale, self._subgroups = scale, groups if goal.n_subgroups > 1 else None
+        self.classes_, self.estimator_ = classes, estimator
+        warn_if_not_met(self.report_)
+        return self
+
+    def _train(self, X: Any, targets: Targets, seed: int) -> tuple[Any, np.ndarray]:
+        """The estimator from all labeled rows, and each row's scores from one that never saw it."""
+        codes, names = targets.codes, targets.names
+
+        def fitted(rows: np.ndarray) -> Any:
+            rows = rows[codes[rows] >= 0]
+            return clone(self.estimator).fit(_safe_indexing(X, rows), targets.classes[codes[rows]])
+
+        estimator, scores = fitted(targets.labeled), np.full((len(codes), len(names)), np.nan)
+        if isinstance(self.cv, Integral):
+            splitter = LabeledKFold(int(self.cv), unlabeled=-1, random_state=seed)
+        else:
+            splitter = check_cv(self.cv, codes, classifier=True)
+        for train, test in splitter.split(X, codes):
+            if len(test := test[codes[test] >= 0]):
+                scores[test] = _scores(fitted(train), _safe_indexing(X, test), names)
+        if len(pool := np.flatnonzero(codes < 0)):
+            scores[pool] = _scores(estimator, _safe_indexing(X, pool), names)
+        return estimator, scores
+
+    def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self, "estimator_")
+        scores, subgroups = _scores(self.estimator_, X, class_names(self.classes_)), None
+        if self._subgroups is not None and self.subgroup is not None:
+            subgroups, _ = read_subgroups(X, self.subgroup, self._subgroups)
+        return self._rule.predict(_probabilities(scores, self._scale), subgroups)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class that serves the goal best. It need not be the likeliest one."""
+        codes, _ = self._predict(X)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities, in the order of `classes_`."""
+        return self._predict(X)[1]
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.estimator).input_tags
+            tags.input_tags.pairwise = False  # folds cut rows, never a kernel's columns
+        return tags
+
+
+def _is_fitted(estimator: Any) -> bool:
+    if not hasattr(estimator, "fit") or not hasattr(estimator, "get_params"):
+        return True  # nothing that could be cloned and trained
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _own_classes(estimator: Any) -> Any:
+    return getattr(estimator, "classes_", getattr(estimator, "classes", None))
+
+
+def _classes_to_predict(estimator: Any, targets: Targets) -> np.ndarray:
+    """Those of `y`, in its type, unless the fitted estimator knows more."""
+    own = _own_classes(estimator)
+    if own is None or set(class_names(own)) == set(targets.names):
+        return targets.classes
+    if unknown := sorted(set(targets.names) - set(class_names(own))):
+        raise InputError(
+            f"y has {listed(unknown)}, but the fitted classifier only knows "
+            f"{listed(class_names(own))}. Spell the labels as in its training."
+        )
+    return np.unique(
+        np.asarray(own).astype(
+            object if targets.classes.dtype.kind in "OU" else targets.classes.dtype
+        )
+    )
+
+
+def _scores(estimator: Any, X: Any, names: tuple[str, ...]) -> np.ndarray:
+    """A column for each of `names`. A class that the estimator never saw gets the least score."""
+    own = names if (known := _own_classes(estimator)) is None else class_names(known)
+    has_probabilities = hasattr(estimator, "predict_proba")
+    method = "predict_proba" if has_probabilities else "decision_function"
+    given = np.asarray(getattr(estimator, method)(X), dtype=float)
+    if len(own) == 2 and given.shape[1:] in ((), (1,)):
+        given = np.column_stack([has_probabilities - given * has_probabilities, given])
+    is_valid = np.isfinite(given).all() and not (has_probabilities and (given < 0).any())
+    if given.shape[1:] != (len(own),) or not is_valid:
+        raise InputError(
+            f"{type(estimator).__name__}.{method} must give a finite "
+            f"{'probability' if has_probabilities else 'score'} for each of {len(own)} classes, "
+            f"and its output of shape {given.shape} does not. Check the classifier and X."
+        )
+    least = 0.0 if has_probabilities else given.min(axis=1, keepdims=True)
+    scores = np.zeros((len(given), len(names))) + least
+    scores[:, [names.index(name) for name in own]] = given
+    return scores
+
+
+def _probabilities(scores: np.ndarray, scale: float | None) -> np.ndarray:
+    return scores if scale is None else softmax(scores * scale)
