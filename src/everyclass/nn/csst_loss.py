@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,11 +20,25 @@ from everyclass.nn import losses
 MASKS = ("kl", "confidence")
 
 
-def _shares(values: ArrayLike, name: str) -> np.ndarray:
+def _shares(values: ArrayLike, name: str, size: int | None = None) -> np.ndarray:
     shares = np.asarray(values.cpu() if isinstance(values, Tensor) else values, dtype=float)
     if shares.ndim != 1 or len(shares) < 2 or not (np.isfinite(shares) & (shares > 0)).all():
         raise InputError(f"`{name}` needs one positive count or share for each class.")
+    if size not in (None, len(shares)):
+        raise InputError(
+            f"`{name}` has {len(shares)} entries and `prior` {size}. Give one per class."
+        )
     return shares / shares.sum()
+
+
+def _summed_over_ranks(counts: np.ndarray) -> np.ndarray:
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return counts
+    # NCCL moves nothing but GPU tensors, wherever the scores were kept.
+    shared = torch.from_numpy(counts).to("cuda" if distributed.get_backend() == "nccl" else "cpu")
+    distributed.all_reduce(shared)
+    return shared.cpu().numpy()
 
 
 class CSSTLoss(nn.Module):
@@ -36,7 +50,8 @@ class CSSTLoss(nn.Module):
     `prior` holds the labeled rows per class. `mix` is the class mix that the model will meet and
     `pool_prior` that of the unlabeled rows; both default to `prior`. Classes are named "0", "1", …
     in `objective` and `require` unless `classes` names them. `threshold` is the mask's τ, and a
-    `temperature` above 0 gives sharpened in place of one-hot pseudo-labels.
+    `temperature` above 0 gives sharpened in place of one-hot pseudo-labels. Rows with a
+    negative label, such as -100, are skipped.
     """
 
     gain: Tensor
@@ -49,6 +64,7 @@ class CSSTLoss(nn.Module):
         *,
         require: str | Sequence[str] = (),
         classes: Sequence[str] | None = None,
+        tail: str | Sequence[str] = (),
         costs: ArrayLike | None = None,
         mix: ArrayLike | None = None,
         pool_prior: ArrayLike | None = None,
@@ -67,10 +83,13 @@ class CSSTLoss(nn.Module):
             if len(names) != len(prior):
                 raise InputError(f"`classes` has {len(names)} names, `prior` {len(prior)} entries.")
             matrix = None if costs is None else np.asarray(costs, dtype=float)
-            goal = state_goal(objective, names, prior, require=require, costs=matrix)
-            objective = Objective(goal, prior, prior if mix is None else _shares(mix, "mix"))
+            goal = state_goal(objective, names, prior, require=require, tail=tail, costs=matrix)
+            mix = prior if mix is None else _shares(mix, "mix", len(prior))
+            objective = Objective(goal, prior, mix)
         self.objective = objective
-        self.pool_prior = prior if pool_prior is None else _shares(pool_prior, "pool_prior")
+        self.pool_prior = (
+            prior if pool_prior is None else _shares(pool_prior, "pool_prior", len(prior))
+        )
         self.mask, self.threshold, self.temperature = mask, threshold, temperature
         self.unlabeled_weight = unlabeled_weight
         self.steering = step if isinstance(step, Steering) else Steering(step)
@@ -78,6 +97,7 @@ class CSSTLoss(nn.Module):
         self.register_buffer("pool_gain", torch.empty(0), persistent=False)
         self._adopt(objective.start())
 
+    @torch.inference_mode(False)  # a gain made during evaluation is trained with afterwards
     def _adopt(self, multipliers: Multipliers) -> None:
         self.multipliers = multipliers
         prior = self.objective.prior
@@ -85,6 +105,13 @@ class CSSTLoss(nn.Module):
         self.gain, self._scale = self._ready(gain, prior)
         rescaled = gain * (prior / self.pool_prior)[:, None]
         self.pool_gain, self._pool_scale = self._ready(rescaled, self.pool_prior)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a model to its device but not to half precision, where small gains are 0."""
+        super()._apply(fn, recurse)
+        if self.gain.dtype != torch.float32:
+            self._adopt(self.multipliers)
+        return self
 
     def _ready(self, gain: np.ndarray, prior: np.ndarray) -> tuple[Tensor, float]:
         """The gain, and the factor that gives a row a mean weight of 1 as in cross-entropy."""
@@ -129,26 +156,48 @@ class CSSTLoss(nn.Module):
         strong: Tensor | None = None,
     ) -> Tensor:
         """The batch's loss. `weak` and `strong` are the scores of two views of unlabeled rows."""
-        loss = self.labeled(scores, labels).mean()
+        self._check(scores, labels)
+        is_labeled = labels >= 0
+        per_row = self.labeled(scores, labels.clamp(min=0))
+        loss = (per_row * is_labeled).sum() / is_labeled.sum().clamp(min=1)
         if weak is None and strong is None:
             return loss
         if weak is None or strong is None:
             raise InputError("Give the scores of both views of the unlabeled rows, or of neither.")
+        if weak.shape != strong.shape or weak.shape[-1:] != scores.shape[-1:]:
+            raise InputError(
+                f"`weak` has the shape {tuple(weak.shape)} and `strong` {tuple(strong.shape)}. "
+                f"Give both as the same rows, with {scores.shape[-1]} scores each."
+            )
         targets, keep = self.select(weak)
         return loss + (keep * self.unlabeled(strong, targets)).sum() / max(keep.numel(), 1)
 
-    def update(self, scores: Tensor, labels: Tensor) -> None:
+    def _check(self, scores: Tensor, labels: Tensor) -> None:
+        n_classes = len(self.pool_prior)
+        if scores.shape != (*labels.shape, n_classes):
+            raise InputError(
+                f"The scores have the shape {tuple(scores.shape)} and the labels "
+                f"{tuple(labels.shape)}. Give each row {n_classes} scores, last, and one label."
+            )
+        # On a GPU, looking at the values would wait for the device at every step.
+        if labels.device.type == "cpu" and (labels >= n_classes).any():
+            raise InputError(
+                f"The label {int(labels.max())} is not among the {n_classes} classes of `prior`. "
+                "Number the classes from 0."
+            )
+
+    def update(self, scores: Tensor | np.ndarray, labels: Tensor | np.ndarray) -> None:
         """Move the multipliers, from the scores of labeled rows that are not trained on.
 
         Under `torch.distributed` every rank must call it, each with its own rows.
         """
-        decisions = scores.detach().argmax(-1).cpu().numpy()
-        counts = tally(labels.long().cpu().numpy(), decisions, scores.shape[-1])
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            shared = torch.from_numpy(counts).to(scores.device)
-            torch.distributed.all_reduce(shared)
-            counts = shared.cpu().numpy()
-        self.steer(Confusion.of(counts, self.objective.mix))
+        scores, labels = torch.as_tensor(scores).detach(), torch.as_tensor(labels).long().cpu()
+        self._check(scores, labels)
+        decisions = scores.argmax(-1).cpu()[labels >= 0]
+        counts = tally(labels[labels >= 0].numpy(), decisions.numpy(), scores.shape[-1])
+        counts = _summed_over_ranks(counts)
+        if counts.any():
+            self.steer(Confusion.of(counts, self.objective.mix))
 
     def steer(self, measured: Confusion) -> None:
         self._adopt(self.objective.update(self.multipliers, measured, self.steering))
