@@ -10,8 +10,8 @@ import numpy as np
 
 def ratio(top: np.ndarray, bottom: np.ndarray, empty: float = 0.0) -> np.ndarray:
     """`top / bottom`, and `empty` where the bottom is zero."""
-    shape = np.broadcast_shapes(np.shape(top), np.shape(bottom))
-    return np.divide(top, bottom, out=np.full(shape, float(empty)), where=bottom > 0)
+    is_empty = bottom <= 0
+    return np.where(is_empty, empty, top / (bottom + is_empty))
 
 
 def tally(
@@ -34,6 +34,7 @@ class Confusion:
 
     Counts may be fractional. A class with no rows is not measured: its recall is NaN.
     `counted_coverage` holds predicted shares counted on unlabeled rows of that mix.
+    Leading axes on `counts` and `mix` hold a batch of matrices, and carry over to every figure.
     """
 
     counts: np.ndarray
@@ -50,15 +51,15 @@ class Confusion:
 
     @cached_property
     def cell_rows(self) -> np.ndarray:
-        return self.counts.sum(axis=2)
+        return self.counts.sum(axis=-1)
 
     @cached_property
     def cell_recall(self) -> np.ndarray:
-        return ratio(self.counts.diagonal(axis1=1, axis2=2), self.cell_rows, np.nan)
+        return ratio(self.counts.diagonal(axis1=-2, axis2=-1), self.cell_rows, np.nan)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return self.cell_rows.sum(axis=0)
+        return self.cell_rows.sum(axis=-2)
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -67,27 +68,27 @@ class Confusion:
     @cached_property
     def rates(self) -> np.ndarray:
         """R[i, j] = P(predict j | true i)."""
-        return self.counts.sum(axis=0) * ratio(np.ones(1), self.rows)[:, None]
+        return self.counts.sum(axis=-3) * ratio(np.ones(1), self.rows)[..., None]
 
     @cached_property
     def shares(self) -> np.ndarray:
         """The mix over the measured classes."""
         shares = self.mix * self.measured
-        return ratio(shares, shares.sum())
+        return ratio(shares, shares.sum(axis=-1, keepdims=True))
 
     @cached_property
     def recall(self) -> np.ndarray:
-        return np.where(self.measured, self.rates.diagonal(), np.nan)
+        return np.where(self.measured, self.rates.diagonal(axis1=-2, axis2=-1), np.nan)
 
     @cached_property
     def hits(self) -> np.ndarray:
         """The share of all rows that are of each class and predicted so."""
-        return self.shares * self.rates.diagonal()
+        return self.shares * self.rates.diagonal(axis1=-2, axis2=-1)
 
     @cached_property
     def predicted(self) -> np.ndarray:
         """The share of all rows predicted as each class, from the labeled rows alone."""
-        return self.shares @ self.rates
+        return (self.shares[..., None, :] @ self.rates)[..., 0, :]
 
     @property
     def coverage(self) -> np.ndarray:

@@ -131,7 +131,9 @@ def tune_rule(
     objective = Objective(aimed, evidence.mix, evidence.mix, shares)
     state = objective.start()
     n_updates = _updates_needed(goal, evidence)
-    steering = Steering(1.0, 1e3 if evidence.exact else TRUST_PER_ROW, adaptive=True)
+    # The scores are calibrated per class but not per subgroup, so those have further to move.
+    trust = TRUST_PER_ROW * (1 if goal.n_subgroups == 1 else 4)
+    steering = Steering(1.0, 1e3 if evidence.exact else trust, adaptive=True)
     # The way to the damped rule passes undamped ones, which would win on these rows by luck.
     first_eligible = 0 if evidence.exact or goal.requirements else n_updates // 2
     best = None
@@ -148,7 +150,7 @@ def tune_rule(
 
 def _updates_needed(goal: Goal, evidence: Evidence) -> int:
     if goal.requirements:
-        return 200 if len(evidence.mix) <= 100 else 60
+        return 120 if len(evidence.mix) <= 100 else 60
     if isinstance(goal.figure, figures.Cost | figures.Accuracy) or goal.name == "mean-recall":
         return 1  # a linear goal's gain does not depend on the confusion matrix
     return 60 if len(evidence.mix) <= 100 else 20

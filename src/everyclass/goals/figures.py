@@ -14,6 +14,8 @@ from everyclass.goals.confusion import Confusion, rates_gradient, ratio
 # Gradients are taken at a recall of at least this: at 0 those of G-mean and H-mean blow up.
 _LEAST_RECALL = 0.02
 
+Value = Any  # a float, or an array of them for a batch of matrices
+
 
 def _filled(values: np.ndarray) -> np.ndarray:
     """A class that was not measured counts as an average one, so it keeps its say."""
@@ -21,9 +23,10 @@ def _filled(values: np.ndarray) -> np.ndarray:
     return np.where(known, values, values[known].mean() if known.any() else 0.5)
 
 
-def _mean(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else np.nan
+def _mean(values: np.ndarray) -> Value:
+    """Over the classes that were measured."""
+    known = ~np.isnan(values)
+    return ratio(np.where(known, values, 0).sum(axis=-1), known.sum(axis=-1), np.nan)[()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Worst:
         """Each cell takes its group's multiplier over the group's size."""
         return (multipliers / np.bincount(self.groups.ravel()))[self.groups]
 
-    def value(self, confusion: Confusion) -> float:
+    def value(self, confusion: Confusion) -> Value:
         recalls = self.recalls(confusion)
         return float(np.nanmin(recalls)) if not np.isnan(recalls).all() else np.nan
 
@@ -66,14 +69,14 @@ class MeanRecall:
     members: np.ndarray
     power: int = 1
 
-    def _of(self, recall: np.ndarray) -> float:
+    def _of(self, recall: np.ndarray) -> Value:
         with np.errstate(divide="ignore"):
             if self.power == 0:
-                return float(np.exp(_mean(np.log(recall))))
+                return np.exp(_mean(np.log(recall)))
             return _mean(recall**self.power) ** (1 / self.power)
 
-    def value(self, confusion: Confusion) -> float:
-        return self._of(confusion.recall[self.members])
+    def value(self, confusion: Confusion) -> Value:
+        return self._of(confusion.recall[..., self.members])
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         recall = np.maximum(_filled(confusion.recall), _LEAST_RECALL)
@@ -84,7 +87,7 @@ class MeanRecall:
 class QMean:
     """1 − sqrt(mean (1 − recall)²)."""
 
-    def value(self, confusion: Confusion) -> float:
+    def value(self, confusion: Confusion) -> Value:
         return 1 - _mean((1 - confusion.recall) ** 2) ** 0.5
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
@@ -93,8 +96,8 @@ class QMean:
 
 
 class Accuracy:
-    def value(self, confusion: Confusion) -> float:
-        return float(confusion.hits.sum()) if confusion.measured.any() else np.nan
+    def value(self, confusion: Confusion) -> Value:
+        return confusion.hits.sum(axis=-1) if confusion.measured.any() else np.nan
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         return np.diag(confusion.mix)
@@ -114,9 +117,10 @@ class Overlap:
     def _bottom(self, hits: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return hits + self.miss_weight * (actual - hits) + self.alarm_weight * (predicted - hits)
 
-    def value(self, confusion: Confusion) -> float:
+    def value(self, confusion: Confusion) -> Value:
         bottom = self._bottom(confusion.hits, confusion.shares, confusion.predicted)
-        return _mean(ratio(confusion.hits, bottom)[self.members & confusion.measured])
+        counts = self.members & confusion.measured
+        return _mean(np.where(counts, ratio(confusion.hits, bottom), np.nan))
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         mix = np.maximum(confusion.mix, 1e-12)
@@ -136,9 +140,9 @@ class Cost:
 
     costs: np.ndarray
 
-    def value(self, confusion: Confusion) -> float:
-        per_class = (confusion.rates * self.costs).sum(axis=1)
-        return float(confusion.shares @ per_class) if confusion.measured.any() else np.nan
+    def value(self, confusion: Confusion) -> Value:
+        per_class = (confusion.rates * self.costs).sum(axis=-1)
+        return (confusion.shares * per_class).sum(axis=-1) if confusion.measured.any() else np.nan
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         """Of the saving, scaled to a range of 1 so that the costs' unit steers nothing."""
@@ -173,8 +177,11 @@ class Custom:
             f"({problem}). It must take a numpy array or a torch tensor and return one number."
         )
 
-    def value(self, confusion: Confusion) -> float:
-        joint = confusion.shares[:, None] * confusion.rates
+    def value(self, confusion: Confusion) -> Value:
+        joints = confusion.shares[..., None] * confusion.rates
+        return self._of(joints) if joints.ndim == 2 else np.array(list(map(self._of, joints)))
+
+    def _of(self, joint: np.ndarray) -> float:
         with np.errstate(all="ignore"):
             if not self.takes_tensors:
                 return float(self.function(joint))

@@ -45,7 +45,7 @@ class Intervals:
         self.counts = confusion.counts.sum(axis=0)
         self.hits, self.rows = self.counts.diagonal(), confusion.rows
         self._cells = np.nonzero(self.counts)
-        self._n_draws = int(np.clip(4e7 // self.counts.size, 80, 800))
+        self._n_draws = int(np.clip(2e7 // self.counts.size, 80, 2000))
         self._rng = np.random.default_rng(0)
 
     @cached_property
@@ -66,13 +66,16 @@ class Intervals:
         return weights + 1e-12, self._rng.exponential(size=size), mixes / mixes.sum(1)[:, None]
 
     def _drawn(self, figure: figures.Smooth, added: tuple[np.intp, ...]) -> np.ndarray:
+        n_batches = min(self._n_draws, self._n_draws * self.counts.size // 1_000_000 + 1)
         values = []
-        for weights, extra, mix in zip(*self._draws, strict=True):
-            counts = np.zeros_like(self.counts)
-            counts[self._cells] = weights
-            counts[added] += extra
-            values.append(figure.value(Confusion(counts[None], mix)))
-        return np.array(values)
+        for weights, extra, mixes in zip(
+            *(np.array_split(d, n_batches) for d in self._draws), strict=True
+        ):
+            counts = np.zeros((len(extra), 1, *self.counts.shape))
+            counts[:, 0, *self._cells] = weights
+            counts[:, 0, *added] += extra
+            values.append(figure.value(Confusion(counts, mixes)))
+        return np.concatenate(values)
 
     def of(self, figure: figures.Figure) -> Interval:
         if isinstance(figure, figures.Worst):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import erfcx
 
 from everyclass.goals.calibration import normalised, softmax
 from everyclass.goals.confusion import ratio
@@ -58,37 +59,67 @@ def alignment(scores: np.ndarray, mix: np.ndarray) -> np.ndarray:
     return _ALIGNMENT * np.clip(bias, -1.5, 1.5)
 
 
+class _Moments:
+    """Held-out rows' mean outputs by true class predict the pool's mean outputs under any mix,
+    whether or not the outputs are calibrated.
+    """
+
+    def __init__(self, held: np.ndarray, labels: np.ndarray, pool: np.ndarray) -> None:
+        n_classes = pool.shape[1]
+        sizes = np.bincount(labels, minlength=n_classes)
+        self.means, squares = np.zeros((2, n_classes, n_classes))
+        np.add.at(self.means, labels, held / sizes[labels, None])
+        np.add.at(squares, labels, held**2 / sizes[labels, None])
+        self.means[sizes == 0] = np.eye(n_classes)[sizes == 0] / 2
+        self.variances = np.maximum(squares - self.means**2, 0) / np.maximum(sizes - 1, 1)[:, None]
+        self.variances += np.diag(0.25 / (sizes + 1) ** 2)  # a few rows can agree by luck
+        self.pool_mean, self.pool_variance = pool.mean(axis=0), pool.var(axis=0) / len(pool)
+
+    def excess(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How much more of each class the pool shows than `mix` has, and its standard error."""
+        own = self.means.diagonal()
+        contrast = np.maximum(own - ratio(mix @ self.means - mix * own, 1 - mix), 1e-3)
+        error = np.sqrt(mix**2 @ self.variances + self.pool_variance)
+        return (self.pool_mean - mix @ self.means) / contrast, error / contrast
+
+
 def estimate_mix(
-    pool_scores: np.ndarray,
-    pool_outputs: np.ndarray,
-    held_outputs: np.ndarray,
+    scores: tuple[np.ndarray, np.ndarray],
+    outputs: tuple[np.ndarray, np.ndarray],
     labels: np.ndarray,
     class_sizes: np.ndarray,
 ) -> Mix:
     """Start from the labeled rows' mix, and leave it as far as the pool shows a real change.
 
-    EM is precise but trusts the calibration. So a test that does not decides how much to believe
-    it: under an unchanged mix, a learner's mean output is the same on the pool as on held-out rows.
+    `scores` are calibrated log likelihoods and `outputs` the learners' own, each on held-out rows
+    and on the pool. Only the outputs test for a change: their mean is the same for one fold, which
+    scores a held-out row, as for all folds together, which score the pool.
     """
     labeled = Mix.sampled(class_sizes)
     assert labeled.errors is not None
     prior, n_classes = labeled.shares, len(class_sizes)
-    sizes = np.bincount(labels, minlength=n_classes)
-    means, squares = np.zeros((2, n_classes, n_classes))
-    np.add.at(means, labels, held_outputs / sizes[labels, None])
-    np.add.at(squares, labels, held_outputs**2 / sizes[labels, None])
-    means[sizes == 0] = np.eye(n_classes)[sizes == 0] / 2
-    variances = np.maximum(squares - means**2, 0) / np.maximum(sizes - 1, 1)[:, None]
-    variances += np.diag(0.25 / (sizes + 1) ** 2)  # a few rows can agree by luck
+    excess, errors = _Moments(outputs[0], labels, outputs[1]).excess(prior)
+    surprise, by_chance = np.sum((excess / errors) ** 2), n_classes + 2 * np.sqrt(2 * n_classes)
+    unchanged_errors = np.minimum(errors, labeled.errors)
+    if surprise <= by_chance:
+        return Mix(prior, unchanged_errors)
+    belief = 1 - (by_chance / surprise) ** 2
+    shares, errors = _changed_mix(*scores, labels, prior)
+    return Mix(
+        belief * shares + (1 - belief) * prior, belief * errors + (1 - belief) * unchanged_errors
+    )
 
-    def errors_under(mix: np.ndarray) -> np.ndarray:
-        return np.sqrt(mix**2 @ variances + pool_outputs.var(axis=0) / len(pool_outputs))
 
-    surprise = np.sum(((pool_outputs.mean(axis=0) - prior @ means) / errors_under(prior)) ** 2)
-    by_chance = n_classes + 2 * np.sqrt(2 * n_classes)
-    belief = max(0.0, 1 - (by_chance / max(surprise, 1e-9)) ** 2)
-    shares = prior + belief * (likeliest_mix(pool_scores, prior) - prior) if belief else prior
-    own = means.diagonal()
-    contrast = own - ratio(shares @ means - shares * own, 1 - shares)
-    errors = np.minimum(errors_under(shares) / np.maximum(contrast, 1e-3), np.sqrt(shares) / 2)
-    return Mix(shares, belief * errors + (1 - belief) * np.minimum(errors, labeled.errors))
+def _changed_mix(
+    held: np.ndarray, pool: np.ndarray, labels: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """EM is precise but trusts the calibration, and a slight error there takes a rare class to 0.
+    So it is averaged with the moments, and each share is the mean of what is plausible above 0.
+    """
+    shares = likeliest_mix(pool, prior)
+    lens = np.log(0.85 * shares + 0.15 * prior)
+    excess, errors = _Moments(softmax(held + lens), labels, softmax(pool + lens)).excess(shares)
+    errors = np.minimum(errors, np.maximum(shares, prior))
+    centre, spread = shares + np.clip(excess, -2 * errors, 2 * errors) / 2, 0.6 * errors
+    above_zero = spread * np.sqrt(2 / np.pi) / erfcx(-centre / spread / np.sqrt(2))
+    return normalised(np.maximum(centre + above_zero, LEAST_SHARE)), errors

@@ -105,7 +105,7 @@ def _figure(figure: figures.Figure | None, measured: Intervals) -> dict[str, Any
         return {"value": None, "interval": None, "n": rows}
     interval = measured.of(figure)
     known = np.isfinite(interval).all()
-    return {"value": value, "interval": list(interval) if known else None, "n": rows}
+    return {"value": float(value), "interval": list(interval) if known else None, "n": rows}
 
 
 def _class(code: int, measured: Intervals) -> dict[str, Any]:

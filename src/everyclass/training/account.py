@@ -40,7 +40,10 @@ def compare(
     both = decisions[GOAL], alone.held_out_decisions()[GOAL]
 
     def values(chosen: np.ndarray) -> list[float]:
-        return [figure.value(rows.confusion(rows.held[chosen], made[chosen], mix)) for made in both]
+        return [
+            float(figure.value(rows.confusion(rows.held[chosen], made[chosen], mix)))
+            for made in both
+        ]
 
     rng, size = np.random.default_rng(0), len(rows.held)
     with_pool, without = values(np.arange(size))

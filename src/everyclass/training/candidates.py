@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from everyclass.goals.calibration import fit_blend
-from everyclass.model.features import Features
 from everyclass.training.clock import Clock
 from everyclass.training.own_estimator import EstimatorRefit
 from everyclass.training.refits import BoostingRefit, ForestRefit, LinearRefit, Refit
@@ -34,15 +33,15 @@ class Candidate:
 
 def _linear(rows: Rows, clock: Clock) -> Refit:
     """Loosen the penalty for as long as the calibrated held-out loss falls."""
-    features, rows = Features.fit(rows.inputs, rows.categories, ramps=0), rows.without_pool()
+    refit, rows = LinearRefit.of(rows), rows.without_pool()
     labels, best = rows.labels[rows.held], (np.inf, 1.0)
-    for looseness in np.array([1.0, 8.0, 64.0, 512.0]) / len(features.columns):
-        trained = fit_round("", LinearRefit(features, looseness), rows, 0, Clock())
+    for looseness in np.array([1.0, 8.0, 64.0, 512.0]) / len(refit.units):
+        trained = fit_round("", replace(refit, looseness=looseness), rows, 0, Clock())
         loss = fit_blend(trained.held_support[None], labels, rows.class_sizes).loss
         gain, best = best[0] - loss, min(best, (loss, looseness))
         if gain < 0.5 or clock.is_past(0.3):
             break
-    return LinearRefit(features, best[1])
+    return replace(refit, looseness=best[1])
 
 
 EXTRA_TREES = Candidate(

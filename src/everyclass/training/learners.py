@@ -99,12 +99,13 @@ class Training:
     def _pool_mix(self, learners: Sequence[Trained]) -> Mix:
         rows, finisher = self.problem.rows, Finisher(self.problem, learners)
         blend = finisher.blend()
-        # Means of outputs are the same for one fold as for their average; blended scores are not.
         shares = blend.weights / blend.weights.sum()
         return estimate_mix(
-            finisher.pool(blend).scores,
-            np.tensordot(shares, [learner.pool_outputs for learner in learners], 1),
-            np.tensordot(shares, [learner.held for learner in learners], 1),
+            (finisher.held(blend).scores, finisher.pool(blend).scores),
+            (
+                np.tensordot(shares, [learner.held for learner in learners], 1),
+                np.tensordot(shares, [learner.pool_outputs for learner in learners], 1),
+            ),
             rows.labels[rows.held],
             rows.class_sizes,
         )

@@ -51,8 +51,10 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
         weight_decay=_WEIGHT_DECAY * min(1, 1000 / len(rows.trained)),
         fused=True,
     )
+    # One recovery cannot undo a gain per subgroup, so that is left to the rule where one is tuned.
+    is_left = how.gain == "goal" and rows.n_subgroups > 1 and settings.tunes_rule
     loss = CSSTLoss(
-        problem.objective(how.gain, prior),
+        problem.objective("balanced" if is_left else how.gain, prior),
         prior,
         # Plain consistency weighs no class, whatever the pool's mix.
         pool_prior=prior if how.gain == "plain" else problem.pool_shares,

@@ -56,6 +56,7 @@ class Refit(Protocol):
 
 _TREES_PER_FIT = 300
 _TREES_AT_A_TIME = 20
+_LINEAR_REACH = 3
 
 
 class ForestRefit:
@@ -90,11 +91,17 @@ class ForestRefit:
         return ExtraTreesClassifier(criterion="entropy", max_features=tried, **common)
 
     def fit(self, lesson: Lesson) -> Forest:
+        from sklearn import config_context
+
         estimator, features = self._estimator(lesson), self.inputs(lesson.inputs)
         sizes = lesson.class_sizes
         class_weights = np.ones(len(sizes)) if self.is_balanced else 1 / sizes
         for n_trees in range(_TREES_AT_A_TIME, self.n_trees + 1, _TREES_AT_A_TIME):
-            with warnings.catch_warnings(action="ignore"):
+            # Checking each tree's parameters takes longer than growing it.
+            with (
+                warnings.catch_warnings(action="ignore"),
+                config_context(skip_parameter_validation=True),
+            ):
                 estimator.set_params(n_estimators=n_trees)
                 estimator.fit(features, lesson.labels, lesson.balanced_weights)
             if lesson.is_late():
@@ -162,21 +169,32 @@ class BoostingRefit:
 
 @dataclass(frozen=True, eq=False)
 class LinearRefit:
-    """Logistic regression. `looseness` is scikit-learn's C."""
+    """Logistic regression. `looseness` is scikit-learn's C, on `features` times `units`."""
 
     features: Features
-    looseness: float
+    units: np.ndarray
+    looseness: float = 1.0
     is_balanced: bool = True
     floor: float = 1e-3
+
+    @classmethod
+    def of(cls, rows: Rows) -> LinearRefit:
+        """Numbers are clipped further out than for a network, which can bend the tails back."""
+        features = Features.fit(rows.inputs, rows.categories, ramps=0)
+        is_scaled = np.arange(len(features.columns)) < len(features.scaled_columns)
+        units = np.where(is_scaled, _LINEAR_REACH, 1).astype(np.float32)
+        return cls(replace(features, spreads=features.spreads * _LINEAR_REACH), units)
 
     def fit(self, lesson: Lesson) -> Dense:
         from sklearn.linear_model import LogisticRegression
 
         estimator = LogisticRegression(C=self.looseness, max_iter=15 if lesson.is_late() else 100)
-        weights = lesson.balanced_weights if self.is_balanced else lesson.weights
+        features = self.features(lesson.inputs) * self.units
         with warnings.catch_warnings(action="ignore"):
-            estimator.fit(self.features(lesson.inputs), lesson.labels, weights)
-        layer = np.vstack([estimator.coef_.T, estimator.intercept_]).astype(np.float32)
+            estimator.fit(features, lesson.labels, lesson.balanced_weights)
+        layer = np.vstack([(estimator.coef_ * self.units).T, estimator.intercept_]).astype(
+            np.float32
+        )
         if layer.shape[1] == 1:
             layer = np.hstack([np.zeros_like(layer), layer])
         return Dense(self.features, [(layer[None, :-1], layer[None, -1:])])

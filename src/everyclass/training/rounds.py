@@ -19,9 +19,9 @@ from everyclass.training.trained import Trained
 DEFAULT_THRESHOLD = 0.7
 # A class takes at most this share of the pool rows that it is expected to have: past that, rows
 # that a cost-sensitive rule gives to a rare class are mostly not its own.
-_QUOTA = 0.9
+_QUOTA = 0.6
 _MOST_PER_CLASS = 200
-_PSEUDO_LABEL_WEIGHT = 0.5
+_PSEUDO_LABEL_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)

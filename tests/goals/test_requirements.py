@@ -1,0 +1,123 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from everyclass import InputError
+from everyclass.goals.feasibility import check_feasible
+from everyclass.goals.goal import Goal, state_goal
+
+CLASSES, SIZES = ("common", "mid", "rare"), np.array([300, 60, 12])
+
+
+def goal(*require, classes=CLASSES, **more):
+    return state_goal(more.pop("objective", None), classes, SIZES, require=require, **more)
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        (" Recall[ rare ] >= 90% ", ["recall[rare]>=0.9"]),
+        ("precision[mid]≤,5", ["precision[mid]<=0.5"]),
+        ("coverage[*]>=0.1", [f"coverage[{name}]>=0.1" for name in CLASSES]),
+        ("recall[@tail]>=1", ["recall[@tail]>=1"]),
+    ],
+)
+def test_spellings(text, rules):
+    assert [one.rule for one in goal(text).requirements] == rules
+
+
+def test_awkward_class_names_survive_storing():
+    classes = ("<=50K", "a]>=1", "x,y")
+    stated = goal("recall[<=50K]>=0.5", "recall[a]>=1]<=0.7", classes=classes, tail="x,y")
+    loaded = Goal.from_json(stated.to_json(), classes, 0)
+    assert [one.members.tolist() for one in loaded.requirements] == [[0], [1]]
+    assert loaded.tail.tolist() == [False, False, True]
+
+
+def test_the_tail_is_the_rarest_tenth_unless_named():
+    assert goal().tail.tolist() == [False, False, True]
+    assert goal(tail="mid,rare").tail.tolist() == [False, True, True]
+    many = state_goal(None, [str(code) for code in range(25)], np.arange(1, 26))
+    assert np.flatnonzero(many.tail).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"require": "recall[rrae]>=0.9"}, "Did you mean 'rare'"),
+        ({"require": "recal[rare]>=0.9"}, "Did you mean 'recall'"),
+        ({"require": "recall[rare]"}, "in quotes"),
+        ({"require": "recall[rare]>=90"}, "from 0 to 1"),
+        ({"require": "recall[rare]>=nan"}, "from 0 to 1"),
+        ({"objective": "minrecall"}, "Did you mean 'min-recall'"),
+        ({"objective": "f1[rar]"}, "Did you mean 'rare'"),
+        ({"objective": "cost"}, "--costs"),
+        ({"objective": "accuracy", "costs": np.eye(3)}, "only used by"),
+        ({"objective": "min-subgroup-recall"}, "--subgroup"),
+        ({"tail": CLASSES}, "leaves no head"),
+    ],
+)
+def test_mistakes_name_their_remedy(arguments, message):
+    with pytest.raises(InputError, match=message):
+        state_goal(arguments.pop("objective", None), CLASSES, SIZES, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("rules", "mix", "message"),
+    [
+        (["coverage[*]>=0.4"], None, "sum to 1.2"),
+        (["coverage[*]<=0.3"], None, "sum to 0.9"),
+        (["recall[mid]>=0.8", "recall[rare]>=0.5", "recall[mid]<=0.7"], None, r"0.8, recall\[mid"),
+        (["recall[rare]<=0.5", "recall[@tail]>=0.6"], None, "No value"),
+        (["recall[common]>=0.9", "coverage[common]<=0.5"], SIZES / 372, "class mix"),
+        (["precision[rare]>=0.9", "coverage[rare]>=0.2"], SIZES / 372, "class mix"),
+        (["recall[common]>=0.9", "coverage[rare]>=0.5"], SIZES / 372, "class mix"),
+    ],
+)
+def test_requirements_that_cannot_hold_together(rules, mix, message):
+    with pytest.raises(InputError, match=message):
+        check_feasible(goal(*rules).requirements, 3, mix)
+
+
+@given(st.integers(0, 2**32))
+@settings(max_examples=25)
+def test_what_some_classifier_reaches_is_never_refused(seed):
+    rng = np.random.default_rng(seed)
+    mix = rng.dirichlet([1] * 3)
+    joint = mix[:, None] * rng.dirichlet([1] * 3, 3)
+    hits, coverage = joint.diagonal(), joint.sum(0)
+    reached = {"recall": hits / mix, "precision": hits / coverage, "coverage": coverage}
+    rules = [
+        f"{measure}[{name}]"
+        + (f">={value * 0.999}" if rng.random() < 0.5 else f"<={min(1, value * 1.001)}")
+        for measure, values in reached.items()
+        for name, value in zip(CLASSES, values, strict=True)
+    ]
+    assert check_feasible(goal(*rules).requirements, 3, mix) is None
+
+
+PIECES = [
+    "recall",
+    "precision",
+    "[",
+    "]",
+    "*",
+    "@tail",
+    "rare",
+    ">=",
+    "<=",
+    "0.5",
+    "1e999",
+    "%",
+    " ",
+]
+
+
+@given(st.text() | st.lists(st.sampled_from(PIECES) | st.text(max_size=2)).map("".join))
+@settings(max_examples=300)
+def test_any_text_is_a_requirement_or_our_own_error(text):
+    with contextlib.suppress(InputError):
+        assert all(0 <= one.bound <= 1 for one in goal(text).requirements)
