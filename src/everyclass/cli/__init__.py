@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+import shlex
 import sys
 from typing import Annotated
 
 import typer
 
-from everyclass.cli import demo, fit, inspect, use
+from everyclass.cli import demo, export, fit, inspect, suggest, tune, use
 from everyclass.errors import InputError
+from everyclass.report.origin import command_line
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +21,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo.demo, fit.fit, use.predict, use.evaluate, inspect.inspect):
+for command in (
+    demo.demo,
+    fit.fit,
+    use.predict,
+    use.evaluate,
+    suggest.suggest,
+    export.export,
+    tune.tune,
+    inspect.inspect,
+):
     app.command()(command)
 
 
@@ -55,6 +66,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     if hasattr(sys.stdout, "reconfigure"):  # a class name must not end a run in a narrow encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    command_line.set(shlex.join(["everyclass", *sys.argv[1:]]))
     try:
         app(prog_name="everyclass")
     except InputError as error:

@@ -16,7 +16,7 @@ def suggest(
     context: typer.Context,
     model: common.ModelPath,
     pool: Annotated[
-        str, typer.Argument(metavar="POOL", help="A table. Rows that have a label are skipped.")
+        str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
     ],
     count: Annotated[int, typer.Option("-n", help="How many rows.", metavar="N")] = 50,
     out: Out = None,

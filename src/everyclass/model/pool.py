@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from everyclass.data import Batch, Data, Plan, ReadOptions
 from everyclass.data.cells import as_text
-from everyclass.data.encoder import locate
 from everyclass.data.formats import open_table
 from everyclass.data.labels import UNLABELED, ClassIndex
+from everyclass.data.matching import find_columns
 from everyclass.data.table import Expected
 from everyclass.errors import InputError
 from everyclass.model.classifier import Classifier
@@ -31,7 +31,7 @@ class Pool:
             )
         expected = Expected(plan.header, plan.label, not plan.named, every_row=True)
         self._plan, self._table = plan, open_table(data, options, expected)
-        position = locate(self._table, plan.header, plan.label, plan.named).get(plan.label)
+        position = find_columns(plan, self._table).get(plan.label)
         self.label_columns = [] if position is None else [self._table.names[position]]
 
     def candidates(
@@ -41,8 +41,8 @@ class Pool:
         start, found, classes = 0, 0, ClassIndex(self._plan.classes)
         for batch in batches:
             is_open = ~batch.unreadable
-            for labels in batch.kept.values():
-                is_open &= classes.codes(labels) == UNLABELED
+            for name in self.label_columns:
+                is_open &= classes.codes(batch.kept[name]) == UNLABELED
             rows = np.flatnonzero(is_open)
             inputs, subgroups = batch.inputs[rows], np.full(len(rows), -1)
             if by_subgroup and batch.subgroups is not None:
