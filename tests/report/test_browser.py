@@ -1,0 +1,44 @@
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from everyclass.report import page
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
+SPILLING = """() => [...document.querySelectorAll('html, .recalls th, .recalls td:not(.plot)')]
+    .filter(one => one.checkVisibility() && one.scrollWidth > one.clientWidth + 1)
+    .map(one => one.tagName + ' ' + one.innerText.slice(0, 40))"""
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+def test_it_reads_well_on_a_desk_a_phone_and_paper(awkward_model, record_of, tmp_path):
+    awkward_model.save(tmp_path)
+    confusion = np.diag(np.arange(150) + 1) + np.roll(np.eye(150, dtype=int), 1, axis=1)
+    many = record_of(confusion, [f"intent_{n}" for n in range(150)], require="recall[*]>=0.7")
+    (tmp_path / "many.html").write_bytes(page.as_page(many))
+    addresses = [(tmp_path / name).as_uri() for name in ("report.html", "many.html")]
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET.split())
+        tab, requests = browser.new_page(), []
+        tab.on("request", lambda request: requests.append(request.url))
+        for address, record in zip(addresses, (awkward_model.report, many), strict=True):
+            tab.goto(address)
+            assert tab.locator("script, img, [onclick]").count() == 0
+            names = tab.locator("section").nth(1).locator(".recalls bdi")
+            assert sorted(names.all_text_contents()) == sorted(record["classes"])
+            for width in (1200, 700, 360):
+                tab.set_viewport_size({"width": width, "height": 700})
+                assert tab.evaluate(SPILLING) == []
+                assert tab.locator(".value").first.bounding_box()["y"] < 200
+
+        track, dot = (tab.locator(f".plot {one}").first.bounding_box() for one in ("div", ".dot"))
+        place = (dot["x"] + dot["width"] / 2 - track["x"]) / track["width"]
+        assert names.first.inner_text() == "intent_0" and place == pytest.approx(0.5, abs=0.01)
+        is_shown = "one => one.checkVisibility()"
+        assert not names.last.evaluate(is_shown)
+        tab.emulate_media(media="print")
+        assert names.last.evaluate(is_shown)
+    assert requests == addresses
