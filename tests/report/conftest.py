@@ -34,7 +34,6 @@ def awkward_model():
         frame["<i>site"] = np.resize(["<img src=x>", "south\x1b[31m"], len(frame))
     return everyclass.fit(
         train,
-        objective="min-subgroup-recall",
         subgroup="<i>site",
         require=[f"recall[{classes[0]}]>=0.3"],
         test=test,
