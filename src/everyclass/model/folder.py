@@ -16,6 +16,7 @@ from everyclass.errors import InputError
 from everyclass.files import check_output, replacing_file
 
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
+CHECKPOINT = "checkpoint.pt"
 # The new manifest waits here while the weights are swapped. Whichever of the two manifests names
 # the weights' checksum is the model, so that one rename switches both files.
 _PENDING = ".model.pending.json"
@@ -28,7 +29,9 @@ Location = str | os.PathLike[str]
 def check_destination(path: Location, overwrite: bool) -> None:
     folder = Path(path)
     check_output(folder / MANIFEST, ())
-    if not folder.is_dir() or all(entry.name == _PENDING for entry in folder.iterdir()):
+    # What an interrupted fit or save left behind is no reason to refuse.
+    ours = (CHECKPOINT, ".checkpoint.", ".model.", "..model.", ".weights.")
+    if not folder.is_dir() or all(entry.name.startswith(ours) for entry in folder.iterdir()):
         return
     holds_model = _is_ours(_parsed(folder / MANIFEST) or _parsed(folder / _PENDING))
     if not holds_model and ((folder / MANIFEST).exists() or (folder / WEIGHTS).exists()):

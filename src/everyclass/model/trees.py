@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from everyclass.goals.calibration import softmax
+from everyclass.model import runtime
 
 if TYPE_CHECKING:
     import onnx
@@ -140,13 +140,12 @@ class Nodes:
         return trees, np.arange(len(trees)) - (np.cumsum(self.sizes) - self.sizes)[trees]
 
     def onnx_node(self, source: str, target: str, n_outputs: int) -> onnx.NodeProto:
-        from onnx import helper
-
         trees, numbers = self._numbering()
         is_leaf = self.features == LEAF
-        node = helper.make_node(
-            "TreeEnsembleRegressor", [source], [target], domain="ai.onnx.ml", n_targets=n_outputs
+        node = runtime.messages().NodeProto(
+            op_type="TreeEnsembleRegressor", domain="ai.onnx.ml", input=[source], output=[target]
         )
+        node.attribute.add(name="n_targets", type="INT", i=n_outputs)
         attributes = {
             "nodes_treeids": trees,
             "nodes_nodeids": numbers,
@@ -160,7 +159,6 @@ class Nodes:
             "target_ids": self.vote_outputs,
             "target_weights": self.vote_values,
         }
-        # Filled directly: the helper checks each element's type in Python, which takes seconds.
         for name, values in attributes.items():
             kind = {"f": "floats", "S": "strings"}.get(values.dtype.kind, "ints")
             getattr(node.attribute.add(name=name, type=kind.upper()), kind).extend(values.tolist())
@@ -187,26 +185,10 @@ class Forest:
 
     @cached_property
     def _session(self) -> Any:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-        from onnx import TensorProto, helper
-
         n_features, n_outputs = self.inputs.width, self.shape[0] * self.shape[1]
         self.nodes.check(n_features, n_outputs)
-        graph = helper.make_graph(
-            [self.nodes.onnx_node("features", "votes", n_outputs)],
-            "trees",
-            [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, n_features])],
-            [helper.make_tensor_value_info("votes", TensorProto.FLOAT, [None, n_outputs])],
-        )
-        opsets = [helper.make_opsetid("ai.onnx.ml", ML_OPSET), helper.make_opsetid("", 17)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        node = self.nodes.onnx_node("features", "votes", n_outputs)
+        return runtime.session(node, ML_OPSET, n_features, n_outputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_session"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from everyclass.goals.confusion import Confusion
-from everyclass.goals.objective import Standing
 from everyclass.nn import CSSTLoss
+from everyclass.training.checkpoints import Checkpoints
 from everyclass.training.rows import Rows
 from everyclass.training.sources import Source
 
@@ -80,22 +81,45 @@ class Loop:
         self.history: list[dict[str, Any]] = []
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self._pseudo_labeled = torch.zeros(2, rows.n_classes, device=self.device)
-        self._best: tuple[Standing, dict[str, Tensor], Tensor] | None = None
+        self._best: dict[str, Any] | None = None
 
-    def run(self, advance: Callable[[float], float]) -> None:
+    def run(
+        self, advance: Callable[[float], float], checkpoints: Checkpoints | None = None
+    ) -> None:
         """`advance` is told the share of the steps done, and answers with the share of the run
         that is over. The two differ when time runs out first: the schedule then follows the clock.
         """
-        done, step = 0.0, 0
-        while done < 1:
-            self._step(step, done)
-            step += 1
-            done = advance(step / self.schedule.steps)
-            if step % self.schedule.steps_between_updates == 0 or done >= 1:
-                self._measure(step, is_last=done >= 1)
+        step = self._restore(saved) if checkpoints and (saved := checkpoints.restored()) else 0
+        done = step / self.schedule.steps
+        with checkpoints.holding_signals() if checkpoints else nullcontext():
+            while done < 1:
+                self._step(step, done)
+                step += 1
+                done = advance(step / self.schedule.steps)
+                if step % self.schedule.steps_between_updates == 0 or done >= 1:
+                    self._measure(step, is_last=done >= 1)
+                if checkpoints and checkpoints.is_due:
+                    checkpoints.save(self._state(step))
         if self._best is not None:
-            self.average.load_state_dict(self._best[1])
-            self.average_gain = self._best[2]
+            self.average.load_state_dict(self._best["weights"])
+            self.average_gain = self._best["gain"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("network", "average", "optimizer", "loss")}
+
+    def _state(self, step: int) -> dict[str, Any]:
+        """Batches follow from the seed and the step, so no random state is needed."""
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        tallies = {"average_gain": self.average_gain, "pseudo_labeled": self._pseudo_labeled}
+        return state | tallies | {"step": step, "history": self.history, "best": self._best}
+
+    def _restore(self, state: dict[str, Any]) -> int:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.average_gain.copy_(state["average_gain"])
+        self._pseudo_labeled.copy_(state["pseudo_labeled"])
+        self.history, self._best = state["history"], state["best"]
+        return state["step"]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -170,17 +194,17 @@ class Loop:
         self.history.append(
             {
                 "step": step,
-                "recall": measured.recall,
-                "multipliers": np.concatenate([multipliers.worst, multipliers.required]),
-                "pseudo_labeled": offered / self.rows.n_folds,
-                "kept": kept / self.rows.n_folds,
+                "recall": measured.recall.tolist(),
+                "multipliers": np.concatenate([multipliers.worst, multipliers.required]).tolist(),
+                "pseudo_labeled": (offered / self.rows.n_folds).tolist(),
+                "kept": (kept / self.rows.n_folds).tolist(),
             }
         )
         self._pseudo_labeled.zero_()
         if self.watch.keeps_best:
-            standing = self.loss.objective.assess(measured)
-            if self._best is None or standing >= self._best[0]:
-                weights = copy.deepcopy(self.average.state_dict())
-                self._best = standing, weights, self.average_gain.clone()
+            standing = list(map(float, self.loss.objective.assess(measured)))
+            if self._best is None or standing >= self._best["standing"]:
+                weights, gain = copy.deepcopy(self.average.state_dict()), self.average_gain.clone()
+                self._best = {"standing": standing, "weights": weights, "gain": gain}
         if not is_last:
             self.loss.steer(measured)

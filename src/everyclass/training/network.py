@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -13,6 +17,7 @@ from everyclass.model.dense import Dense
 from everyclass.model.features import Features
 from everyclass.nn import CSSTLoss
 from everyclass.nn.table_network import FoldNetworks
+from everyclass.training.checkpoints import Checkpoints
 from everyclass.training.clock import Clock
 from everyclass.training.loop import Loop, Schedule, Watch, fold_outputs
 from everyclass.training.problem import Problem
@@ -71,7 +76,7 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
     )
     loop = Loop(network, optimizer, source, rows, loss, schedule, watch, settings.seed)
     with torch.enable_grad():
-        loop.run(clock.advance)
+        loop.run(clock.advance, _checkpoints(problem, settings))
     network.load_state_dict(loop.average.state_dict())
     # The weights are an average over the last steps, and so is the gain that they have learnt.
     recovery = Recovery.of_gain(loop.average_gain.cpu().double().numpy().mean(axis=0), prior)
@@ -82,6 +87,18 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
         loop.history,
         uses_pool,
     )
+
+
+def _checkpoints(problem: Problem, settings: Settings) -> Checkpoints | None:
+    if settings.checkpoint is None:
+        return None
+    rows, given = problem.rows, problem.given_mix
+    lasting = replace(settings, time_limit=None, checkpoint=None, resume=False)
+    stated = lasting, problem.goal.to_json(), given and given.shares.tolist()
+    digest = hashlib.sha256(repr(stated).encode())
+    for array in (rows.inputs, rows.labels, rows.subgroups, rows.folds):
+        digest.update(np.ascontiguousarray(array))
+    return Checkpoints(Path(settings.checkpoint), digest.hexdigest(), settings.resume)
 
 
 def _schedule(rows: Rows, settings: Settings, uses_pool: bool) -> Schedule:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -52,6 +53,8 @@ class Settings:
     mask: str | None = None
     threshold: float | None = None
     learning_rate: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    resume: bool = False
 
     def __post_init__(self) -> None:
         _check_choice("method", self.method, METHODS)
@@ -75,6 +78,8 @@ class Settings:
                 f"--mask and --threshold filter pseudo-labels, and --method {self.method} makes "
                 "none. Drop them, or use --method csst."
             )
+        if self.resume and self.checkpoint is None:
+            raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
         is_network = self.learner is None or self.learner == "network"
         if self.steering == "paper" and not (METHODS[self.method].gain == "goal" and is_network):
             raise InputError(

@@ -1,0 +1,53 @@
+"""Run a single ONNX node in onnxruntime."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@cache
+def messages() -> Any:
+    """ONNX's protobuf classes alone. Importing the whole package would add over a second to every
+    prediction, nearly all of it to register number types that trees do not use.
+    """
+    package = importlib.util.find_spec("onnx")
+    file = Path(package.origin if package and package.origin else "onnx").with_name(
+        "onnx_ml_pb2.py"
+    )
+    spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", file)
+    if not (file.exists() and spec and spec.loader):
+        return importlib.import_module("onnx")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def session(node: Any, opset: int, n_inputs: int, n_outputs: int) -> Any:
+    """For a node from one float matrix to another."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    model = messages().ModelProto(ir_version=8)
+    model.opset_import.add(domain=node.domain, version=opset)
+    model.opset_import.add(domain="", version=17)
+    model.graph.name = node.op_type
+    model.graph.node.append(node)
+    for matrix, width in (
+        (model.graph.input.add(name=node.input[0]), n_inputs),
+        (model.graph.output.add(name=node.output[0]), n_outputs),
+    ):
+        matrix.type.tensor_type.elem_type = messages().TensorProto.FLOAT
+        matrix.type.tensor_type.shape.dim.add(dim_param="rows")
+        matrix.type.tensor_type.shape.dim.add(dim_value=width)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        options.intra_op_num_threads = int(threads)
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
