@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -139,7 +140,9 @@ def test_folders_and_tables_stand_in_for_each_other(tree, write):
 
 def test_pictures_from_python():
     pictures = [Image.new("RGB", (5, 5)), Image.new("CMYK", (9, 5))]
-    for data in (pictures, pd.DataFrame({"x": pictures}), np.zeros((2, 8, 8, 3), np.uint8)):
+    structs = pl.DataFrame({"x": [{"bytes": PNG, "path": "a.png"}] * 2, "tags": [["a"], []]})
+    pixels = np.zeros((2, 8, 8, 3), np.uint8)
+    for data in (pictures, pd.DataFrame({"x": pictures}), pixels, structs, pl.Series([PNG] * 2)):
         plan, read = inspect(data, label=["a", "b"])
         assert (plan.columns[0].kind, read.labels.tolist()) == ("image", [0, 1])
 

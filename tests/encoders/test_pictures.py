@@ -1,3 +1,4 @@
+import base64
 import io
 import struct
 import zlib
@@ -11,6 +12,15 @@ from everyclass.data.image_cells import starts_as_image
 from everyclass.encoders.pictures import DAMAGED, TOO_LARGE, UNKNOWN, decode_all
 
 ORANGE = (200, 100, 30)
+# A square of that colour. The HEIC library that we use can only read.
+HEIC = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAVZtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAA"
+    "AAAAAAAAACJpbG9jAAAAAERAAAEAAQAAAAABegABAAAAAAAAAB4AAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABo"
+    "dmMxAAAAAA5waXRtAAAAAAABAAAA1mlwcnAAAAC3aXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEA"
+    "GEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbqSSmubgIaDAgAAAMAyAAA"
+    "AwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAABBwaXhpAAAAAAMI"
+    "CAgAAAAXaXBtYQAAAAAAAAABAAEEgQIDBAAAACZtZGF0AAAAGigBrwT4QTJp2/4u////RIx2X8JCqT0cYNvw"
+)
 
 
 def saved(image, kind="PNG", **options):
@@ -23,10 +33,10 @@ def decoded(content):
 
 
 @pytest.mark.parametrize(
-    "kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000"]
+    "kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000", "HEIC"]
 )
 def test_common_formats(kind):
-    content = saved(Image.new("RGB", (50, 30), ORANGE), kind)
+    content = HEIC if kind == "HEIC" else saved(Image.new("RGB", (50, 30), ORANGE), kind)
     assert starts_as_image(content)
     assert_allclose(decoded(content), np.broadcast_to(ORANGE, (8, 8, 3)), atol=4)
 

@@ -28,6 +28,8 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
 
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):
         data = data.collect()  # a lazy polars frame
+    if hasattr(data, "to_frame") and not isinstance(data, pd.DataFrame | pd.Series):
+        data = data.to_frame().to_pandas().iloc[:, 0]  # a polars series
     if not isinstance(data, pd.DataFrame | pd.Series) and hasattr(data, "__arrow_c_stream__"):
         try:
             return open_arrow(pa.table(data), remarks)
@@ -187,4 +189,16 @@ def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
             return cells.cast(pa.string())  # older writers store text as bytes
         except pa.ArrowInvalid:
             return cells.cast(pa.large_binary())
-    return cells
+    return cells if (usual := _without_views(kind)) == kind else cells.cast(usual)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """polars nests types from which Arrow cannot pick rows."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        inner = _without_views(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind

@@ -54,7 +54,7 @@ def read_image(image: bytes | str, folder: Path) -> bytes | str:
     if re.match(r"\s*\w+://", image):
         return "web addresses, which are not downloaded"
     if (file := find_file(image, folder)) is None:
-        return f"not found from the folder {folder}"
+        return f"not found from the folder {folder.absolute()}"
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             return f"larger than the limit of {MAX_FILE_BYTES >> 20} MB"
@@ -66,8 +66,9 @@ def read_image(image: bytes | str, folder: Path) -> bytes | str:
 def name_of(cell: Any) -> str:
     """How a message names an image. A long path keeps its end."""
     name = cell.get("path") if isinstance(cell, dict) else cell
-    if not isinstance(name, str):
+    if name is None or isinstance(name, bytes):
         return "" if cell is None else "bytes"
+    name = str(name)
     return name if len(name) <= 60 else f"...{name[-57:]}"
 
 

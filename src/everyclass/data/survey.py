@@ -30,8 +30,8 @@ class Survey:
     def add(self, cells: pa.Array) -> None:
         self.opaque |= is_opaque(cells)
         if self.opaque_sample is None and is_opaque(cells) and cells.null_count < len(cells):
-            rows = np.flatnonzero(to_mask(cells.is_valid()))
-            self.opaque_sample = cells.take(rows[:SAMPLE_SIZE])
+            rows = np.flatnonzero(to_mask(cells.is_valid()))[:SAMPLE_SIZE]
+            self.opaque_sample = pa.concat_arrays([cells.slice(row, 1) for row in rows])
         self.declared_category |= pa.types.is_dictionary(cells.type)
         for start in range(0, len(cells), self.most_values + 1):
             if self.full or self.opaque:
