@@ -8,14 +8,12 @@ import numpy as np
 
 from everyclass.data.columns import Cells
 from everyclass.data.labels import subgroup_codes
-from everyclass.data.matching import find_columns, locate, require_columns
+from everyclass.data.matching import find_columns, require_columns
 from everyclass.data.plan import Plan
 from everyclass.data.remarks import quoted
 from everyclass.data.spelling import Spelling
 from everyclass.data.table import Chunk
 from everyclass.encoders.progress import Progress
-
-__all__ = ["Encoder", "locate"]
 
 
 class Encoder:
