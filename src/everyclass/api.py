@@ -66,6 +66,8 @@ def fit(
     mask: str | None = None,
     threshold: float | None = None,
     learning_rate: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     progress: bool = False,
     **reading: Any,
 ) -> Model:
@@ -77,12 +79,23 @@ def fit(
     The other arguments are the flags of `everyclass fit`. `objective` defaults to "min-recall",
     or to "cost" when there are `costs`. It may also be a differentiable function, to be maximised,
     of the joint confusion matrix: rows are truth, and the entries sum to 1. `learner` may be a
-    scikit-learn classifier; such a model can be pickled but not saved.
+    scikit-learn classifier; such a model can be pickled but not saved. `checkpoint` names a file
+    that a network's training is saved to, and that `resume` goes on from.
 
     The figures from held-out rows are in the model's `report`. Bad input raises `InputError`.
     """
     settings = Settings(
-        method, learner, seed, steps, time_limit, steering, mask, threshold, learning_rate
+        method,
+        learner,
+        seed,
+        steps,
+        time_limit,
+        steering,
+        mask,
+        threshold,
+        learning_rate,
+        checkpoint,
+        resume,
     )
     clock, options = Clock(time_limit), ReadOptions(**reading)
     if objective is not None and not callable(objective):
@@ -126,7 +139,7 @@ def fit(
         )
     sizes = np.bincount(dataset.labels[dataset.labels >= 0])
     goal = goal_of(plan, sizes)
-    mix = _given_mix(class_mix, plan, sizes)
+    mix = given_mix(class_mix, plan, sizes)
     known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
     check_feasible(goal.requirements, len(sizes), known_mix.shares if known_mix else None)
     with showing_progress(progress):
@@ -160,7 +173,7 @@ def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
         log.warning(warning)
 
 
-def _given_mix(class_mix: Any, plan: Plan, sizes: np.ndarray) -> Mix | None:
+def given_mix(class_mix: Any, plan: Plan, sizes: np.ndarray) -> Mix | None:
     if isinstance(class_mix, str) and class_mix in _NAMED_MIXES:
         if class_mix == "unlabeled":
             return None

@@ -103,6 +103,15 @@ def test_one_label_per_class_trains_and_claims_nothing(method):
     assert len(set(model.predict(blobs.fresh((50, 50, 50))))) == 3
 
 
+@pytest.mark.parametrize("names", [(-1, 0, 10), (False, True, True)])
+def test_labels_from_python_come_back_in_their_type(names, tmp_path):
+    data = blobs.training(unlabeled=(0, 0, 0))
+    labels = data.pop("label").map(dict(zip(blobs.CLASSES, names, strict=True))).tolist()
+    everyclass.fit(data, labels, method="csl", learner="linear").save(tmp_path)
+    made = everyclass.load(tmp_path).predict(data)
+    assert made.dtype == np.array(labels).dtype and (made == labels).mean() > 0.7
+
+
 def test_constant_features_collapse_with_a_warning():
     assert warns(everyclass.fit(blobs.training().assign(a=1.0, b=2.0)), "collapsed")
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import text
+from everyclass.errors import InputError
 
 _OBJECTIVES = (
     "What to make best: min-recall (the default), mean-recall, min-head-tail-recall, accuracy, "
@@ -71,6 +73,9 @@ def fit(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a model at --out.")
     ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint at --out.")
+    ] = False,
     as_json: common.AsJson = False,
     no_header: common.NoHeader = False,
     separator: common.Separator = None,
@@ -82,9 +87,15 @@ def fit(
     """Train a model for a goal on partly labeled rows, texts or images."""
     started = time.monotonic()
     from everyclass import api
-    from everyclass.model.folder import check_destination
+    from everyclass.model.folder import CHECKPOINT, check_destination
 
     check_destination(out, overwrite)
+    checkpoint = Path(out) / CHECKPOINT
+    if checkpoint.exists() and not (resume or overwrite):
+        raise InputError(
+            f"{out} holds the checkpoint of an unfinished run. Add --resume to go on from it, "
+            "or --overwrite to start again."
+        )
     if time_limit is not None and time_limit > 0:
         time_limit = max(time_limit - (time.monotonic() - started), 1e-3)
     model = api.fit(
@@ -112,9 +123,12 @@ def fit(
         mask=mask,
         threshold=threshold,
         learning_rate=learning_rate,
+        checkpoint=checkpoint,
+        resume=resume,
         progress=True,
         **common.reading(context),
     )
     model.save(out, overwrite=overwrite)
+    checkpoint.unlink(missing_ok=True)
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
     common.finish(model.report, as_json)

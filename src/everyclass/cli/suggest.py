@@ -31,7 +31,7 @@ def suggest(
     """Write the rows most worth labeling next, the best first."""
     from everyclass.data import ReadOptions, write_predictions
     from everyclass.files import check_output
-    from everyclass.model.model import load, suggest_rows
+    from everyclass.model.model import class_names, load, suggest_rows
     from everyclass.report.cautions import named
 
     if out not in (None, "-"):
@@ -39,10 +39,12 @@ def suggest(
     loaded, log = load(model), logging.getLogger("everyclass")
     table, rows = suggest_rows(loaded, pool, count, ReadOptions(**common.reading(context)))
     chunk = table.cells(rows.positions), rows.codes, rows.probabilities
-    written = write_predictions(out, loaded.classes, [chunk], guard_formulas=not no_formula_guard)
+    written = write_predictions(
+        out, class_names(loaded), [chunk], guard_formulas=not no_formula_guard
+    )
     if out not in (None, "-"):
         log.info(f"Wrote {written:,} rows to {out}.")
-    predicted = Counter(loaded.classes[code] for code in rows.codes).most_common()
+    predicted = Counter(class_names(loaded)[code] for code in rows.codes).most_common()
     log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
     log.info(
         "These rows are no random sample: train on them, and judge the new model on other rows."

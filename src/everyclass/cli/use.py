@@ -36,13 +36,13 @@ def predict(
     """Write each row's class and class probabilities."""
     from everyclass.data import ReadOptions, write_predictions
     from everyclass.files import check_output
-    from everyclass.model.model import load, stream
+    from everyclass.model.model import class_names, load, stream
 
     if out not in (None, "-"):
         check_output(out, [data, model_folder(model)])
     loaded = load(model)
     batches = stream(loaded, data, ReadOptions(**common.reading(context)), keep or ())
-    rows = write_predictions(out, loaded.classes, batches, guard_formulas=not no_formula_guard)
+    rows = write_predictions(out, class_names(loaded), batches, guard_formulas=not no_formula_guard)
     if out not in (None, "-"):
         logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
 

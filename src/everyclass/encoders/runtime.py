@@ -1,4 +1,4 @@
-"""Where, and in what precision, an encoder runs."""
+"""Where torch runs, and in what precision an encoder does."""
 
 from __future__ import annotations
 

@@ -99,9 +99,9 @@ class Tuning:
         if not len(self._pool):
             return None
         outputs, held, pool = self.data.inputs, self._held, self._pool
-        scores = self._scored(pool, *self._calibration(held)).scores
-        labels = self.data.labels[held]
-        return estimate_mix(scores, outputs[pool], outputs[held], labels, self._sizes)
+        calibration, labels = self._calibration(held), self.data.labels[held]
+        scores = self._scored(held, *calibration).scores, self._scored(pool, *calibration).scores
+        return estimate_mix(scores, (outputs[held], outputs[pool]), labels, self._sizes)
 
     @cached_property
     def _mix(self) -> Mix:

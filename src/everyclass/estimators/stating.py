@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.api import _given_mix
+from everyclass.api import given_mix
 from everyclass.data import Plan, read_costs
 from everyclass.goals.feasibility import check_feasible
 from everyclass.goals.goal import Goal, ObjectiveLike, state_goal
@@ -34,6 +34,6 @@ def checked_goal(
         costs=None if costs is None else read_costs(costs, plan.classes),
         n_subgroups=len(plan.subgroups),
     )
-    mix = _given_mix(class_mix, plan, sizes)
+    mix = given_mix(class_mix, plan, sizes)
     check_feasible(goal.requirements, len(sizes), mix.shares if mix else None)
     return goal, mix

@@ -62,13 +62,17 @@ class Confusion:
         return self.cell_rows.sum(axis=-2)
 
     @cached_property
+    def matrix(self) -> np.ndarray:
+        return self.counts.sum(axis=-3)
+
+    @cached_property
     def measured(self) -> np.ndarray:
         return self.rows > 0
 
     @cached_property
     def rates(self) -> np.ndarray:
         """R[i, j] = P(predict j | true i)."""
-        return self.counts.sum(axis=-3) * ratio(np.ones(1), self.rows)[..., None]
+        return self.matrix * ratio(np.ones(1), self.rows)[..., None]
 
     @cached_property
     def shares(self) -> np.ndarray:

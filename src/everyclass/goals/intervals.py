@@ -12,6 +12,9 @@ from everyclass.goals.confusion import Confusion, ratio
 from everyclass.goals.requirements import MEASURES
 
 TAIL = 0.025
+# Folds' learners and rules differ from those that ship. In simulations, counting a row as this
+# much makes up for it; the benchmark of the intervals checks that on other draws.
+OUT_OF_FOLD_WORTH = 0.7
 Interval = tuple[float, float]
 
 
@@ -29,7 +32,8 @@ class Intervals:
     Any other is computed on Dirichlet draws of the matrix, with one more row added where it hurts
     most for the low end and where it helps most for the high end. For a single count that too
     is the binomial interval. `mix_errors` adds the uncertainty of an estimated class mix;
-    `as_counted` says that the mix is simply that of the counted rows.
+    `as_counted` says that the mix is simply that of the counted rows. `worth` is what a row counts
+    for, which is less than 1 where it was not predicted by the very model that is judged.
     """
 
     def __init__(
@@ -39,13 +43,14 @@ class Intervals:
         as_counted: bool,
         mix_errors: np.ndarray | None = None,
         pool_rows: int = 0,
+        worth: float = 1.0,
     ) -> None:
         self.confusion, self.as_counted = confusion, as_counted
-        self.mix_errors, self.pool_rows = mix_errors, pool_rows
-        self.counts = confusion.counts.sum(axis=0)
-        self.hits, self.rows = self.counts.diagonal(), confusion.rows
-        self._cells = np.nonzero(self.counts)
-        self._n_draws = int(np.clip(2e7 // self.counts.size, 80, 2000))
+        self.mix_errors, self.pool_rows, self.worth = mix_errors, pool_rows, worth
+        self._counts = worth * confusion.counts.sum(axis=0)
+        self._hits, self._rows = self._counts.diagonal(), self._counts.sum(axis=1)
+        self._cells = np.nonzero(self._counts)
+        self._n_draws = int(np.clip(2e7 // self._counts.size, 80, 2000))
         self._rng = np.random.default_rng(0)
 
     @cached_property
@@ -53,12 +58,12 @@ class Intervals:
         """Weights of the filled cells, of one added row, and class mixes."""
         size = self._n_draws
         # A Dirichlet draw of n rows varies less than n new rows would; this makes up for it.
-        rows = self.rows[self._cells[0]]
+        rows = self._rows[self._cells[0]]
         keep = np.maximum(1 - 2 / rows, 0.4)
-        weights = self._rng.gamma(self.counts[self._cells] * keep, 1 / keep, (size, len(rows)))
+        weights = self._rng.gamma(self._counts[self._cells] * keep, 1 / keep, (size, len(rows)))
         mix, errors = self.confusion.mix, self.mix_errors
         if self.as_counted:
-            errors = np.sqrt(mix * (1 - mix) / max(self.rows.sum(), 1))
+            errors = np.sqrt(mix * (1 - mix) / max(self._rows.sum(), 1))
         mixes = np.tile(mix, (size, 1))
         if errors is not None:
             shape = np.clip(ratio(mix**2 * (1 - mix), errors**2, 1e9), 0.5, 1e9)
@@ -66,14 +71,14 @@ class Intervals:
         return weights + 1e-12, self._rng.exponential(size=size), mixes / mixes.sum(1)[:, None]
 
     def _drawn(self, figure: figures.Smooth, added: tuple[np.intp, ...]) -> np.ndarray:
-        n_batches = min(self._n_draws, self._n_draws * self.counts.size // 1_000_000 + 1)
+        n_batches = min(self._n_draws, self._n_draws * self._counts.size // 1_000_000 + 1)
         values = []
         for weights, extra, mixes in zip(
             *(np.array_split(d, n_batches) for d in self._draws), strict=True
         ):
-            counts = np.zeros((len(extra), 1, *self.counts.shape))
-            counts[:, 0, *self._cells] = weights
-            counts[:, 0, *added] += extra
+            counts = np.zeros((len(extra), 1, *self._counts.shape))
+            counts[:, 0, self._cells[0], self._cells[1]] = weights
+            counts[:, 0, added[0], added[1]] += extra
             values.append(figure.value(Confusion(counts, mixes)))
         return np.concatenate(values)
 
@@ -86,10 +91,10 @@ class Intervals:
             if not figure.miss_weight:
                 return self.mean("precision", np.flatnonzero(figure.members))
         if isinstance(figure, figures.Accuracy) and self.as_counted:
-            return _pair(binomial(self.hits.sum(), self.rows.sum()))
+            return _pair(binomial(self._hits.sum(), self._rows.sum()))
         slopes = figure.gradient(self.confusion)
         effect = slopes - (slopes * self.confusion.rates).sum(axis=1, keepdims=True)
-        effect = np.where(self.rows[:, None] > 0, effect / (self.rows[:, None] + 1), np.nan)
+        effect = np.where(self._rows[:, None] > 0, effect / (self._rows[:, None] + 1), np.nan)
         ends = (
             np.unravel_index(pick(effect), effect.shape) for pick in (np.nanargmin, np.nanargmax)
         )
@@ -107,17 +112,21 @@ class Intervals:
         if figure.size < figure.groups.size:
             bounds = np.array([self.of(figures.MeanRecall(figure.groups[0] == g)) for g in seen]).T
         else:
-            bounds = binomial(np.round(recalls * rows)[seen], rows[seen], TAIL / len(seen))
+            bounds = binomial(
+                self.worth * np.round(recalls * rows)[seen],
+                self.worth * rows[seen],
+                TAIL / len(seen),
+            )
         return _pair(bounds.min(axis=1))
 
     def _bounds(self, measure: str) -> np.ndarray:
-        predicted = self.counts.sum(axis=0)
+        predicted = self._counts.sum(axis=0)
         if measure == "recall":
-            return binomial(self.hits, self.rows)
+            return binomial(self._hits, self._rows)
         if measure == "precision" and self.as_counted:
-            return binomial(self.hits, predicted)
-        if measure == "coverage" and (rows := self.coverage_rows):
-            return binomial(np.round(self.confusion.coverage * rows), np.array(rows))
+            return binomial(self._hits, predicted)
+        if measure == "coverage" and self.coverage_rows:
+            return self._covered(self.confusion.coverage)
         low, high = self._class_draws[measure]
         value = np.nan_to_num(getattr(self.confusion, measure))
         return np.stack(
@@ -127,26 +136,30 @@ class Intervals:
             ]
         )
 
+    def _covered(self, coverage: np.ndarray) -> np.ndarray:
+        rows, worth = self.coverage_rows, self.worth if self.as_counted else 1.0
+        return binomial(worth * np.round(coverage * rows), np.array(worth * rows))
+
     @property
     def coverage_rows(self) -> int:
         """The rows that coverage is counted on; 0 if it is worked out under another mix."""
-        return int(self.rows.sum()) if self.as_counted else self.pool_rows
+        return int(self.confusion.rows.sum()) if self.as_counted else self.pool_rows
 
     @cached_property
     def _class_draws(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         weights, extra, mixes = self._draws
         truth, predicted = self._cells
-        n_classes, size = len(self.rows), (self._n_draws, len(self.rows))
+        n_classes, size = len(self._rows), (self._n_draws, len(self._rows))
         alarms = np.empty(size)
         for draw, (weight, mix) in enumerate(zip(weights, mixes, strict=True)):
             shares = mix[truth] * weight / np.bincount(truth, weight)[truth]
             alarms[draw] = np.bincount(predicted, shares * (truth != predicted), n_classes)
-        row_share = self.confusion.shares / (self.rows + 1)
+        row_share = self.confusion.shares / (self._rows + 1)
         second, first = np.sort(row_share)[-2:]
         more_alarms = alarms + extra[:, None] * np.where(row_share == first, second, first)
-        misses = self.rows - self.hits
-        few_hits = mixes * self._rng.beta(self.hits + 1e-9, misses + 1, size)
-        many_hits = mixes * self._rng.beta(self.hits + 1, misses + 1e-9, size)
+        misses = np.maximum(self._rows - self._hits, 0)
+        few_hits = mixes * self._rng.beta(self._hits + 1e-9, misses + 1, size)
+        many_hits = mixes * self._rng.beta(self._hits + 1, misses + 1e-9, size)
         return {
             "precision": (
                 ratio(few_hits, few_hits + more_alarms),
@@ -159,14 +172,13 @@ class Intervals:
         """For the mean of a measure over some classes."""
         if len(members) == 1:
             return _pair(self.per_class[measure][:, members[0]])
-        chosen = np.isin(np.arange(len(self.rows)), members)
+        chosen = np.isin(np.arange(len(self._rows)), members)
         if measure == "recall":
             return self.of(figures.MeanRecall(chosen))
         if measure == "precision":
             return self.of(figures.Overlap(chosen, 0.0, 1.0))
-        if rows := self.coverage_rows:
-            covered = np.round(self.confusion.coverage[members].sum() * rows)
-            return _pair(binomial(covered, np.array(rows)) / len(members))
+        if self.coverage_rows:
+            return _pair(self._covered(self.confusion.coverage[members].sum()) / len(members))
         low, high = (draws[:, members].mean(axis=1) for draws in self._class_draws[measure])
         return float(np.quantile(low, TAIL)), float(np.quantile(high, 1 - TAIL))
 

@@ -49,16 +49,18 @@ class Model:
         return page.for_notebook(self.report)
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        """In the order of `predict_proba`'s columns."""
-        return self._plan.classes
+    def classes(self) -> tuple[Any, ...]:
+        """In the order of `predict_proba`'s columns. Integer and boolean labels keep their type."""
+        return self._plan.typed_classes
 
     def predict(self, data: Data, **reading: Any) -> np.ndarray:
         """The class that serves the goal best, for each row. It need not be the likeliest one."""
         codes = np.concatenate(
             [codes for _, codes, _ in stream(self, data, ReadOptions(**reading))]
         )
-        return np.array([*self.classes, None], dtype=object)[codes]
+        if isinstance(self.classes[0], str) or (codes == NO_ANSWER).any():
+            return np.array([*self.classes, None], dtype=object)[codes]
+        return np.array(self.classes)[codes]
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Calibrated class probabilities, under the class mix that the model was fitted for."""
@@ -124,6 +126,10 @@ class Model:
         return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
 
 
+def class_names(model: Model) -> tuple[str, ...]:
+    return model._plan.classes
+
+
 def onnx_inputs(model: Model) -> Inputs:
     return Inputs.of(model._plan, by_subgroup=model._goal.n_subgroups > 1)
 
@@ -131,8 +137,8 @@ def onnx_inputs(model: Model) -> Inputs:
 def load(path: folder.Location) -> Model:
     """Open a folder that `Model.save` or `everyclass fit` wrote. No code in it is run."""
     manifest, arrays = folder.read_folder(path)
+    plan = Plan.from_json(manifest.get("plan", {}))
     try:
-        plan = Plan.from_json(manifest["plan"])
         goal = Goal.from_json(manifest["goal"], plan.classes, len(plan.subgroups))
         classifier = packing.unpack(manifest["members"], arrays)
         _try_out(classifier, plan, goal)

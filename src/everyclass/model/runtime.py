@@ -48,6 +48,8 @@ def session(node: Any, opset: int, n_inputs: int, n_outputs: int) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         options.intra_op_num_threads = int(threads)
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    content = model.SerializeToString()
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base class
+        raise ValueError("onnxruntime rejects its trees") from error

@@ -50,10 +50,12 @@ def evaluate(
     subgroup_names: Sequence[str] = (),
     mix: Mix | None = None,
     pool_counts: np.ndarray | None = None,
+    worth: float = 1.0,
 ) -> Evaluation:
     """Figures under `mix`, or with none of the rows as they are counted.
 
-    `pool_counts` holds the predictions per class on unlabeled rows of that mix.
+    `pool_counts` holds the predictions per class on unlabeled rows of that mix. `worth` is what
+    a row counts for in the intervals.
     """
     names = [*subgroup_names, UNSEEN_SUBGROUP]
     n_classes, figure = len(goal.classes), goal.figure
@@ -64,27 +66,31 @@ def evaluate(
     def counts(decisions: np.ndarray) -> np.ndarray:
         return tally(outcomes.labels, decisions, n_classes, subgroups, len(names))
 
-    measured = _measure(counts(outcomes.decisions), mix, pool_counts)
+    measured = _measure(counts(outcomes.decisions), worth, mix, pool_counts)
     record = Evaluation(_figures(goal, figure, measured))
     record["classes"] = list(goal.classes)
     record["requirements"] = [judge(one, measured, goal.classes) for one in goal.requirements]
     if outcomes.ordinary is not None:
-        record["ordinary"] = _figures(goal, figure, _measure(counts(outcomes.ordinary), mix))
+        record["ordinary"] = _figures(goal, figure, _measure(counts(outcomes.ordinary), worth, mix))
     if outcomes.subgroups is not None:
         before = outcomes.ordinary if outcomes.shared is None else outcomes.shared
         earlier = None if before is None else counts(before)
-        record["subgroups"] = _subgroups(goal, names, measured.confusion.counts, earlier)
+        record["subgroups"] = _subgroups(goal, names, measured.confusion.counts, earlier, worth)
         record["subgroups_before"] = "ordinary" if outcomes.shared is None else "shared"
     record["warnings"] = cautions.about(record, measured, objective_is_known=figure is not None)
     return record
 
 
-def _measure(counts: np.ndarray, mix: Mix | None, pool: np.ndarray | None = None) -> Intervals:
+def _measure(
+    counts: np.ndarray, worth: float, mix: Mix | None = None, pool: np.ndarray | None = None
+) -> Intervals:
     if mix is None:
-        return Intervals(Confusion.of(counts), as_counted=True)
+        return Intervals(Confusion.of(counts), as_counted=True, worth=worth)
     rows = 0 if pool is None else int(pool.sum())
     confusion = Confusion(counts.astype(float), mix.shares, None if pool is None else pool / rows)
-    return Intervals(confusion, as_counted=False, mix_errors=mix.errors, pool_rows=rows)
+    return Intervals(
+        confusion, as_counted=False, mix_errors=mix.errors, pool_rows=rows, worth=worth
+    )
 
 
 def _figures(goal: Goal, figure: figures.Figure | None, measured: Intervals) -> dict[str, Any]:
@@ -93,13 +99,13 @@ def _figures(goal: Goal, figure: figures.Figure | None, measured: Intervals) -> 
         "objective": {"name": goal.name, **_figure(figure, measured)},
         "mean_recall": _figure(figures.MeanRecall(everyone), measured),
         "accuracy": _figure(figures.Accuracy(), measured),
-        "confusion": measured.counts.astype(int).tolist(),
+        "confusion": measured.confusion.matrix.astype(int).tolist(),
         "per_class": {name: _class(code, measured) for code, name in enumerate(goal.classes)},
     }
 
 
 def _figure(figure: figures.Figure | None, measured: Intervals) -> dict[str, Any]:
-    rows = int(measured.rows.sum())
+    rows = int(measured.confusion.rows.sum())
     value = figure.value(measured.confusion) if figure is not None and rows else np.nan
     if figure is None or not np.isfinite(value):
         return {"value": None, "interval": None, "n": rows}
@@ -109,11 +115,11 @@ def _figure(figure: figures.Figure | None, measured: Intervals) -> dict[str, Any
 
 
 def _class(code: int, measured: Intervals) -> dict[str, Any]:
-    entry: dict[str, Any] = {"n": int(measured.rows[code])}
-    entry["predicted"] = int(measured.counts[:, code].sum())
+    entry: dict[str, Any] = {"n": int(measured.confusion.rows[code])}
+    entry["predicted"] = int(measured.confusion.matrix[:, code].sum())
     for measure in MEASURES:
         value = float(getattr(measured.confusion, measure)[code])
-        is_known = not np.isnan(value) and bool(measured.rows.any() or measured.pool_rows)
+        is_known = not np.isnan(value) and bool(measured.confusion.rows.any() or measured.pool_rows)
         entry[measure] = value if is_known else None
         bounds = measured.per_class[measure][:, code].tolist() if is_known else None
         entry[f"{measure}_interval"] = bounds
@@ -121,14 +127,14 @@ def _class(code: int, measured: Intervals) -> dict[str, Any]:
 
 
 def _subgroups(
-    goal: Goal, names: list[str], counts: np.ndarray, before: np.ndarray | None
+    goal: Goal, names: list[str], counts: np.ndarray, before: np.ndarray | None, worth: float
 ) -> dict[str, Any]:
     """Each subgroup has a class mix of its own, so its rows are taken as they are counted."""
     worst = figures.Worst(np.arange(len(goal.classes))[None])
     figure = worst if goal.n_subgroups > 1 else goal.figure
 
     def figures_of(own: np.ndarray) -> dict[str, Any]:
-        measured = _measure(own, None)
+        measured = _measure(own, worth)
         return _figures(goal, figure, measured) | {"worst_recall": _figure(worst, measured)}
 
     entries = {}

@@ -20,7 +20,7 @@ def judge(
     value = requirement.value(confusion)
     entry: dict[str, Any] = {"rule": requirement.rule, "n": rows_behind(requirement, intervals)}
     if np.isnan(value):
-        fewest = _rows_for_flawless(requirement)
+        fewest = _rows_for_flawless(requirement, intervals.worth)
         wanted = {"class": classes[members[0]], "labels": fewest}
         return entry | {
             "value": None,
@@ -45,16 +45,16 @@ def judge(
 
 def rows_behind(requirement: Requirement, intervals: Intervals) -> int:
     if requirement.measure == "recall":
-        return int(intervals.rows[requirement.members].sum())
+        return int(intervals.confusion.rows[requirement.members].sum())
     if requirement.measure == "precision":
-        return int(intervals.counts[:, requirement.members].sum())
-    return intervals.coverage_rows or int(intervals.rows.sum())
+        return int(intervals.confusion.matrix[:, requirement.members].sum())
+    return intervals.coverage_rows or int(intervals.confusion.rows.sum())
 
 
-def _rows_for_flawless(requirement: Requirement) -> int | None:
+def _rows_for_flawless(requirement: Requirement, worth: float) -> int | None:
     """The fewest rows that could prove the bound: all of them on the right side of it."""
     share = requirement.bound if requirement.is_floor else 1 - requirement.bound
-    return int(np.ceil(np.log(0.025) / np.log(share))) if 0 < share < 1 else None
+    return int(np.ceil(np.log(0.025) / np.log(share) / worth)) if 0 < share < 1 else None
 
 
 def _to_settle(
@@ -68,11 +68,11 @@ def _to_settle(
 
     `class` is None where rows of any class do, and `labels` where the figure is too near the bound.
     """
-    members, bound, rows = requirement.members, requirement.bound, intervals.rows
+    members, bound, rows = requirement.members, requirement.bound, intervals.confusion.rows
     if requirement.measure == "recall" and len(members) == 1:
         have = rows[members[0]]
         sizes = np.unique(np.ceil(np.geomspace(have + 1, have + _MOST_LABELS, 600)))
-        low, high = binomial(value * sizes, sizes)
+        low, high = binomial(value * sizes * intervals.worth, sizes * intervals.worth)
         enough = sizes[(low >= bound) | (high < bound)]
         return {
             "class": classes[members[0]],
@@ -89,12 +89,12 @@ def _to_settle(
 
 def _least_sure_class(requirement: Requirement, intervals: Intervals) -> int | None:
     """The class whose few labels add most to the figure's variance."""
-    confusion, members, rows = intervals.confusion, requirement.members, intervals.rows
+    confusion, members, rows = intervals.confusion, requirement.members, intervals.confusion.rows
     if requirement.measure == "recall":
         return int(members[np.where(rows[members] > 0, rows[members], np.inf).argmin()])
     if requirement.measure == "coverage" and intervals.coverage_rows:
         return None
-    rate = (intervals.counts[:, members].sum(axis=1) + 0.5) / (rows + 1)
+    rate = (intervals.confusion.matrix[:, members].sum(axis=1) + 0.5) / (rows + 1)
     weight = confusion.shares.copy()
     if requirement.measure == "precision":
         precision = requirement.value(confusion)

@@ -8,6 +8,7 @@ import numpy as np
 
 from everyclass.data import Dataset, Plan
 from everyclass.goals.goal import Goal
+from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.mix import Mix
 from everyclass.model.classifier import GOAL, Classifier
 from everyclass.report.evaluation import Evaluation, Outcomes, evaluate
@@ -53,7 +54,8 @@ def fit_classifier(
         **{name: made[judges] for name, made in decisions.items() if name != GOAL},
     )
     counted = pool_counts if problem.counts_coverage_on_pool else None
-    record = evaluate(goal, outcomes, plan.subgroups, problem.mix, counted)
+    worth = 1.0 if rows.has_validation else OUT_OF_FOLD_WORTH
+    record = evaluate(goal, outcomes, plan.subgroups, problem.mix, counted, worth)
     if settings.method == "auto" and len(rows.pool):
         on_labels = [learner for learner in learners if not learner.uses_pool]
         alone = replace(finisher, learners=on_labels or learners, pool_is_evidence=False)

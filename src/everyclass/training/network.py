@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from everyclass.encoders.runtime import best_device
 from everyclass.goals.calibration import Recovery, normalised
 from everyclass.goals.decision import TRUST_PER_ROW
 from everyclass.goals.objective import Steering
@@ -22,7 +23,6 @@ from everyclass.training.clock import Clock
 from everyclass.training.loop import Loop, Schedule, Watch, fold_outputs
 from everyclass.training.problem import Problem
 from everyclass.training.rows import Rows
-from everyclass.training.runtime import best_device
 from everyclass.training.settings import Settings
 from everyclass.training.sources import TableSource
 from everyclass.training.trained import Trained
@@ -97,7 +97,7 @@ def _checkpoints(problem: Problem, settings: Settings) -> Checkpoints | None:
     stated = lasting, problem.goal.to_json(), given and given.shares.tolist()
     digest = hashlib.sha256(repr(stated).encode())
     for array in (rows.inputs, rows.labels, rows.subgroups, rows.folds):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(array.tobytes())
     return Checkpoints(Path(settings.checkpoint), digest.hexdigest(), settings.resume)
 
 

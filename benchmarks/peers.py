@@ -1,0 +1,80 @@
+"""What a practitioner would try first. Each peer maps training and test rows to predictions."""
+
+from functools import partial
+from importlib.util import find_spec
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from imblearn.ensemble import BalancedRandomForestClassifier
+from lightgbm import LGBMClassifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
+
+MODELS = {
+    "logistic": partial(LogisticRegression, max_iter=1000),
+    "forest": RandomForestClassifier,
+    # Its early stopping fails on a class with one row, and only starts at 10,000 rows.
+    "histogram boosting": partial(HistGradientBoostingClassifier, early_stopping=False),
+    "LightGBM": partial(LGBMClassifier, verbose=-1, n_jobs=1),
+}
+
+
+def prepared(train, test):
+    """Standardised features, label codes with -1 for unlabeled, and the class names."""
+    columns = make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    labels = train["label"].astype("category").cat
+    features = columns.fit_transform(train.drop(columns="label"))
+    new = columns.transform(test.drop(columns="label"))
+    return features, labels.codes.to_numpy(), new, labels.categories.to_numpy()
+
+
+def supervised(model, train, test, seed, over_prior=False, **settings):
+    features, labels, new, classes = prepared(train, test)
+    known = labels >= 0
+    fitted = model(random_state=seed, **settings).fit(features[known], labels[known])
+    prior = np.bincount(labels[known]) if over_prior else 1
+    return classes[(fitted.predict_proba(new) / prior).argmax(axis=1)]
+
+
+def self_trained(model, train, test, seed):
+    features, labels, new, classes = prepared(train, test)
+    base = model(random_state=seed, class_weight="balanced")
+    return classes[SelfTrainingClassifier(base, max_iter=5).fit(features, labels).predict(new)]
+
+
+def autogluon(train, test, seed):
+    from autogluon.tabular import TabularPredictor
+
+    with TemporaryDirectory() as folder:
+        predictor = TabularPredictor(
+            "label",
+            eval_metric="balanced_accuracy",
+            path=folder,
+            verbosity=0,
+            learner_kwargs={"label_count_threshold": 2, "random_state": seed},
+        )
+        return predictor.fit(train.dropna(subset="label"), time_limit=60).predict(test).to_numpy()
+
+
+PEERS = {
+    "imbalanced-learn forest": partial(supervised, BalancedRandomForestClassifier),
+    "self-trained logistic": partial(self_trained, MODELS["logistic"]),
+    "self-trained forest": partial(self_trained, MODELS["forest"]),
+}
+for name, model in MODELS.items():
+    PEERS[name] = partial(supervised, model)
+    PEERS[f"balanced {name}"] = partial(supervised, model, class_weight="balanced")
+    PEERS[f"{name} / prior"] = partial(supervised, model, over_prior=True)
+if find_spec("autogluon"):
+    PEERS["AutoGluon"] = autogluon

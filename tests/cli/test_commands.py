@@ -1,0 +1,134 @@
+import io
+import json
+import subprocess
+import sys
+
+import blobs
+import numpy as np
+import pandas as pd
+import pytest
+
+QUICK = ("--learner", "linear", "--method", "csl")
+
+
+@pytest.fixture
+def data(tmp_path):
+    blobs.training(unlabeled=(200, 40, 10)).to_csv(tmp_path / "data.csv", index=False)
+    return "data.csv"
+
+
+def test_fit_predict_and_evaluate_a_messy_table(run, tmp_path):
+    names = {"common": "NA", "mid": "007", "rare": "-1"}
+    rng = np.random.default_rng(0)
+
+    def messy(frame):
+        frame = frame.assign(label=frame["label"].map(names), same=1, id=np.arange(len(frame)))
+        frame["colour"] = rng.choice(["red", "green", None], len(frame))
+        return frame.assign(b=frame["b"].mask(rng.random(len(frame)) < 0.1))
+
+    messy(blobs.training(labeled=(800, 150, 50), unlabeled=(960, 180, 60))).to_csv(
+        tmp_path / "data.csv", index=False
+    )
+    new = messy(blobs.fresh((300, 300, 300))).replace("red", "never seen")
+    new[new.columns[::-1]].to_parquet(tmp_path / "new.parquet")
+
+    fitted = run("fit", "data.csv", "--out", "model", "--json")
+    record = json.loads(fitted.stdout)
+    assert fitted.returncode == 0
+    assert record["rows"] == {"labeled": 1000, "unlabeled": 1200, "rejected": 0}
+    assert sorted(record["classes"]) == ["-1", "007", "NA"]
+    assert np.sum(record["confusion"]) == 1000
+    assert "'same'" in fitted.stderr and "'id'" in fitted.stderr and "s left" in fitted.stderr
+
+    assert (
+        run("predict", "model", "new.parquet", "--out", "out.csv", "--keep", "id").returncode == 0
+    )
+    out = pd.read_csv(tmp_path / "out.csv", dtype={"prediction": str}, keep_default_na=False)
+    assert list(out.columns) == ["prediction", *(f"p_{name}" for name in record["classes"]), "id"]
+    assert list(out["id"]) == list(new["id"])
+
+    result = json.loads(run("evaluate", "model", "new.parquet", "--json").stdout)
+    recalls = (out["prediction"] == new["label"]).groupby(new["label"]).mean()
+    assert result["objective"]["value"] == pytest.approx(recalls.min())
+    assert recalls.min() > 0.7
+
+
+def test_a_requirement_out_of_reach_ends_with_3_and_the_closest_values(run, tmp_path):
+    twins = blobs.training(0, (300, 300), (300, 300), centres=np.zeros((2, 2)), classes=("x", "y"))
+    twins.to_csv(tmp_path / "twins.csv", index=False)
+    fitted = run("fit", "twins.csv", "--out", "model", "--require", "recall[*]>=0.9", "--json")
+    requirements = json.loads(fitted.stdout)["requirements"]
+    assert fitted.returncode == 3
+    assert [one["verdict"] for one in requirements] == ["not met"] * 2
+    assert [one["value"] for one in requirements] == pytest.approx([0.5, 0.5], abs=0.12)
+    evaluated = run("evaluate", "model", "twins.csv")
+    assert evaluated.returncode == 3 and "not met" in evaluated.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv"], "absent.csv"),
+        (["data.csv", "--label", "lable"], "Did you mean 'label'"),
+        (["one.csv"], "class"),
+        (["none.csv"], "no labeled row"),
+        (["data.csv", "--objective", "best"], "Unknown objective"),
+        (["data.csv", "--method", "magic"], "Unknown method"),
+        (["data.csv", "--require", "recall[rrae]>=0.9"], "Did you mean 'rare'"),
+        (["data.csv", "--require", "coverage[*]>=0.4"], "sum to 1.2"),
+        (["data.csv", "--class-mix", "balance"], "Did you mean 'balanced'"),
+        (["data.csv", "--steps", "0"], "--steps"),
+        (["data.csv", "--test", "absent.csv"], "absent.csv"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_training(run, data, tmp_path, arguments, message):
+    (tmp_path / "one.csv").write_text("a,label\n1,x\n2,x\n3,\n")
+    (tmp_path / "none.csv").write_text("a,label\n1,\n2,\n")
+    refused = run("fit", *arguments, "--out", "model")
+    assert refused.returncode == 2
+    (line,) = refused.stderr.splitlines()
+    assert line.startswith("Error: ") and message in line
+    assert not refused.stdout and not (tmp_path / "model").exists()
+
+
+def test_nothing_is_overwritten_unasked(run, data, tmp_path):
+    before = (tmp_path / data).read_bytes()
+    assert run("fit", data, "--out", "model", *QUICK).returncode == 0
+    for out in ("model", ".", data):
+        refused = run("fit", data, "--out", out)
+        assert refused.returncode == 2 and "Training" not in refused.stderr
+    for out in (data, "model/model.json"):
+        assert run("predict", "model", data, "--out", out).returncode == 2
+    assert run("fit", data, "--out", "model", "--overwrite", *QUICK).returncode == 0
+    assert (tmp_path / data).read_bytes() == before
+    piped = run("predict", "model", "-", input="b,a\n2.5,0\n")
+    assert list(pd.read_csv(io.StringIO(piped.stdout))["prediction"]) == ["rare"]
+
+
+def test_class_names_stay_text_in_the_terminal(run, tmp_path):
+    names = ("[bold red]x[/]", ":smile:", "日本語")
+    blobs.training(unlabeled=(0, 0, 0), classes=names).to_csv(tmp_path / "data.csv", index=False)
+    shown = run("fit", "data.csv", "--out", "model", *QUICK).stdout
+    assert all(name in shown for name in names)
+
+
+def test_inspect_trains_nothing(run, data):
+    shown = run("inspect", data)
+    assert "372 labeled, 250 unlabeled, 0 rejected" in shown.stdout
+    assert json.loads(run("inspect", data, "--json").stdout)["classes"]["rare"] == 12
+
+
+def test_the_demo_shows_csst_ahead_and_leaves_a_model(run):
+    shown = run("demo", "--out", "digits").stdout
+    (worst,) = (line.split() for line in shown.splitlines() if line.startswith("worst"))
+    assert float(worst[3]) > float(worst[1]) + 0.1
+    assert f"min-recall: {worst[3]}" in run("evaluate", "digits", "digits/digits.csv").stdout
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])
+def test_help_imports_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "everyclass", *arguments]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
+    assert "Usage" in shown.stdout and "typer" in imported
+    assert not imported & {"numpy", "pandas", "pyarrow", "scipy", "sklearn", "torch"}

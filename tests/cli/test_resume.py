@@ -1,0 +1,49 @@
+import signal
+import subprocess
+import sys
+
+import blobs
+import pytest
+
+FIT = ("fit", "data.csv", "--method", "csst", "--steps", "100", "--require", "recall[rare]>=0.6")
+
+# The real command, which signals itself in the middle of the 51st step.
+INTERRUPTED = """
+import os, sys
+from everyclass.cli import main
+from everyclass.training import checkpoints, loop
+number, step = int(sys.argv.pop(1)), loop.Loop._step
+if number == 9:
+    checkpoints.Checkpoints.is_due = True
+def failing(self, count, done):
+    step(self, count, done)
+    if count == 50:
+        os.kill(os.getpid(), number)
+loop.Loop._step = failing
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, number):
+    data = blobs.training(unlabeled=(200, 40, 10))
+    data.to_csv(tmp_path / "data.csv", index=False)
+    command = [sys.executable, "-c", INTERRUPTED, str(int(number)), *FIT, "--out", "broken"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode != 0 and "Traceback" not in ended.stderr
+    assert [file.name for file in (tmp_path / "broken").iterdir()] == ["everyclass-checkpoint.pt"]
+
+    if number == signal.SIGKILL:
+        assert "--resume" in run(*FIT, "--out", "broken").stderr
+        assert (
+            "other data or settings" in run(*FIT, "--out", "broken", "--resume", "--seed", 1).stderr
+        )
+    resumed = run(*FIT, "--out", "broken", "--resume")
+    assert f"from step {50 if number == signal.SIGKILL else 51}" in resumed.stderr
+    assert not (tmp_path / "broken" / "everyclass-checkpoint.pt").exists()
+    if number == signal.SIGKILL:
+        run(*FIT, "--out", "whole")
+        for file in ("model.json", "weights.safetensors"):
+            assert (tmp_path / "broken" / file).read_bytes() == (
+                tmp_path / "whole" / file
+            ).read_bytes()

@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import blobs
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert (tmp_path / "site/everyclass/py.typed").exists()
+    assert list(tmp_path.glob("site/*.dist-info/licenses/LICENSE"))
+
+    blobs.training().to_csv(tmp_path / "data.csv", index=False)
+    script = "import everyclass.cli as cli; assert 'site' in cli.__file__.split('/'); cli.main()"
+    fit = ["fit", "data.csv", "--out", "model", "--method", "csl", "--learner", "linear"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run([sys.executable, "-c", script, *fit], cwd=tmp_path, env=environment, check=True)
+    assert "rare" in (tmp_path / "model/report.html").read_text()
