@@ -35,7 +35,8 @@ joblib.dump(forest.fit(rows.drop(columns="label"), rows["label"]), sys.argv[2])
 PEER_PREDICT = """
 import sys, joblib, pandas
 forest, rows = joblib.load(sys.argv[1]), pandas.read_csv(sys.argv[2])
-out = pandas.DataFrame(forest.predict_proba(rows[forest.feature_names_in_]), columns=forest.classes_)
+probabilities = forest.predict_proba(rows[forest.feature_names_in_])
+out = pandas.DataFrame(probabilities, columns=forest.classes_)
 out.add_prefix("p_").assign(prediction=out.idxmax(axis=1)).to_csv(sys.argv[3], index=False)
 """
 

@@ -17,12 +17,14 @@ from everyclass.data import (
     Plan,
     ReadOptions,
     column_remarks,
+    fingerprints,
     read_costs,
     read_labeled,
     read_mix,
     read_training,
-    shared_rows,
+    sharing,
 )
+from everyclass.data.options import DEFAULT_OPTIONS
 from everyclass.data.streams import existing_path
 from everyclass.data.streams import reading as reading_file
 from everyclass.encoders.progress import showing_progress
@@ -97,10 +99,14 @@ def fit(
         checkpoint,
         resume,
     )
-    clock, options = Clock(time_limit), ReadOptions(**reading)
+    clock, options = Clock(time_limit), ReadOptions.of(reading)
     if objective is not None and not callable(objective):
         objective_name(objective)
-    costs_of = cache(lambda classes: None if costs is None else read_costs(costs, classes))
+    # Costs and mixes come from the same hands as the data, but are tables of another shape.
+    spelling = ReadOptions(decimal=options.decimal, encoding=options.encoding)
+    costs_of = cache(
+        lambda classes: None if costs is None else read_costs(costs, classes, spelling)
+    )
     told: list[str] = []
 
     def goal_of(plan: Plan, sizes: np.ndarray) -> Goal:
@@ -139,14 +145,21 @@ def fit(
         )
     sizes = np.bincount(dataset.labels[dataset.labels >= 0])
     goal = goal_of(plan, sizes)
-    mix = given_mix(class_mix, plan, sizes)
+    mix = given_mix(class_mix, plan, sizes, spelling)
     known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
     check_feasible(goal.requirements, len(sizes), known_mix.shares if known_mix else None)
     with showing_progress(progress):
-        validation = _read_beside(val, "validation data", plan, goal, dataset, options)
-        testing = _read_beside(test, "test data", plan, goal, dataset, options)
-    if testing and validation and (shared := shared_rows(validation, testing)):
-        testing.warnings.append(_sharing(shared, "test data", "validation data"))
+        validation = _read_beside(val, "validation data", plan, goal, options)
+        testing = _read_beside(test, "test data", plan, goal, options)
+    trained_on = fingerprints(dataset)
+    if validation:
+        validation.warnings.extend(
+            sharing(validation, "validation data", trained_on, "training data")
+        )
+    if testing and validation:
+        testing.warnings.extend(
+            sharing(testing, "test data", fingerprints(validation), "validation data")
+        )
     notes = dataset.notes + (validation.notes if validation else [])
     warnings = dataset.warnings + (validation.warnings if validation else [])
     _tell([note for note in notes if note not in told], warnings)
@@ -159,7 +172,7 @@ def fit(
         "notes": notes,
         "warnings": warnings + report["warnings"],
     }
-    model = Model(plan, goal, classifier, report)
+    model = Model(plan, goal, classifier, report, trained_on)
     if testing:
         report["test"] = evaluate_dataset(model, testing)
         _tell([], [f"On the test data: {warning}" for warning in report["test"]["warnings"]])
@@ -173,7 +186,9 @@ def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
         log.warning(warning)
 
 
-def given_mix(class_mix: Any, plan: Plan, sizes: np.ndarray) -> Mix | None:
+def given_mix(
+    class_mix: Any, plan: Plan, sizes: np.ndarray, options: ReadOptions = DEFAULT_OPTIONS
+) -> Mix | None:
     if isinstance(class_mix, str) and class_mix in _NAMED_MIXES:
         if class_mix == "unlabeled":
             return None
@@ -183,11 +198,11 @@ def given_mix(class_mix: Any, plan: Plan, sizes: np.ndarray) -> Mix | None:
             f"--class-mix {class_mix} is neither a file nor a mix with a name. "
             + choices_hint(str(class_mix), _NAMED_MIXES)
         )
-    return Mix.given(read_mix(class_mix, plan.classes))
+    return Mix.given(read_mix(class_mix, plan.classes, options))
 
 
 def _read_beside(
-    data: Data | None, role: str, plan: Plan, goal: Goal, training: Dataset, options: ReadOptions
+    data: Data | None, role: str, plan: Plan, goal: Goal, options: ReadOptions
 ) -> Dataset | None:
     """Validation or test data. From Python it may be a pair of inputs and labels."""
     if data is None:
@@ -195,10 +210,4 @@ def _read_beside(
     data, label = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
     dataset = read_labeled(data, plan, label=label, options=options)
     require_subgroups(plan, goal, dataset, role)
-    if shared := shared_rows(training, dataset):
-        dataset.warnings.append(_sharing(shared, role, "labeled training rows"))
     return dataset
-
-
-def _sharing(count: int, role: str, other: str) -> str:
-    return f"{count} rows of the {role} are also in the {other}, which flatters its figures."

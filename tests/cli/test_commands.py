@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import blobs
 import numpy as np
@@ -132,3 +133,14 @@ def test_help_imports_nothing_heavy(arguments):
     imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
     assert "Usage" in shown.stdout and "typer" in imported
     assert not imported & {"numpy", "pandas", "pyarrow", "scipy", "sklearn", "torch"}
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_a_full_disk_behind_standard_output_is_one_message(command):
+    model = Path(__file__).parents[1] / "stored" / "format-1"
+    with Path("/dev/full").open("w") as full:
+        line = [sys.executable, "-m", "everyclass", command, model, model / "rows.csv"]
+        ended = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert ended.returncode == 2 and "Traceback" not in ended.stderr
+    assert "No space left" in ended.stderr.splitlines()[-1]

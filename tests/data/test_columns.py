@@ -9,10 +9,11 @@ from everyclass.data import (
     Plan,
     ReadOptions,
     describe,
+    fingerprints,
     read_batches,
     read_labeled,
     read_training,
-    shared_rows,
+    sharing,
 )
 from everyclass.errors import InputError
 
@@ -230,7 +231,7 @@ def test_a_copy_of_the_label_is_named():
 def test_shared_rows_count_only_labeled_ones(write):
     plan, train = read_training(write("x,y,label\n0,,a\n1,2,b\n3,4,\n"))
     test = read_labeled(write("x,y,label\n-0.0,NA,b\n1,2,b\n3,4,a\n1,4,a\n"), plan)
-    assert shared_rows(train, test) == 2
+    assert sharing(test, "test", fingerprints(train), "training")[0].startswith("2 rows")
 
 
 def test_describe(write):

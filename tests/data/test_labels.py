@@ -83,7 +83,7 @@ def test_booleans_match_however_a_program_saved_them(write):
         ([], "a header and no rows"),
         ([f"user{i}" for i in range(50)], "like an id"),
         ([i % 40 * 0.37 for i in range(100)], "like a measurement"),
-        ([i % 10_001 for i in range(30_003)], "limit is 10,000"),
+        ([i % 2001 for i in range(6003)], "limit is 2,000"),
         (["a", "b" * 1001], "longer than 1,000"),
     ],
 )

@@ -124,3 +124,37 @@ def test_the_class_mix_can_be_given():
     assert report["per_class"]["rare"]["coverage"] == pytest.approx(rates[:, 2].mean())
     report = quick(class_mix={"common": 1, "mid": 1, "rare": 2}, method="csl").report
     assert report["class_mix"]["shares"]["rare"] == pytest.approx(0.5)
+
+
+def test_the_network_serves_goals_on_one_class():
+    data = blobs.training()
+    model = everyclass.fit(data, method="csst", objective="f1[rare]")
+    assert model.evaluate(NATURAL)["objective"]["value"] > 0.5
+    floor = {"objective": "recall[rare]", "require": "precision[rare]>=0.6"}
+    rare = everyclass.fit(data, method="csl", **floor).evaluate(NATURAL)["per_class"]["rare"]
+    assert rare["precision"] > 0.5 and rare["recall"] > 0.2
+
+
+def test_a_users_function_may_have_a_kink():
+    model = quick(objective=lambda joint: (joint.diagonal() / joint.sum(1)).min(), method="csl")
+    assert model.evaluate(NATURAL)["objective"]["value"] > 0.75
+
+
+def test_reading_flags_reach_the_mix_file(tmp_path):
+    (tmp_path / "mix.csv").write_text("common;8.000\nmid;1.500\nrare;500\n")
+    report = quick(class_mix=tmp_path / "mix.csv", decimal="comma", method="csl").report
+    assert report["class_mix"]["shares"]["rare"] == pytest.approx(0.05)
+
+
+def test_keywords_may_be_none_but_not_misspelt():
+    assert quick(require=None, tail=None, method="csl").report["requirements"] == []
+    with pytest.raises(everyclass.InputError, match="objectve"):
+        quick(objectve="accuracy")
+    with pytest.raises(everyclass.InputError, match="--learner network"):
+        quick(steps=10)
+
+
+def test_a_subgroup_without_held_out_rows_is_named():
+    data, validation = two_sites((300, 300, 100, 60), 0), two_sites((50, 50, 0, 0), 1)
+    model = quick(data, val=validation, objective="min-subgroup-recall", subgroup="site")
+    assert any("'sick' in 'small'" in warning for warning in model.report["warnings"])

@@ -138,3 +138,43 @@ def test_the_seed_decides_the_model():
         everyclass.fit(data, steps=40, seed=seed).predict_proba(rows) for seed in (7, 7, 8)
     )
     assert (first == again).all() and (first != other).any()
+
+
+def test_evaluating_on_training_rows_is_noticed_after_loading(blob_model, tmp_path):
+    blob_model.save(tmp_path)
+    warnings = everyclass.load(tmp_path).evaluate(blobs.training())["warnings"]
+    assert any("372 rows" in warning for warning in warnings)
+
+
+def test_no_verdict_rests_on_classes_that_were_not_measured():
+    rules = ["precision[common]>=0.9", "recall[@tail]>=0.1", "recall[common]>=0.5"]
+    data = blobs.training(labeled=(200, 40, 1))
+    model = everyclass.fit(data, require=rules, tail="mid,rare", learner="linear")
+    verdicts = [one["verdict"] for one in model.report["requirements"]]
+    assert verdicts == ["cannot tell", "cannot tell", "met"]
+
+
+def two_categories(rows, seed):
+    rng = np.random.default_rng(seed)
+    label = rng.choice(["no", "yes"], rows, p=[0.85, 0.15])
+    hint = np.where((label == "yes") == (rng.random(rows) < 0.9), "p", "q")
+    return pd.DataFrame({"hint": hint, "noise": rng.choice(["u", "v"], rows), "label": label})
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [{"objective": "accuracy"}, {"objective": "recall[yes]", "require": "coverage[yes]<=0.05"}],
+)
+def test_a_table_of_few_categories_is_reported_as_it_will_predict(goal):
+    data = two_categories(900, 0)
+    data.loc[400:, "label"] = None
+    model = everyclass.fit(data, **goal)
+    low, high = model.report["objective"]["interval"]
+    assert low <= model.evaluate(two_categories(5000, 1))["objective"]["value"] <= high
+
+
+def test_an_array_with_one_column_too_many_gets_a_warning(caplog):
+    data = blobs.training(unlabeled=(0, 0, 0))
+    model = everyclass.fit(data[["a", "b"]].to_numpy(), data["label"], learner="linear")
+    model.predict(np.zeros((4, 3)))
+    assert "column 3 of 3 is taken for the label" in caplog.text

@@ -154,7 +154,7 @@ def test_any_damage_gives_a_working_model_or_our_own_error(tmp_path_factory, dat
     arrays = safetensors.numpy.load_file(FIXTURE / "weights.safetensors")
     if data.draw(st.booleans()):
         paths = [
-            path for path in leaves(manifest) if path and (path[0] != "report" or len(path) < 2)
+            path for path in leaves(manifest) if path and (path[0] != "report" or len(path) < 3)
         ]
         *parents, key = data.draw(st.sampled_from(paths))
         holder = manifest

@@ -68,9 +68,16 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     command_line.set(shlex.join(["everyclass", *sys.argv[1:]]))
     try:
-        app(prog_name="everyclass")
+        try:
+            app(prog_name="everyclass")
+        finally:
+            sys.stdout.flush()
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # then a reader such as `head` has seen enough
+            place = error.filename or "standard output"
+            print(f"Error: Cannot use {place}: {error.strerror}. Check the disk.", file=sys.stderr)
+            sys.exit(2)

@@ -96,6 +96,8 @@ def fit(
             f"{out} holds the checkpoint of an unfinished run. Add --resume to go on from it, "
             "or --overwrite to start again."
         )
+    if resume and not checkpoint.exists():
+        logging.getLogger("everyclass").info(f"{out} holds no checkpoint, so this is a new run.")
     if time_limit is not None and time_limit > 0:
         time_limit = max(time_limit - (time.monotonic() - started), 1e-3)
     model = api.fit(

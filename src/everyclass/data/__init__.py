@@ -1,7 +1,7 @@
 """Users' tables in, arrays out; and predictions back out as tables."""
 
 from everyclass.data.class_tables import read_costs, read_mix
-from everyclass.data.dataset import Batch, Dataset, shared_rows
+from everyclass.data.dataset import Batch, Dataset, fingerprints, sharing
 from everyclass.data.inspection import column_remarks, describe
 from everyclass.data.options import Data, ReadOptions
 from everyclass.data.plan import Plan
@@ -17,11 +17,12 @@ __all__ = [
     "ReadOptions",
     "column_remarks",
     "describe",
+    "fingerprints",
     "read_batches",
     "read_costs",
     "read_labeled",
     "read_mix",
     "read_training",
-    "shared_rows",
+    "sharing",
     "write_predictions",
 ]

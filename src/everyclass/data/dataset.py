@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,16 +30,18 @@ class Batch:
     unreadable: np.ndarray
 
 
-def shared_rows(a: Dataset, b: Dataset) -> int:
-    """How many rows of `b` have the same inputs as some labeled row of `a`."""
-    if a.inputs.shape[1] == 0:
-        return 0
-    known = _row_bytes(a.inputs[a.labels >= 0])
-    return int(np.isin(_row_bytes(b.inputs), known).sum())
-
-
-def _row_bytes(inputs: np.ndarray) -> np.ndarray:
+def fingerprints(dataset: Dataset) -> np.ndarray:
+    """64 bits for each labeled row's inputs, by which a model knows its training rows again."""
     # Equal numbers must have equal bytes: -0.0 becomes 0.0, and every NaN the same infinity.
-    rows = np.ascontiguousarray(inputs + np.float32(0))
+    rows = np.ascontiguousarray(dataset.inputs[dataset.labels >= 0] + np.float32(0), dtype="<f4")
     rows[np.isnan(rows)] = np.inf
-    return rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
+    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows if len(row))
+    return np.frombuffer(b"".join(digests), dtype="<i8")
+
+
+def sharing(dataset: Dataset, role: str, known: np.ndarray, other: str) -> list[str]:
+    """A warning if labeled rows of `dataset` are among the fingerprints `known`."""
+    count = int(np.isin(fingerprints(dataset), known).sum())
+    return [f"{count} rows of the {role} are also in the {other}, which flatters its figures."][
+        :count
+    ]

@@ -25,8 +25,6 @@ def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict
     if table.named and (named or any(name in by_name for name in features)):
         return by_name
     width = len(table.names)
-    if width == len(header) + 1 and label not in header:
-        header = [*header, label]
     for names in (header, features):
         if len(names) == width:
             return {name: index for index, name in enumerate(names)}

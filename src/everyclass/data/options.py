@@ -10,7 +10,7 @@ from everyclass.errors import InputError
 # A path ("-" is standard input), a pandas, polars or Arrow table, or a numpy array.
 Data: TypeAlias = Any
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 2_000  # rules and reports hold a matrix of classes by classes
 MAX_SUBGROUPS = 1_000
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 1_000_000
@@ -37,6 +37,13 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     date_order: str | None = None
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> ReadOptions:
+        """From the keywords that a function did not take itself."""
+        if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
+            raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         if self.separator is not None:

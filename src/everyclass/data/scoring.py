@@ -87,6 +87,12 @@ def read_batches(
     encoder = _encoder(table, plan, options)
     if need_subgroup and plan.subgroup is not None:
         require_columns(table, [plan.subgroup], encoder.positions)
+    if not table.named and len(table.names) == len(plan.header) and plan.label in plan.header:
+        table.remarks.warn(
+            f"its columns have no names, so column {plan.header.index(plan.label) + 1} of "
+            f"{len(plan.header)} is taken for the label and not used. If it is not, remove the "
+            "column that training did not have."
+        )
     names = [keep] if isinstance(keep, str) else keep
     kept = [table.require(str(name), "--keep") for name in names]
     # A folder's rows have no order that the user knows, so their file names always come along.

@@ -61,13 +61,14 @@ class Evidence:
         if not exact and len(labels):
             held, self._labels, self._weights = _smoothed(held, labels, self.sizes)
         self._held, self._subgroups = held.probabilities(mix), held.subgroups
-        self.pool_rows = 0
+        self.rows, self.pool_rows = self.sizes.astype(float), 0
         if pool is not None and pool_mix is not None and len(pool.scores):
             pool = pool.take(slice(max(_MOST_CELLS // n_classes, 3000)))
             self.pool_rows = len(pool.scores)
             self._pool, self._pool_subgroups = pool.probabilities(mix), pool.subgroups
             self._pool_truth = pool.probabilities(pool_mix)
             self._pool_scale = self._worth_of_pool()
+            self.rows = self.sizes + self._pool_scale * self._pool_truth.sum(axis=0)
         self.counts_coverage = self.pool_rows > 0 and np.array_equal(mix, np.asarray(pool_mix))
 
     def _held_counts(self, gain: np.ndarray) -> np.ndarray:
@@ -136,9 +137,13 @@ def tune_rule(
     steering = Steering(1.0, 1e3 if evidence.exact else trust, adaptive=True)
     # The way to the damped rule passes undamped ones, which would win on these rows by luck.
     first_eligible = 0 if evidence.exact or goal.requirements else n_updates // 2
-    best = None
+    # A user's function may have kinks, as min has. Its gradient then jumps, but their mean settles.
+    is_averaged = isinstance(goal.figure, figures.Custom)
+    steering = replace(steering, averaging=1.0) if is_averaged else steering
+    best, gain = None, objective.gain(state)
     for update in range(n_updates):
-        gain = objective.gain(state)
+        rate = 2 / (update + 2) if is_averaged else 1.0
+        gain = (1 - rate) * gain + rate * objective.gain(state)
         measured = evidence.confusion(gain)
         standing = objective.assess(measured)
         if update >= first_eligible and (best is None or standing >= best[0]):
@@ -149,7 +154,7 @@ def tune_rule(
 
 
 def _updates_needed(goal: Goal, evidence: Evidence) -> int:
-    if goal.requirements:
+    if goal.requirements or isinstance(goal.figure, figures.Custom):
         return 120 if len(evidence.mix) <= 100 else 60
     if isinstance(goal.figure, figures.Cost | figures.Accuracy) or goal.name == "mean-recall":
         return 1  # a linear goal's gain does not depend on the confusion matrix
@@ -162,7 +167,7 @@ def _with_margins(goal: Goal, evidence: Evidence) -> Goal:
     spare_coverage = max(0.0, 1 - sum(one.bound * len(one.members) for one in floors))
     aimed = []
     for one in goal.requirements:
-        rows, most = evidence.sizes[one.members].sum(), 1.0
+        rows, most = evidence.rows[one.members].sum(), 1.0
         if one.measure == "coverage":
             counted = evidence.pool_rows if evidence.counts_coverage else evidence.sizes.sum()
             rows = counted * len(one.members)

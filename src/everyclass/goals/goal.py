@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,7 +93,7 @@ def state_goal(
     """Check a user's words. With no objective it is `cost` if there are costs, else the default."""
     if objective is None:
         objective = DEFAULT_OBJECTIVE if costs is None else "cost"
-    in_tail = _named_tail(tail, classes) if len(tail) else _rarest_tenth(class_sizes)
+    in_tail = _named_tail(tail, classes) if _listed(tail) else _rarest_tenth(class_sizes)
     figure: figures.Figure
     if callable(objective):
         name, figure = CUSTOM, figures.Custom.of(objective, len(classes))
@@ -150,11 +150,18 @@ def _figure(
     return named[name]
 
 
+def _listed(given: Any) -> list[str]:
+    """From nothing, one value or several."""
+    if given is None:
+        return []
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return [str(one) for one in (given if is_several else [given])]
+
+
 def _requirements(
     rules: str | Sequence[str], classes: Sequence[str], tail: np.ndarray
 ) -> tuple[Requirement, ...]:
-    rules = [rules] if isinstance(rules, str) else rules
-    parsed = (one for rule in rules for one in parse_requirement(str(rule), classes, tail))
+    parsed = (one for rule in _listed(rules) for one in parse_requirement(rule, classes, tail))
     return tuple({requirement.rule: requirement for requirement in parsed}.values())
 
 
@@ -166,7 +173,7 @@ def _rarest_tenth(class_sizes: np.ndarray) -> np.ndarray:
 
 def _named_tail(names: str | Sequence[str], classes: Sequence[str]) -> np.ndarray:
     tail = np.zeros(len(classes), dtype=bool)
-    for entry in map(str, [names] if isinstance(names, str) else names):
+    for entry in _listed(names):
         for name in [entry] if entry in classes else entry.split(","):
             tail[find_class(name.strip(), classes, "--tail")] = True
     if tail.all():

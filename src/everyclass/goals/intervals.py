@@ -157,6 +157,8 @@ class Intervals:
         row_share = self.confusion.shares / (self._rows + 1)
         second, first = np.sort(row_share)[-2:]
         more_alarms = alarms + extra[:, None] * np.where(row_share == first, second, first)
+        # Rows of a class that was not measured may all be false alarms.
+        more_alarms += mixes[:, self._rows == 0].sum(axis=1, keepdims=True)
         misses = np.maximum(self._rows - self._hits, 0)
         few_hits = mixes * self._rng.beta(self._hits + 1e-9, misses + 1, size)
         many_hits = mixes * self._rng.beta(self._hits + 1, misses + 1e-9, size)

@@ -25,12 +25,15 @@ class Steering:
     `trust_per_row` damps the worst-recall multipliers: a group measured on n rows settles where
     log λ = −trust · n · (its recall − the level of the others), so little evidence moves it little.
     `adaptive` halves a multiplier's step when it turns round and grows it otherwise.
+    `anchor` is the share of mean recall's gain that a network is trained with besides the goal's.
+    A goal on one class would otherwise teach it too little to recover probabilities from.
     """
 
     step: float = 0.25
     trust_per_row: float | None = None
     adaptive: bool = False
     averaging: float = 0.1
+    anchor: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

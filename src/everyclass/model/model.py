@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.data import Batch, Data, Dataset, Plan, ReadOptions, read_batches, read_labeled
+from everyclass.data import (
+    Batch,
+    Data,
+    Dataset,
+    Plan,
+    ReadOptions,
+    read_batches,
+    read_labeled,
+    sharing,
+)
 from everyclass.errors import InputError
 from everyclass.files import check_output, replacing_file
 from everyclass.goals.gain import decide
@@ -41,6 +50,7 @@ class Model:
     _goal: Goal
     _classifier: Classifier
     report: Evaluation
+    _trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
 
     def __repr__(self) -> str:
         return f"<everyclass.Model for {self._goal.name}, with {len(self.classes)} classes>"
@@ -56,7 +66,7 @@ class Model:
     def predict(self, data: Data, **reading: Any) -> np.ndarray:
         """The class that serves the goal best, for each row. It need not be the likeliest one."""
         codes = np.concatenate(
-            [codes for _, codes, _ in stream(self, data, ReadOptions(**reading))]
+            [codes for _, codes, _ in stream(self, data, ReadOptions.of(reading))]
         )
         if isinstance(self.classes[0], str) or (codes == NO_ANSWER).any():
             return np.array([*self.classes, None], dtype=object)[codes]
@@ -64,7 +74,7 @@ class Model:
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Calibrated class probabilities, under the class mix that the model was fitted for."""
-        return np.concatenate([p for _, _, p in stream(self, data, ReadOptions(**reading))])
+        return np.concatenate([p for _, _, p in stream(self, data, ReadOptions.of(reading))])
 
     def evaluate(
         self,
@@ -80,7 +90,7 @@ class Model:
         """
         if report is not None:
             check_output(report, [data])
-        dataset = read_labeled(data, self._plan, label=label, options=ReadOptions(**reading))
+        dataset = read_labeled(data, self._plan, label=label, options=ReadOptions.of(reading))
         result = evaluate_dataset(self, dataset)
         for warning in result["warnings"]:
             log.warning(warning)
@@ -96,6 +106,7 @@ class Model:
         """
         folder.check_destination(path, overwrite)
         members, arrays = packing.pack(self._classifier)
+        arrays["trained_on"] = np.unique(self._trained_on)
         manifest = {
             "written_by": version("everyclass"),
             "plan": self._plan.to_json(),
@@ -111,7 +122,7 @@ class Model:
 
     def suggest(self, data: Data, n: int = 50, **reading: Any) -> np.ndarray:
         """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first."""
-        return suggest_rows(self, data, n, ReadOptions(**reading))[1].positions
+        return suggest_rows(self, data, n, ReadOptions.of(reading))[1].positions
 
     def export(self, path: folder.Location) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
@@ -121,7 +132,7 @@ class Model:
 
     def export_inputs(self, data: Data, **reading: Any) -> dict[str, np.ndarray]:
         """The rows of `data` as the exported file takes them, by the names of its inputs."""
-        inputs, batches = onnx_inputs(self), _read(self, data, ReadOptions(**reading))
+        inputs, batches = onnx_inputs(self), _read(self, data, ReadOptions.of(reading))
         feeds = [inputs.feed(batch.inputs, batch.subgroups) for batch in batches]
         return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
 
@@ -142,7 +153,10 @@ def load(path: folder.Location) -> Model:
         goal = Goal.from_json(manifest["goal"], plan.classes, len(plan.subgroups))
         classifier = packing.unpack(manifest["members"], arrays)
         _try_out(classifier, plan, goal)
-        return Model(plan, goal, classifier, Evaluation(manifest["report"]))
+        report = Evaluation(manifest["report"])
+        if tuple(report["classes"]) != plan.classes or not str(report):
+            raise ValueError("its report is of other classes")
+        return Model(plan, goal, classifier, report, arrays["trained_on"].astype(np.int64))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         cause = f"{folder.MANIFEST} does not describe a whole model ({str(error).rstrip('.')})"
         raise folder.damaged(path, cause) from error
@@ -216,8 +230,9 @@ def evaluate_dataset(model: Model, dataset: Dataset) -> Evaluation:
     outcomes = Outcomes(dataset.labels[labeled], codes, subgroups, **others)
     result = evaluate(model._goal, outcomes, model._plan.subgroups)
     result["rows"] = count_rows(dataset)
+    shared = sharing(dataset, "data", model._trained_on, "training data")
     result["notes"] = list(dataset.notes)
-    result["warnings"] = [*dataset.warnings, *result["warnings"]]
+    result["warnings"] = [*dataset.warnings, *shared, *result["warnings"]]
     return result
 
 

@@ -115,7 +115,8 @@ class CSSTLoss(nn.Module):
 
     def _ready(self, gain: np.ndarray, prior: np.ndarray) -> tuple[Tensor, float]:
         """The gain, and the factor that gives a row a mean weight of 1 as in cross-entropy."""
-        gain = condition(gain, prior)
+        anchor, balanced = self.steering.anchor, np.diag(1 / prior / len(prior))
+        gain = (1 - anchor) * condition(gain, prior) + anchor * balanced
         weight = np.mean((prior @ gain / gain.diagonal(axis1=1, axis2=2)).sum(-1))
         return torch.tensor(gain, dtype=torch.float32, device=self.gain.device), 1 / float(weight)
 

@@ -15,7 +15,12 @@ def named(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + more
 
 
-def about(record: dict[str, Any], measured: Intervals, objective_is_known: bool) -> list[str]:
+def about(
+    record: dict[str, Any],
+    measured: Intervals,
+    objective_is_known: bool,
+    empty_cells: Sequence[tuple[str, str]],
+) -> list[str]:
     warnings = []
     rows = {name: entry["n"] for name, entry in record["per_class"].items()}
     if few := [f"{name!r} ({n})" for name, n in rows.items() if 0 < n < FEW_ROWS]:
@@ -26,7 +31,13 @@ def about(record: dict[str, Any], measured: Intervals, objective_is_known: bool)
     if unmeasured := [repr(name) for name, n in rows.items() if not n]:
         warnings.append(
             f"Recall cannot be measured for {named(unmeasured)}: no held-out row has that class. "
-            "The goal's value covers the other classes."
+            "The goal's value covers the other classes, as do precision, accuracy and cost, and "
+            "a requirement that depends on it can be neither steered nor judged."
+        )
+    if gaps := [cell for cell in empty_cells if rows[cell[1]]]:
+        warnings.append(
+            f"No row measures {named([f'{name!r} in {subgroup!r}' for subgroup, name in gaps])}. "
+            "The goal's value covers the other subgroups and classes."
         )
     never = measured.confusion.measured & (measured.confusion.coverage == 0)
     if never.any():

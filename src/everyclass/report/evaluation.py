@@ -77,7 +77,9 @@ def evaluate(
         earlier = None if before is None else counts(before)
         record["subgroups"] = _subgroups(goal, names, measured.confusion.counts, earlier, worth)
         record["subgroups_before"] = "ordinary" if outcomes.shared is None else "shared"
-    record["warnings"] = cautions.about(record, measured, objective_is_known=figure is not None)
+    cells = np.argwhere(measured.confusion.cell_rows[:-1] == 0) if goal.n_subgroups > 1 else []
+    empty = [(names[subgroup], goal.classes[code]) for subgroup, code in cells]
+    record["warnings"] = cautions.about(record, measured, figure is not None, empty)
     return record
 
 

@@ -14,7 +14,7 @@ from rich.text import Text
 Record = dict[str, Any]
 MOST_CLASSES_SHOWN = 30
 _VERDICT_STYLES = {"met": "green", "not met": "red", "cannot tell": "yellow"}
-_BEFORE = {"ordinary": "the likeliest class", "shared": "one rule for all subgroups"}
+_BEFORE = {"ordinary": "the ordinary rule", "shared": "one rule for all subgroups"}
 
 
 def plain(text: str) -> Text:
@@ -73,11 +73,9 @@ def parts(record: Record) -> Iterator[RenderableType]:
         f"Mean recall {figure(record['mean_recall'])}, accuracy {figure(record['accuracy'])}."
     )
     if ordinary := record.get("ordinary"):
-        yield plain(
-            f"Always taking the likeliest class would give {objective['name']} "
-            f"{number(ordinary['objective']['value'])}, "
-            f"accuracy {number(ordinary['accuracy']['value'])}."
-        )
+        values = {objective["name"]: ordinary["objective"], "accuracy": ordinary["accuracy"]}
+        listed = ", ".join(f"{name} {number(entry['value'])}" for name, entry in values.items())
+        yield plain(f"The ordinary rule (the likeliest class, as labeled) would give {listed}.")
     if "subgroups" in record:
         yield Text()
         yield _subgroups(record)
@@ -117,7 +115,7 @@ def _classes(record: Record) -> Table:
 def _subgroups(record: Record) -> Table:
     made = table("subgroup", "class", "rows", "before", "recall", "precision", names=2)
     made.caption = f"Before: the recall with {_BEFORE[record['subgroups_before']]}."
-    shown = max(2, MOST_CLASSES_SHOWN // len(record["subgroups"]))
+    shown = max(2, MOST_CLASSES_SHOWN // max(len(record["subgroups"]), 1))
     for name, subgroup in record["subgroups"].items():
         title = name + " (got worse)" * subgroup.get("got_worse", False)
         for class_name, entry in [e for e in _worst_first(subgroup) if e[1]["n"]][:shown]:

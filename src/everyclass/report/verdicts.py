@@ -8,6 +8,7 @@ import numpy as np
 
 from everyclass.goals.intervals import Intervals, binomial
 from everyclass.goals.requirements import Requirement
+from everyclass.report.cautions import FEW_ROWS
 
 MET, NOT_MET, CANNOT_TELL = "met", "not met", "cannot tell"
 _MOST_LABELS = 100_000
@@ -35,12 +36,25 @@ def judge(
         # Never predicted: there is no precision, so a floor on it cannot stand.
         verdict = NOT_MET if requirement.is_floor else CANNOT_TELL
         return entry | {"value": 0.0, "interval": [0.0, 1.0], "verdict": verdict}
+    if len(unknown := _unmeasured(requirement, intervals)):
+        wanted = {"class": classes[unknown[0]], "labels": FEW_ROWS}
+        return entry | {"verdict": CANNOT_TELL, "to_settle": wanted}
     if requirement.sign * (worst - requirement.bound) >= 0:
         return entry | {"verdict": MET}
     if requirement.sign * (best - requirement.bound) < 0:
         return entry | {"verdict": NOT_MET}
     wanted = _to_settle(requirement, intervals, classes, value, (low, high))
     return entry | {"verdict": CANNOT_TELL, "to_settle": wanted}
+
+
+def _unmeasured(requirement: Requirement, intervals: Intervals) -> np.ndarray:
+    """The classes without rows that the figure depends on."""
+    missing = np.flatnonzero(~intervals.confusion.measured)
+    if requirement.measure == "coverage":
+        return missing[:0] if intervals.coverage_rows else missing
+    if requirement.measure == "precision" and not intervals.as_counted:
+        return missing
+    return np.intersect1d(missing, requirement.members)
 
 
 def rows_behind(requirement: Requirement, intervals: Intervals) -> int:
@@ -83,7 +97,7 @@ def _to_settle(
     growth = (reach / max(abs(bound - value), 1e-9)) ** 2 - 1
     code = _least_sure_class(requirement, intervals)
     more = np.ceil(growth * (rows_behind(requirement, intervals) if code is None else rows[code]))
-    labels = max(int(more), 1) if more <= _MOST_LABELS else None
+    labels = max(int(more), 1) if more <= _MOST_LABELS and 0 < bound < 1 else None
     return {"class": None if code is None else classes[code], "labels": labels}
 
 

@@ -33,7 +33,7 @@ _RAMPS, _MOST_RAMPS = 8, 600
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.5
 _THRESHOLD, _UNLABELED_WEIGHT = 0.05, 0.5
 # The running confusion is noisier than the one that the final rule is tuned on.
-_DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4)
+_DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4, anchor=0.6)
 
 
 def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained:
@@ -67,7 +67,7 @@ def train_network(problem: Problem, settings: Settings, clock: Clock) -> Trained
         threshold=settings.threshold or _THRESHOLD,
         temperature=how.temperature,
         unlabeled_weight=_UNLABELED_WEIGHT,
-        step=Steering() if is_paper else _DAMPED,
+        step=_DAMPED if how.gain == "goal" and not is_paper else Steering(),
     ).to(device)
     watch = Watch(
         rows=rows.held[rows.steers] if is_paper else rows.held,

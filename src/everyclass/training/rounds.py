@@ -13,7 +13,7 @@ from everyclass.goals.gain import condition
 from everyclass.model.classifier import Member
 from everyclass.training.clock import Clock
 from everyclass.training.refits import Lesson, Refit
-from everyclass.training.rows import ALWAYS_HELD, Rows
+from everyclass.training.rows import Rows
 from everyclass.training.trained import Trained
 
 DEFAULT_THRESHOLD = 0.7
@@ -96,7 +96,7 @@ def fit_round(
         is_late = partial(clock.is_past, (fold + 0.6) / rows.n_folds)
         lesson = Lesson(rows.inputs[chosen], labels, weights, seed * rows.n_folds + fold, is_late)
         predictor = refit.fit(lesson)
-        own = np.isin(rows.folds[rows.held], (fold, ALWAYS_HELD))
+        own = ((rows.folds == fold) | rows.asks_all_folds)[rows.held]
         outputs = predictor.probabilities(
             np.concatenate([rows.inputs[rows.held[own]], pool_inputs])
         )

@@ -13,21 +13,29 @@ N_FOLDS = 5
 NEVER_HELD, ALWAYS_HELD = -1, -2
 
 
+def _copies(labels: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: a number that its copies share, their count, and whether they are natural.
+
+    Among a few categories new rows repeat old ones too. Elsewhere a copy is the same case twice.
+    """
+    keyed = np.ascontiguousarray(np.column_stack([labels, inputs]), dtype=np.float32)
+    as_bytes = keyed.view(f"V{keyed[0].nbytes}").ravel()
+    _, copy_of, counts = np.unique(as_bytes, return_inverse=True, return_counts=True)
+    copies, log_expected = counts[copy_of], np.log(len(labels))
+    for column in inputs.T if counts.max() > 1 else ():
+        _, value_of, counts = np.unique(column, return_inverse=True, return_counts=True)
+        log_expected = log_expected + np.log(counts[value_of] / len(labels))
+    is_likely = (copies > 1) & (log_expected > np.log(0.01))
+    return copy_of, copies, is_likely | (copies * N_FOLDS > np.bincount(labels)[labels])
+
+
 def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
-    """Deal each class's rows out in turn. Copies of a row share a fold, or one would give the other
-    away. A class with one row stays in every fold's training rows: nothing else could teach it.
+    """Deal each class's rows out in turn. The same case twice shares a fold, or one would give the
+    other away. A class with one row is in every fold's training rows: nothing else could teach it.
     """
     rng = np.random.default_rng([seed, 1])
-    keyed = np.ascontiguousarray(np.column_stack([labels, inputs]), dtype=np.float32)
-    _, first, copy_of, copies = np.unique(
-        keyed.view(f"V{keyed[0].nbytes}").ravel(),
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
-    )
-    # A row that is a good part of its class is no accident: such data has few distinct values.
-    is_common = (copies * N_FOLDS > np.bincount(labels)[labels[first]])[copy_of]
-    unit = np.where(is_common, len(first) + np.arange(len(labels)), copy_of)
+    copy_of, _, is_natural = _copies(labels, inputs)
+    unit = np.where(is_natural, len(labels) + np.arange(len(labels)), copy_of)
     _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
     folds = np.empty(len(first), dtype=np.int64)
     folds[np.lexsort((rng.random(len(first)), labels[first]))] = np.arange(len(first)) % N_FOLDS
@@ -87,11 +95,22 @@ class Rows:
     def has_validation(self) -> bool:
         return bool((self.folds == ALWAYS_HELD).any())
 
+    @cached_property
+    def asks_all_folds(self) -> np.ndarray:
+        """The labeled rows that are scored as a new row is, by the mean of the folds.
+
+        Those are validation rows, and rows with so many natural copies that every fold has seen
+        some. The folds' small differences would split such copies, which the shipped model cannot.
+        """
+        if self.has_validation:
+            return self.folds == ALWAYS_HELD
+        _, copies, is_natural = _copies(self.labels, self.inputs[: len(self.labels)])
+        return is_natural & (copies >= 2 * N_FOLDS)
+
     def held_outputs(self, outputs: np.ndarray, held: np.ndarray) -> np.ndarray:
         """From every fold's outputs for the rows `held`, those of the folds that never saw them."""
-        if self.has_validation:
-            return outputs.mean(axis=0)
-        return outputs[self.folds[held], np.arange(len(held))]
+        own = outputs[self.folds[held], np.arange(len(held))]
+        return np.where(self.asks_all_folds[held, None], outputs.mean(axis=0), own)
 
     @cached_property
     def class_sizes(self) -> np.ndarray:

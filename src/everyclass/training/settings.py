@@ -81,6 +81,11 @@ class Settings:
         if self.resume and self.checkpoint is None:
             raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
         is_network = self.learner is None or self.learner == "network"
+        if not is_network and (self.steps or self.learning_rate):
+            raise InputError(
+                "--steps and --learning-rate are the network's, and another learner was asked "
+                "for. Drop them, or use --learner network."
+            )
         if self.steering == "paper" and not (METHODS[self.method].gain == "goal" and is_network):
             raise InputError(
                 "--steering paper moves a network's multipliers, so it needs --method csst or csl "
