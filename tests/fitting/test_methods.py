@@ -81,6 +81,15 @@ def test_a_validation_file_without_the_rare_class():
     assert recalls(model)[2] > 0.5
 
 
+@pytest.mark.parametrize("unlabeled", [(0, 0, 0), (200, 40, 10)])
+def test_the_network_is_usable_or_stood_in_for_when_time_is_up(unlabeled):
+    model = everyclass.fit(blobs.training(unlabeled=unlabeled), method="csst", time_limit=0.001)
+    assert list(model.report["training"]["learners"]) == [
+        "extra trees" if unlabeled[0] else "network"
+    ]
+    assert recalls(model).min() > 0.6
+
+
 def test_a_time_limit_that_is_over_at_once_still_gives_a_usable_model():
     model = everyclass.fit(blobs.training(), time_limit=0.001)
     assert list(model.report["training"]["learners"]) == ["extra trees"]

@@ -77,7 +77,7 @@ def evaluate(
         earlier = None if before is None else counts(before)
         record["subgroups"] = _subgroups(goal, names, measured.confusion.counts, earlier, worth)
         record["subgroups_before"] = "ordinary" if outcomes.shared is None else "shared"
-    cells = np.argwhere(measured.confusion.cell_rows[:-1] == 0) if goal.n_subgroups > 1 else []
+    cells = np.argwhere((measured.confusion.cell_rows[:-1] == 0) & (goal.n_subgroups > 1))
     empty = [(names[subgroup], goal.classes[code]) for subgroup, code in cells]
     record["warnings"] = cautions.about(record, measured, figure is not None, empty)
     return record

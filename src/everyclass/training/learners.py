@@ -22,7 +22,7 @@ from everyclass.training.rows import Rows
 from everyclass.training.settings import Settings
 from everyclass.training.trained import Trained
 
-_SECONDS_TO_LOAD_TORCH = 3.0
+_SECONDS_TO_LOAD_TORCH, _SECONDS_FOR_A_NETWORK = 2.5, 4.0
 _NETWORK_COST = 3.0
 
 
@@ -58,17 +58,18 @@ class Training:
         learners = self._on_labels()
         if learners and len(self.problem.rows.pool):
             self.problem = replace(self.problem, pool_mix=self._pool_mix(learners))
-        if self.are_pilots:
-            learners = []
         if self.students and self._has_time("self-training", _SECONDS_TO_LOAD_TORCH):
             students = self._on_pool(learners)
             learners = learners + students if self.settings.how.blends or not students else students
-        if self.has_network and (not learners or self._has_time("network", _SECONDS_TO_LOAD_TORCH)):
-            from everyclass.training.network import train_network
+        if not self.has_network:
+            return learners
+        if learners and not self._has_time("network", _SECONDS_FOR_A_NETWORK):
+            return learners[:1] if self.are_pilots else learners
+        from everyclass.training.network import train_network
 
-            self.clock.begin("network", _NETWORK_COST)
-            learners.append(train_network(self.problem, self.settings, self.clock))
-        return learners
+        self.clock.begin("network", _NETWORK_COST)
+        network = train_network(self.problem, self.settings, self.clock)
+        return [network] if self.are_pilots else [*learners, network]
 
     def _has_time(self, name: str, seconds: float) -> bool:
         if self.clock.left < seconds:

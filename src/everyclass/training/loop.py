@@ -20,6 +20,7 @@ from everyclass.training.rows import Rows
 from everyclass.training.sources import Source
 
 _SCORING_BATCH = 2048
+_FEWEST_STEPS = 60  # however little time is left
 _POOL_ROWS_COUNTED = 2000
 
 
@@ -90,12 +91,12 @@ class Loop:
         that is over. The two differ when time runs out first: the schedule then follows the clock.
         """
         step = self._restore(saved) if checkpoints and (saved := checkpoints.restored()) else 0
-        done = step / self.schedule.steps
+        done, fewest = step / self.schedule.steps, min(_FEWEST_STEPS, self.schedule.steps)
         with checkpoints.holding_signals() if checkpoints else nullcontext():
             while done < 1:
                 self._step(step, done)
                 step += 1
-                done = advance(step / self.schedule.steps)
+                done = min(advance(step / self.schedule.steps), step / fewest)
                 if step % self.schedule.steps_between_updates == 0 or done >= 1:
                     self._measure(step, is_last=done >= 1)
                 if checkpoints and checkpoints.is_due:
