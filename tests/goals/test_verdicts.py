@@ -83,3 +83,15 @@ def test_drawn_intervals_match_the_binomial_where_one_class_holds_all_doubt():
     result = record([[100_000, 0], [4, 36]], "mean-recall")
     expected = (1 + np.array(binomtest(36, 40).proportion_ci())) / 2
     assert result["objective"]["interval"] == pytest.approx(expected, abs=0.012)
+
+
+def test_a_thousand_classes_give_a_summary_of_one_screen_or_so():
+    labels = np.repeat(np.arange(1000), 4)
+    decisions = np.where(np.arange(4000) % 7 == 0, (labels + 1) % 1000, labels)
+    goal = state_goal(
+        None, [f"c{code}" for code in range(1000)], np.full(1000, 4), require="recall[*]>=0.9"
+    )
+    result = evaluate(goal, Outcomes(labels, decisions))
+    lines = str(result).splitlines()
+    assert len(lines) < 60 and len(result["warnings"][0]) < 300
+    assert "worst 30 of 1,000 classes" in str(result) and "990 more requirements" in str(result)

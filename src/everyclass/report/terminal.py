@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,8 @@ from rich.text import Text
 
 Record = dict[str, Any]
 MOST_CLASSES_SHOWN = 30
-_VERDICT_STYLES = {"met": "green", "not met": "red", "cannot tell": "yellow"}
+_MOST_OF_MANY = 10
+_VERDICT_STYLES = {"not met": "red", "cannot tell": "yellow", "met": "green"}
 _BEFORE = {"ordinary": "the ordinary rule", "shared": "one rule for all subgroups"}
 
 
@@ -58,14 +60,7 @@ def parts(record: Record) -> Iterator[RenderableType]:
     source = record.get("measured_on", "rows")
     yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
     yield plain(f"Measured on {objective['n']:,} {source}; 95% intervals in brackets.")
-    for requirement in record["requirements"]:
-        verdict = requirement["verdict"]
-        line = plain(f"{requirement['rule']}: {figure(requirement)}, ")
-        line.append(verdict, _VERDICT_STYLES[verdict])
-        if "to_settle" in requirement:
-            line += plain(f". {advice(requirement['to_settle'])}")
-        if verdict != "met" or len(record["requirements"]) <= MOST_CLASSES_SHOWN:
-            yield line
+    yield from _requirements(record["requirements"])
     yield Text()
     yield _classes(record)
     yield Text()
@@ -84,6 +79,24 @@ def parts(record: Record) -> Iterator[RenderableType]:
     if "test" in record:
         yield Text("\nOn the test file", "bold")
         yield from parts(record["test"])
+
+
+def _requirements(requirements: list[Record]) -> Iterator[Text]:
+    """Of a long list, only those furthest from `met`."""
+    shown, others = requirements, []
+    if len(requirements) > MOST_CLASSES_SHOWN:
+        ranked = sorted(requirements, key=lambda one: list(_VERDICT_STYLES).index(one["verdict"]))
+        shown, others = ranked[:_MOST_OF_MANY], ranked[_MOST_OF_MANY:]
+    for requirement in shown:
+        line = plain(f"{requirement['rule']}: {figure(requirement)}, ")
+        line.append(requirement["verdict"], _VERDICT_STYLES[requirement["verdict"]])
+        if "to_settle" in requirement:
+            line += plain(f". {advice(requirement['to_settle'])}")
+        yield line
+    if others:
+        counts = Counter(one["verdict"] for one in others)
+        listed = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+        yield plain(f"And {len(others):,} more requirements: {listed}.")
 
 
 def _worst_first(record: Record) -> list[tuple[str, Record]]:

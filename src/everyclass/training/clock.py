@@ -40,6 +40,13 @@ class Clock:
         """Within the stage."""
         return time.monotonic() - self._began
 
+    def has_time(self, name: str, seconds: float) -> bool:
+        """Whether to start something that takes this long. If not, it is noted as left out."""
+        has_time = self.left >= seconds
+        if not has_time:
+            self.cut_short.append(name)
+        return has_time
+
     def plan(self, total_cost: float) -> None:
         self._total = total_cost
 
@@ -55,7 +62,7 @@ class Clock:
         """Report a share of the stage as done. Returns it, or the share of its time if larger."""
         over = min(1.0, max(share, self.elapsed / self._allowed))
         if over >= 1 > share:
-            self.note_cut()
+            self._note_cut()
         if self.listener:
             self.listener(self._name, min(1.0, (self._done + over * self._cost) / self._total))
         return over
@@ -64,9 +71,9 @@ class Clock:
         """Whether this share of the stage's time is used up."""
         is_past = self.elapsed > share * self._allowed
         if is_past:
-            self.note_cut()
+            self._note_cut()
         return is_past
 
-    def note_cut(self) -> None:
+    def _note_cut(self) -> None:
         if self._name not in self.cut_short:
             self.cut_short.append(self._name)

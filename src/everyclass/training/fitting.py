@@ -56,7 +56,8 @@ def fit_classifier(
     counted = pool_counts if problem.counts_coverage_on_pool else None
     worth = 1.0 if rows.has_validation else OUT_OF_FOLD_WORTH
     record = evaluate(goal, outcomes, plan.subgroups, problem.mix, counted, worth)
-    if settings.method == "auto" and len(rows.pool):
+    is_compared = settings.method == "auto" and len(rows.pool)
+    if is_compared and clock.has_time("the comparison with labels alone", clock.elapsed):
         on_labels = [learner for learner in learners if not learner.uses_pool]
         alone = replace(finisher, learners=on_labels or learners, pool_is_evidence=False)
         pool = replace(pool, comparison=account.compare(problem, decisions, alone))

@@ -58,12 +58,12 @@ class Training:
         learners = self._on_labels()
         if learners and len(self.problem.rows.pool):
             self.problem = replace(self.problem, pool_mix=self._pool_mix(learners))
-        if self.students and self._has_time("self-training", _SECONDS_TO_LOAD_TORCH):
+        if self.students and self.clock.has_time("self-training", _SECONDS_TO_LOAD_TORCH):
             students = self._on_pool(learners)
             learners = learners + students if self.settings.how.blends or not students else students
         if not self.has_network:
             return learners
-        if learners and not self._has_time("network", _SECONDS_FOR_A_NETWORK):
+        if learners and not self.clock.has_time("network", _SECONDS_FOR_A_NETWORK):
             return learners[:1] if self.are_pilots else learners
         from everyclass.training.network import train_network
 
@@ -71,17 +71,14 @@ class Training:
         network = train_network(self.problem, self.settings, self.clock)
         return [network] if self.are_pilots else [*learners, network]
 
-    def _has_time(self, name: str, seconds: float) -> bool:
-        if self.clock.left < seconds:
-            self.clock.cut_short.append(name)
-        return self.clock.left >= seconds
-
     def _on_labels(self) -> list[Trained]:
         rows, seed, clock = self.problem.rows, self.settings.seed, self.clock
         learners: list[Trained] = []
         seconds_per_cost = 0.0
         for candidate in self.candidates:
-            if learners and not self._has_time(candidate.name, seconds_per_cost * candidate.cost):
+            if learners and not self.clock.has_time(
+                candidate.name, seconds_per_cost * candidate.cost
+            ):
                 continue
             clock.begin(candidate.name, candidate.cost, claim=0.4)
             refit = self._refits[candidate.name] = candidate.make(rows, clock)
@@ -116,7 +113,7 @@ class Training:
         pseudo_labels = self._pseudo_labels(teachers)
         for candidate in self.students:
             name = f"self-trained {candidate.name}"
-            if candidate.name in self._refits and self._has_time(name, 0.5):
+            if candidate.name in self._refits and self.clock.has_time(name, 0.5):
                 self.clock.begin(name, candidate.cost)
                 refit = candidate.for_pool(rows, self._refits[candidate.name])
                 students.append(
