@@ -141,11 +141,14 @@ def _floats(values: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
 
 
 def _match(names: Any, classes: Sequence[str], where: str, complete: bool = True) -> list[int]:
-    """The code of each name. Every class must be there once."""
+    """The code of each name. Every class must be there once; letter case may differ."""
     index = ClassIndex(classes)
     codes: dict[int, None] = {}
     for name in (clean(str(name)) for name in names):
         code = index.code(name)
+        if code < 0:
+            alike = [n for n, known in enumerate(classes) if known.casefold() == name.casefold()]
+            code = alike[0] if len(alike) == 1 else code
         if code < 0:
             raise InputError(
                 f"{quoted(name)} in {where} is not a class. {choices_hint(name, classes)}"
