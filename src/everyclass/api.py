@@ -102,11 +102,7 @@ def fit(
     clock, options = Clock(time_limit), ReadOptions.of(reading)
     if objective is not None and not callable(objective):
         objective_name(objective)
-    # Costs and mixes come from the same hands as the data, but are tables of another shape.
-    spelling = ReadOptions(decimal=options.decimal, encoding=options.encoding)
-    costs_of = cache(
-        lambda classes: None if costs is None else read_costs(costs, classes, spelling)
-    )
+    costs_of = cache(lambda classes: None if costs is None else read_costs(costs, classes, options))
     told: list[str] = []
 
     def goal_of(plan: Plan, sizes: np.ndarray) -> Goal:
@@ -145,7 +141,7 @@ def fit(
         )
     sizes = np.bincount(dataset.labels[dataset.labels >= 0])
     goal = goal_of(plan, sizes)
-    mix = given_mix(class_mix, plan, sizes, spelling)
+    mix = given_mix(class_mix, plan, sizes, options)
     known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
     check_feasible(goal.requirements, len(sizes), known_mix.shares if known_mix else None)
     with showing_progress(progress):

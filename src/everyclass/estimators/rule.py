@@ -14,7 +14,7 @@ from everyclass.data import Dataset, Plan
 from everyclass.errors import InputError
 from everyclass.estimators.folds import deal
 from everyclass.goals.calibration import Blend, Recovery, fit_blend, normalised
-from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.confusion import Confusion, shares_by_subgroup, tally
 from everyclass.goals.decision import Evidence, Scored, tune_rule
 from everyclass.goals.goal import Goal
 from everyclass.goals.mix import Mix, estimate_mix
@@ -131,9 +131,9 @@ class Tuning:
             None if self._pool_mix is None else self._pool_mix.shares,
             exact=self.exact,
         )
-        cells = tally(labels, labels, len(mix), self._subgroups[rows], n_subgroups).sum(axis=2) + 1
+        shares = shares_by_subgroup(labels, len(mix), self._subgroups[rows], n_subgroups)
         rules = {
-            GOAL: tune_rule(self.goal, evidence, cells / cells.sum(axis=0)),
+            GOAL: tune_rule(self.goal, evidence, shares),
             ORDINARY: np.diag(normalised(self._sizes) / mix)[None],
         }
         return Classifier(

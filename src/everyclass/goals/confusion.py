@@ -28,6 +28,14 @@ def tally(
     return counts.reshape(n_subgroups, n_classes, n_classes)
 
 
+def shares_by_subgroup(
+    labels: np.ndarray, n_classes: int, subgroups: np.ndarray, n_subgroups: int
+) -> np.ndarray:
+    """P(subgroup | class), with one more row in each cell so that none is empty."""
+    cells = tally(labels, labels, n_classes, subgroups, n_subgroups).sum(axis=2) + 1
+    return cells / cells.sum(axis=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Confusion:
     """`counts[subgroup, truth, prediction]`, read under the class mix that the model will meet.

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.confusion import Confusion, shares_by_subgroup, tally
 
 N_FOLDS = 5
 NEVER_HELD, ALWAYS_HELD = -1, -2
@@ -122,10 +122,8 @@ class Rows:
 
     @property
     def subgroup_shares(self) -> np.ndarray:
-        """P(subgroup | class), with one more row in each cell so that none is empty."""
         labels, subgroups = self.labels[self.trained], self.subgroups[self.trained]
-        cells = tally(labels, labels, self.n_classes, subgroups, self.n_subgroups).sum(axis=2) + 1
-        return cells / cells.sum(axis=0)
+        return shares_by_subgroup(labels, self.n_classes, subgroups, self.n_subgroups)
 
     def without_pool(self) -> Rows:
         n_labeled = len(self.labels)
