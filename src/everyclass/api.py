@@ -6,8 +6,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,15 @@ from everyclass.data import (
     ReadOptions,
     column_remarks,
     fingerprints,
-    read_costs,
     read_labeled,
-    read_mix,
     read_training,
     sharing,
 )
-from everyclass.data.options import DEFAULT_OPTIONS
 from everyclass.data.roles import as_names
 from everyclass.data.streams import existing_path
 from everyclass.data.streams import reading as reading_file
 from everyclass.encoders.progress import showing_progress
-from everyclass.errors import InputError, choices_hint
-from everyclass.goals.feasibility import check_feasible
-from everyclass.goals.goal import Goal, ObjectiveLike, objective_name, state_goal
-from everyclass.goals.mix import Mix
+from everyclass.goals.goal import Goal, ObjectiveLike
 from everyclass.model.model import Model, count_rows, evaluate_dataset, require_subgroups
 from everyclass.model.network import network_of, reading_with
 from everyclass.report.progress import progress_bar
@@ -43,9 +36,9 @@ from everyclass.training.gathering import gathering_column, store_of
 from everyclass.training.recipes import RECIPES
 from everyclass.training.settings import NAMES as SETTINGS
 from everyclass.training.settings import Settings
+from everyclass.training.stating import StatedGoal
 
 log = logging.getLogger("everyclass")
-_NAMED_MIXES = ("unlabeled", "labeled", "balanced")
 
 
 def fit(
@@ -104,28 +97,15 @@ def fit(
         **knobs,
     )
     clock, preset = Clock(time_limit), RECIPES.get(recipe or "", {})
-    class_mix = preset.get("class_mix", "unlabeled") if class_mix is None else class_mix
+    class_mix = preset.get("class_mix") if class_mix is None else class_mix
     if objective is None and costs is None:
         objective = preset.get("objective")
-    if objective is not None and not callable(objective):
-        objective_name(objective)
-    costs_of = cache(lambda classes: None if costs is None else read_costs(costs, classes, options))
+    stated = StatedGoal(objective, require, tail, costs, class_mix, options)
     told: list[str] = []
-
-    def goal_of(plan: Plan, sizes: np.ndarray) -> Goal:
-        return state_goal(
-            objective,
-            plan.classes,
-            sizes,
-            require=require,
-            tail=tail,
-            costs=costs_of(plan.classes),
-            n_subgroups=len(plan.subgroups),
-        )
 
     def before_embedding(plan: Plan, sizes: np.ndarray) -> None:
         """A slip or a wrong guess should show now, and not after minutes of embedding."""
-        check_feasible(goal_of(plan, sizes).requirements, len(sizes), None)
+        stated.goal(plan, sizes)
         for path in (val, test):
             if isinstance(path, str | os.PathLike) and path != "-":
                 with reading_file(os.fspath(path)):
@@ -147,11 +127,7 @@ def fit(
             options=options,
             before_embedding=before_embedding,
         )
-    sizes = np.bincount(dataset.labels[dataset.labels >= 0])
-    goal = goal_of(plan, sizes)
-    mix = given_mix(class_mix, plan, sizes, options)
-    known_mix = mix or (None if (dataset.labels < 0).any() else Mix.sampled(sizes))
-    check_feasible(goal.requirements, len(sizes), known_mix.shares if known_mix else None)
+    goal, mix = stated.checked(plan, dataset.labels)
     with showing_progress(progress):
         validation = _read_beside(val, "validation data", plan, goal, options)
         testing = _read_beside(test, "test data", plan, goal, options)
@@ -190,21 +166,6 @@ def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
         log.info(note)
     for warning in warnings:
         log.warning(warning)
-
-
-def given_mix(
-    class_mix: Any, plan: Plan, sizes: np.ndarray, options: ReadOptions = DEFAULT_OPTIONS
-) -> Mix | None:
-    if isinstance(class_mix, str) and class_mix in _NAMED_MIXES:
-        if class_mix == "unlabeled":
-            return None
-        return Mix.given(sizes if class_mix == "labeled" else np.ones(len(sizes)))
-    if isinstance(class_mix, str | os.PathLike) and not Path(class_mix).exists():
-        raise InputError(
-            f"--class-mix {class_mix} is neither a file nor a mix with a name. "
-            + choices_hint(str(class_mix), _NAMED_MIXES)
-        )
-    return Mix.given(read_mix(class_mix, plan.classes, options))
 
 
 def _read_beside(

@@ -19,3 +19,14 @@ def choices_hint(wrong: str, choices: Iterable[str], most: int = 15) -> str:
     names = list(by_folded.values())
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return f"Choose from: {', '.join(names[:most])}{more}."
+
+
+def first_sentence(error: BaseException) -> str:
+    return " ".join(str(error).split()).split(". ")[0][:200].rstrip(".") or type(error).__name__
+
+
+def root_cause(error: BaseException) -> str:
+    """For a user's own code, whose failure a library has wrapped in errors of its own."""
+    while error.__cause__:
+        error = error.__cause__
+    return f"{type(error).__name__}: {first_sentence(error)}" if str(error) else repr(error)

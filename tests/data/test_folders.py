@@ -70,6 +70,14 @@ def test_folders_that_are_not_one_per_class(tree, names, message):
         inspect(tree(*names))
 
 
+def test_an_empty_class_folder_is_named(tree):
+    root = tree("in/cat/a.png", "in/dog/b.png", "in/more/c.png")
+    for name in ("owl", ".git"):
+        (root / name).mkdir()
+    warnings = inspect(root, unlabeled=root / "more")[1].warnings
+    assert [w for w in warnings if "no image files in 'owl', so" in w]
+
+
 def test_a_class_of_broken_files_is_dropped_and_named(tree):
     root = tree("p/a/1.png", "p/c/1.png")
     tree("p/b/1.png", content=b"")

@@ -31,7 +31,8 @@ def test_spellings(text, rules):
 
 def test_awkward_class_names_survive_storing():
     classes = ("<=50K", "a]>=1", "x,y")
-    stated = goal("recall[<=50K]>=0.5", "recall[a]>=1]<=0.7", classes=classes, tail="x,y")
+    by_group = {"objective": "min-head-tail-recall", "classes": classes, "tail": "x,y"}
+    stated = goal("recall[<=50K]>=0.5", "recall[a]>=1]<=0.7", **by_group)
     loaded = Goal.from_json(stated.to_json(), classes, 0)
     assert [one.members.tolist() for one in loaded.requirements] == [[0], [1]]
     assert loaded.tail.tolist() == [False, False, True]
@@ -39,7 +40,7 @@ def test_awkward_class_names_survive_storing():
 
 def test_the_tail_is_the_rarest_tenth_unless_named():
     assert goal().tail.tolist() == [False, False, True]
-    assert goal(tail="mid,rare").tail.tolist() == [False, True, True]
+    assert goal("recall[@tail]>=0.5", tail="mid,rare").tail.tolist() == [False, True, True]
     many = state_goal(None, [str(code) for code in range(25)], np.arange(1, 26))
     assert np.flatnonzero(many.tail).tolist() == [0, 1, 2]
 
@@ -47,6 +48,7 @@ def test_the_tail_is_the_rarest_tenth_unless_named():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"tail": "rare"}, "--tail is only used by"),
         ({"require": "recall[rrae]>=0.9"}, "Did you mean 'rare'"),
         ({"require": "recal[rare]>=0.9"}, "Did you mean 'recall'"),
         ({"require": "recall[rare]"}, "in quotes"),

@@ -14,10 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import save_file
 from torch import nn
 
+from everyclass.encoders import source
 from everyclass.encoders.stored_image import StoredImageNetwork
 from everyclass.errors import InputError
 from everyclass.nn.image_export import stored
-from everyclass.nn.image_networks import build, native_size, read_weights
+from everyclass.nn.image_networks import build, native_size
+from everyclass.nn.image_weights import read_weights
 
 SIZE = (12, 8)
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -106,7 +108,7 @@ def test_resnet_50_is_transformers_resnet_50_and_takes_its_weights():
 
 def test_an_unknown_name_gets_a_hint():
     with pytest.raises(InputError, match="Did you mean 'wrn-28-2'"):
-        build("wrn28-2", 3, SIZE)
+        source.find("wrn28-2", source.IMAGE)
 
 
 def test_ones_own_module_sees_floats_in_0_to_1_and_is_left_as_it_was():

@@ -4,7 +4,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everyclass.goals.confusion import Confusion
 from everyclass.nn import CSSTLoss, losses
 
 GAIN = torch.tensor([[1 / 2.1, 0.5, 1], [0, 1 / 0.6 + 0.5, 1], [0, 0.5, 1 / 0.3 + 1]]).double()
@@ -77,9 +76,9 @@ def test_the_pool_loss_is_a_mean_over_kept_and_dropped_rows():
 def test_extremes_give_a_finite_loss_and_gradient(objective, require):
     """A prior of 1e-6, multipliers driven to their ends, and a batch with nothing kept."""
     loss = CSSTLoss(objective, [0.5, 0.5, 1e-6], require=require, threshold=1e-9)
-    measured = Confusion.of([[10, 0, 0], [0, 5, 5], [10, 0, 0]], loss.objective.mix)
+    decided, labels = torch.eye(3)[[0, 0, 1, 2, 0, 0]], torch.tensor([0, 0, 1, 1, 2, 2])
     for _ in range(10_000):
-        loss.steer(measured)
+        loss.update(decided, labels)
     scores, strong = (torch.randn(3, 3, requires_grad=True) for _ in range(2))
     value = loss(scores, torch.arange(3), torch.zeros(3, 3), strong)
     value.backward()

@@ -41,10 +41,10 @@ def through_safetensors(state, path):
 
 
 def test_one_update_by_hand():
-    loss = CSSTLoss("min-recall", [1, 1], step=0.5)
+    loss = CSSTLoss("min-recall", [1, 1], multiplier_step=0.5)
     loss.update(np.eye(2)[[0, 0, 0, 1]], np.array([0, 0, 1, 1]))  # recalls of 1 and 0.5
     expected = np.exp([-0.5, -0.25])
-    assert loss.multipliers.worst == pytest.approx(expected / expected.sum())
+    assert loss.multipliers == pytest.approx(expected / expected.sum())
 
 
 @pytest.mark.parametrize("goal", GOALS)
@@ -58,6 +58,16 @@ def test_a_restored_loss_goes_on_as_the_first_would(goal, stored, tmp_path):
         assert first(*batch(9)) == second(*batch(9))
         for loss in first, second:
             loss.update(*batch(seed)[:2])
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"), [("balanced", [1, 1, 1]), ("labeled", PRIOR), ("unlabeled", [1, 2, 3])]
+)
+def test_a_class_mix_can_be_named(name, shares):
+    def value(class_mix):
+        return steered(objective="accuracy", pool_prior=[1, 2, 3], class_mix=class_mix)(*batch(9))
+
+    assert value(name) == value(shares) != value([5, 1, 1])
 
 
 def test_the_state_of_another_goal_is_refused():
@@ -89,7 +99,10 @@ def test_an_update_in_inference_mode_leaves_a_gain_to_train_with():
     loss = CSSTLoss("min-recall", PRIOR)
     with torch.inference_mode():
         loss.update(*batch(0)[:2])
-    assert not loss.gain.is_inference()
+    scores, labels, _, _ = batch(1)
+    loss(scores.requires_grad_(), labels).backward()
+    assert scores.grad.any()
+    assert not any(gain.is_inference() for gain in loss.buffers())
 
 
 def test_rows_with_a_negative_label_are_skipped():
@@ -117,7 +130,9 @@ def test_a_batch_with_nothing_to_learn_from_still_has_a_gradient_of_zero():
         (lambda loss, s, y: loss(s, y + 1), "label 3 is not among"),
         (lambda loss, s, y: loss(s, y, s), "both views"),
         (lambda loss, s, y: loss(s, y, s, s[:5]), "the same rows"),
-        (lambda *_: CSSTLoss("accuracy", PRIOR, mix=[1, 1]), "`mix` has 2 entries"),
+        (lambda *_: CSSTLoss("accuracy", PRIOR, class_mix=[1, 1]), "`class_mix` has 2 entries"),
+        (lambda *_: CSSTLoss("accuracy", PRIOR, class_mix="balance"), "mean 'balanced'"),
+        (lambda *_: CSSTLoss("accuracy", PRIOR, threshold=-1), "`threshold` must be"),
         (lambda *_: CSSTLoss("accuracy", [5, 0]), "positive count"),
     ],
 )

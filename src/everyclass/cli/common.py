@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+from collections.abc import Callable
+from inspect import Parameter
 from typing import Annotated, Any
 
 import typer
@@ -35,19 +38,33 @@ Image = Annotated[
     list[str] | None, text("Read a column as images: paths or bytes. Repeatable.", "COL")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
-NoHeader = Annotated[bool, typer.Option("--no-header", help="The first line is data.")]
-Separator = Annotated[str | None, text("What separates cells, if it is misjudged.", "CHAR")]
-Decimal = Annotated[str | None, text("The decimal mark: point or comma.", "MARK")]
-Encoding = Annotated[str | None, text("The text encoding, such as cp1252.", "NAME")]
-Sheet = Annotated[str | None, text("The sheet of a workbook.", "NAME")]
-DateOrder = Annotated[str | None, text("How to read 01/02/2024: dmy or mdy.", "ORDER")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model at --out.")]
+ModelOut = Annotated[str, text("The folder to write the model to.", "MODEL")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", metavar="N")]
+_READING = {
+    "no_header": Annotated[bool, typer.Option("--no-header", help="The first line is data.")],
+    "separator": Annotated[str | None, text("What separates cells, if it is misjudged.", "CHAR")],
+    "decimal": Annotated[str | None, text("The decimal mark: point or comma.", "MARK")],
+    "encoding": Annotated[str | None, text("The text encoding, such as cp1252.", "NAME")],
+    "sheet": Annotated[str | None, text("The sheet of a workbook.", "NAME")],
+    "date_order": Annotated[str | None, text("How to read 01/02/2024: dmy or mdy.", "ORDER")],
+}
 
-_READING = ("no_header", "separator", "decimal", "encoding", "sheet", "date_order")
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the flags on how to read a file, in place of the command's `**reading`."""
+    signature = inspect.signature(command, eval_str=True)
+    *own, _ = signature.parameters.values()
+    flags = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=_unset(kind), annotation=kind)
+        for name, kind in _READING.items()
+    ]
+    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    return command
 
 
-def reading(context: typer.Context) -> dict[str, Any]:
-    """The command's flags on how to read a file."""
-    return {name: context.params[name] for name in _READING}
+def _unset(flag: Any) -> bool | None:
+    return False if flag.__origin__ is bool else None
 
 
 def print_json(record: dict[str, Any]) -> None:

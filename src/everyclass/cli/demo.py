@@ -6,8 +6,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from everyclass.cli import common
 from everyclass.cli.common import text
 
 if TYPE_CHECKING:
@@ -21,9 +20,7 @@ def demo(
     out: Annotated[
         str | None, text(f"The folder for the model; by default {_FOLDER}.", "DIR")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a model at --out.")
-    ] = False,
+    overwrite: common.Overwrite = False,
 ) -> None:
     """See the method at work on handwritten digits. Needs no download."""
     from everyclass import api

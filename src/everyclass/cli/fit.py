@@ -5,53 +5,36 @@ from __future__ import annotations
 import logging
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from everyclass.cli import common, knobs
+from everyclass.cli import common, goal, knobs
 from everyclass.cli.common import text
 from everyclass.errors import InputError
 
-_OBJECTIVES = (
-    "What to make best: min-recall (the default), mean-recall, min-head-tail-recall, accuracy, "
-    "macro-f1, g-mean, h-mean, q-mean, mean-iou, min-subgroup-recall, cost, recall[CLASS], "
-    "precision[CLASS] or f1[CLASS]."
-)
-_REQUIRE = (
-    "A floor or cap on recall, precision or coverage, such as 'recall[fraud]>=0.9'. "
-    "In the brackets: a class, * for each class, @head or @tail. Repeatable."
-)
 _METHODS = "auto, csst, csl, la, erm, fixmatch, uda or posthoc."
 _ENCODER = (
     "What embeds text or images: a name on the Hugging Face hub, a folder, or tfidf, which needs "
     "no download. Or an image network to train from scratch: small, wrn-28-2, wrn-28-8, resnet-50."
 )
 _RECIPES = "The paper's settings: cifar10, cifar100, imagenet100, imdb10, imdb100 or dbpedia14."
-_MIX = (
-    "The class mix that the model will meet: unlabeled (estimated; the default), labeled, "
-    "balanced, or a file."
-)
 
 
+@common.reads_files
 def fit(
     context: typer.Context,
     data: common.DataPath,
-    out: Annotated[str, text("The folder to write the model to.", "MODEL")],
+    out: common.ModelOut,
     label: common.Label = "label",
-    objective: Annotated[str | None, text(_OBJECTIVES, "NAME")] = None,
-    require: Annotated[list[str] | None, text(_REQUIRE, "RULE")] = None,
+    objective: goal.Objective = None,
+    require: goal.Require = None,
     unlabeled: common.Unlabeled = None,
     val: Annotated[str | None, text("Labeled rows to steer on, in place of folds.", "DATA")] = None,
     test: Annotated[str | None, text("Labeled rows that are only reported on.", "DATA")] = None,
-    costs: Annotated[
-        str | None, text("Costs: true classes down, predicted across.", "FILE")
-    ] = None,
-    class_mix: Annotated[str | None, text(_MIX, "MIX")] = None,
-    tail: Annotated[
-        list[str] | None,
-        text("A class of the tail; by default the rarest tenth. Repeatable.", "CLASS"),
-    ] = None,
+    costs: goal.Costs = None,
+    class_mix: goal.ClassMix = None,
+    tail: goal.Tail = None,
     ignore: common.Ignore = None,
     subgroup: common.Subgroup = None,
     text_columns: common.Text = None,
@@ -63,11 +46,9 @@ def fit(
     method: Annotated[str, typer.Option(help=_METHODS, metavar="NAME")] = "auto",
     recipe: Annotated[str | None, text(_RECIPES, "NAME")] = None,
     learner: Annotated[str | None, text("network, forest, boosting or linear.", "NAME")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.", metavar="N")] = 0,
+    seed: common.Seed = 0,
     time_limit: Annotated[float | None, text("Finish in about this time.", "SECONDS")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a model at --out.")
-    ] = False,
+    overwrite: common.Overwrite = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint at --out.")
     ] = False,
@@ -94,12 +75,7 @@ def fit(
     augment: knobs.Augment = None,
     translator: knobs.Translator = None,
     paraphrases: knobs.Paraphrases = None,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Train a model for a goal on partly labeled rows, texts or images."""
     started = time.monotonic()
@@ -138,7 +114,7 @@ def fit(
         history=history,
         progress=is_first_rank(),
         **settings,
-        **common.reading(context),
+        **reading,
     )
     if not is_first_rank():
         return

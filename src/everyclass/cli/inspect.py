@@ -5,13 +5,11 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-import typer
-
 from everyclass.cli import common
 
 
+@common.reads_files
 def inspect(
-    context: typer.Context,
     data: common.DataPath,
     label: common.Label = "label",
     unlabeled: common.Unlabeled = None,
@@ -20,12 +18,7 @@ def inspect(
     text: common.Text = None,
     image: common.Image = None,
     as_json: common.AsJson = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Show how data will be read. Trains nothing and loads no encoder."""
     from everyclass.data import ReadOptions, describe, read_training
@@ -38,7 +31,7 @@ def inspect(
         subgroup=subgroup,
         text=text or (),
         image=image or (),
-        options=ReadOptions(**common.reading(context)),
+        options=ReadOptions(**reading),
         need_features=False,
     )
     for warning in dataset.warnings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +13,8 @@ from everyclass.cli.use import NoFormulaGuard
 log = logging.getLogger("everyclass")
 
 
+@common.reads_files
 def paraphrase(
-    context: typer.Context,
     data: common.DataPath,
     out: Annotated[str, common.text("Where to write the table.", "FILE")],
     text: Annotated[str | None, common.text("The column of English text.", "COL")] = None,
@@ -25,12 +25,7 @@ def paraphrase(
     copies: Annotated[int, typer.Option(help="Paraphrases of each text.", metavar="N", min=1)] = 1,
     seed: Annotated[int, typer.Option(help="Seeds the sampling.", metavar="N")] = 0,
     no_formula_guard: NoFormulaGuard = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Copy a table, adding each text translated into French and back.
 
@@ -46,7 +41,7 @@ def paraphrase(
     if out != "-":
         check_output(out, [data])
         output_format(out)
-    table = TextTable(data, text, ReadOptions(**common.reading(context)))
+    table = TextTable(data, text, ReadOptions(**reading))
     names = [f"paraphrase_{copy + 1}" if copy else "paraphrase" for copy in range(copies)]
     table.check_free(names)
     texts = table.texts()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +13,8 @@ from everyclass.cli import common
 from everyclass.cli.common import text
 
 
+@common.reads_files
 def split(
-    context: typer.Context,
     data: Annotated[
         str,
         typer.Argument(
@@ -51,12 +51,7 @@ def split(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a split at --out.")
     ] = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Cut a long-tailed split of labeled, unlabeled and validation rows."""
     from everyclass.data import ReadOptions
@@ -65,7 +60,7 @@ def split(
     from everyclass.report import terminal
 
     request = Request(recipe, imbalance, labeled, unlabeled, val, classes, seed)
-    options = ReadOptions(**common.reading(context))
+    options = ReadOptions(**reading)
     made = write_split(data, out, request, label=label, options=options, overwrite=overwrite)
     log = logging.getLogger("everyclass")
     for note in made.notes:

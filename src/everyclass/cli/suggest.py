@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,8 +12,8 @@ from everyclass.cli import common
 from everyclass.cli.use import NoFormulaGuard, Out, model_folder
 
 
+@common.reads_files
 def suggest(
-    context: typer.Context,
     model: common.ModelPath,
     pool: Annotated[
         str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
@@ -21,12 +21,7 @@ def suggest(
     count: Annotated[int, typer.Option("-n", help="How many rows.", metavar="N")] = 50,
     out: Out = None,
     no_formula_guard: NoFormulaGuard = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Write the rows most worth labeling next, the best first."""
     from everyclass.data import ReadOptions, write_predictions
@@ -37,7 +32,7 @@ def suggest(
     if out not in (None, "-"):
         check_output(out, [pool, model_folder(model)])
     loaded, log = load(model), logging.getLogger("everyclass")
-    table, rows = suggest_rows(loaded, pool, count, ReadOptions(**common.reading(context)))
+    table, rows = suggest_rows(loaded, pool, count, ReadOptions(**reading))
     chunk = table.cells(rows.positions), rows.codes, rows.probabilities
     written = write_predictions(
         out, class_names(loaded), [chunk], guard_formulas=not no_formula_guard

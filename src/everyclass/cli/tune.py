@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from everyclass.cli import common
+from everyclass.cli import common, goal
 from everyclass.cli.common import text
 
 _SCORE = (
@@ -20,44 +20,26 @@ _EXACT = (
 )
 
 
+@common.reads_files
 def tune(
-    context: typer.Context,
     data: common.DataPath,
-    out: Annotated[str, text("The folder to write the model to.", "MODEL")],
+    out: common.ModelOut,
     label: common.Label = "label",
     score: Annotated[list[str] | None, text(_SCORE, "CLASS=COL")] = None,
-    objective: Annotated[
-        str | None, text("What to make best, as in fit; by default min-recall.", "NAME")
-    ] = None,
-    require: Annotated[
-        list[str] | None, text("A bound such as 'recall[fraud]>=0.9'. Repeatable.", "RULE")
-    ] = None,
+    objective: goal.Objective = None,
+    require: goal.Require = None,
     unlabeled: common.Unlabeled = None,
-    costs: Annotated[
-        str | None, text("Costs: true classes down, predicted across.", "FILE")
-    ] = None,
-    class_mix: Annotated[
-        str, typer.Option(help="unlabeled, labeled, balanced, or a file.", metavar="MIX")
-    ] = "unlabeled",
-    tail: Annotated[
-        list[str] | None,
-        text("A class of the tail; by default the rarest tenth. Repeatable.", "CLASS"),
-    ] = None,
+    costs: goal.Costs = None,
+    class_mix: goal.ClassMix = None,
+    tail: goal.Tail = None,
     subgroup: common.Subgroup = None,
     exact: Annotated[
         bool | None, typer.Option("--exact/--smooth", help=_EXACT, show_default=False)
     ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.", metavar="N")] = 0,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a model at --out.")
-    ] = False,
+    seed: common.Seed = 0,
+    overwrite: common.Overwrite = False,
     as_json: common.AsJson = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Tune a decision rule for a goal on another model's scores.
 
@@ -67,22 +49,18 @@ def tune(
     from everyclass.data import ReadOptions
     from everyclass.estimators.score_file import tune_scores
     from everyclass.model.folder import check_destination
+    from everyclass.training.stating import StatedGoal
 
     check_destination(out, overwrite)
     model = tune_scores(
         data,
         label,
+        StatedGoal(objective, require, tail, costs, class_mix, ReadOptions(**reading)),
         scores=score or (),
         unlabeled=unlabeled,
         subgroup=subgroup,
         exact=exact,
         seed=seed,
-        options=ReadOptions(**common.reading(context)),
-        objective=objective,
-        require=require or (),
-        tail=tail or (),
-        costs=costs,
-        class_mix=class_mix,
     )
     model.save(out, overwrite=overwrite)
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,8 +17,8 @@ NoFormulaGuard = Annotated[
 ]
 
 
+@common.reads_files
 def predict(
-    context: typer.Context,
     model: common.ModelPath,
     data: common.DataPath,
     out: Out = None,
@@ -26,12 +26,7 @@ def predict(
         list[str] | None, text("Copy a column to the output. Repeatable.", "COL")
     ] = None,
     no_formula_guard: NoFormulaGuard = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Write each row's class and class probabilities."""
     from everyclass.data import ReadOptions, write_predictions
@@ -41,14 +36,14 @@ def predict(
     if out not in (None, "-"):
         check_output(out, [data, model_folder(model)])
     loaded = load(model)
-    batches = stream(loaded, data, ReadOptions(**common.reading(context)), keep or ())
+    batches = stream(loaded, data, ReadOptions(**reading), keep or ())
     rows = write_predictions(out, class_names(loaded), batches, guard_formulas=not no_formula_guard)
     if out not in (None, "-"):
         logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
 
 
+@common.reads_files
 def evaluate(
-    context: typer.Context,
     model: common.ModelPath,
     data: common.DataPath,
     label: Annotated[
@@ -56,12 +51,7 @@ def evaluate(
     ] = None,
     report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
     as_json: common.AsJson = False,
-    no_header: common.NoHeader = False,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    sheet: common.Sheet = None,
-    date_order: common.DateOrder = None,
+    **reading: Any,
 ) -> None:
     """Judge a model's goal and requirements on labeled rows."""
     from everyclass.files import check_output
@@ -69,7 +59,7 @@ def evaluate(
 
     if report is not None:
         check_output(report, [data, model_folder(model)])
-    result = load(model).evaluate(data, label, report=report, **common.reading(context))
+    result = load(model).evaluate(data, label, report=report, **reading)
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
     common.finish(result, as_json)

@@ -10,7 +10,6 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -21,7 +20,7 @@ from everyclass.data.image_cells import image_in, name_of, read_image
 from everyclass.data.options import MAX_COLUMNS
 from everyclass.data.remarks import quoted
 from everyclass.data.vectors import read_vectors, usual_width
-from everyclass.encoders.frozen import Embedded, faults_of, frozen_encoder
+from everyclass.encoders.frozen import Embedded, faults_of, frozen_encoder, in_blocks
 from everyclass.encoders.keyed import Keyed
 from everyclass.encoders.source import IMAGE, TEXT, Source
 from everyclass.encoders.tfidf import Tfidf
@@ -159,10 +158,8 @@ def _encode_images(cells: Cells, embed: Embed) -> np.ndarray:
 
 
 def _only_decoded(contents: Iterator[bytes | None], cells: Cells) -> Embedded:
-    rows = len(cells.values)
-    result = Embedded(np.full((rows, 1), np.nan), np.zeros(rows, bool), {})
-    present = ((row, content) for row, content in enumerate(contents) if content is not None)
-    while block := dict(islice(present, 32)):
+    result = Embedded.empty((len(cells.values), 1))
+    for block in in_blocks(contents, 32, lambda count: None):
         for row, fault in zip(block, faults_of(list(block.values())), strict=True):
             if fault:
                 result.faults[row] = fault

@@ -45,6 +45,15 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
             f"it is read as {kind} files, so {counted(len(others), 'other file')} "
             f"{'is' if len(others) == 1 else 'are'} passed over: {listed(others, 3)}."
         )
+    filled = {file.partition("/")[0] for file in chosen}
+    empty = [
+        _printable(path.name)
+        for path in sorted(folder.iterdir())
+        if path.is_dir() and path.name not in filled and not _is_clutter(path.name)
+        if path.resolve() not in (expected.apart, folder.resolve())
+    ]
+    if empty and not expected.every_row:
+        remarks.warn(f"there are no {kind} files in {listed(empty)}, so it has no such class.")
     return _table(folder, chosen, kind, remarks, options, expected)
 
 
@@ -110,13 +119,17 @@ def _walk(folder: Path, apart: Path | None) -> Iterator[Path]:
         current, above = pending.pop()
         with os.scandir(current) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+                if _is_clutter(entry.name):
                     continue
                 if not entry.is_dir():
                     if entry.is_file() or entry.is_symlink():  # a dead link is to be reported
                         yield Path(entry)
                 elif (real := Path(entry).resolve()) not in above and real != apart:
                     pending.append((Path(entry), above | {real}))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def _kind(path: Path) -> str | None:

@@ -36,6 +36,21 @@ class Embedded:
     truncated: np.ndarray
     faults: dict[int, str]
 
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> Embedded:
+        return cls(np.full(shape, np.nan, np.float32), np.zeros(shape[0], bool), {})
+
+
+def in_blocks(
+    contents: Iterable[bytes | None], size: int, advance: Callable[[int], None]
+) -> Iterator[dict[int, bytes]]:
+    """The contents that are there, by row. `advance` hears of those that are not."""
+    numbered = enumerate(contents)
+    while block := list(islice(numbered, size)):
+        present = {row: content for row, content in block if content is not None}
+        advance(len(block) - len(present))
+        yield present
+
 
 class FrozenEncoder:
     def __init__(self, source: Source, kind: str) -> None:
@@ -55,11 +70,8 @@ class FrozenEncoder:
         advance: Callable[[int], None] = lambda count: None,
     ) -> Embedded:
         """`contents` are UTF-8 texts or image files. Only a block of them is held at a time."""
-        result = Embedded(np.full(shape, np.nan, np.float32), np.zeros(shape[0], bool), {})
-        numbered = enumerate(contents)
-        while block := list(islice(numbered, _BLOCK[self.kind])):
-            present = {row: content for row, content in block if content is not None}
-            advance(len(block) - len(present))
+        result = Embedded.empty(shape)
+        for present in in_blocks(contents, _BLOCK[self.kind], advance):
             outcomes = self._outcomes(list(present.values()), advance)
             for row, outcome in zip(present, outcomes, strict=True):
                 if isinstance(outcome, str):

@@ -11,13 +11,12 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import IO, Any, Protocol
 
 import numpy as np
 
 from everyclass.encoders.cache import VARIABLE, cache_folder, key_of
-from everyclass.encoders.frozen import Embedded
+from everyclass.encoders.frozen import Embedded, in_blocks
 from everyclass.encoders.source import IMAGE, require_extra
 from everyclass.errors import InputError
 
@@ -48,17 +47,15 @@ class Keyed(ABC):
         shape: tuple[int, int],
         advance: Callable[[int], None],
     ) -> Embedded:
-        result = Embedded(np.full(shape, np.nan, np.float32), np.zeros(shape[0], bool), {})
-        numbered = enumerate(contents)
-        while block := list(islice(numbered, _BLOCK)):
-            present = {row: content for row, content in block if content is not None}
+        result = Embedded.empty(shape)
+        for present in in_blocks(contents, _BLOCK, advance):
             items = dict(zip(present, self._decoded(list(present.values())), strict=True))
             if self.size:
                 result.faults.update({r: why for r, why in items.items() if isinstance(why, str)})
             if rows := [row for row in items if row not in result.faults]:
                 result.vectors[rows, :KEY_WIDTH] = [_key(present[row]) for row in rows]
                 self._receive([items[row] for row in rows], rows, result)
-            advance(len(block))
+            advance(len(present))
         return result
 
     def _decoded(self, contents: list[bytes]) -> Sequence[Any]:

@@ -12,11 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from everyclass.errors import InputError, choices_hint
+from everyclass.errors import InputError, choices_hint, first_sentence
 
 TEXT, IMAGE, TFIDF = "text", "image", "tfidf"
 DEFAULTS = {TEXT: "intfloat/e5-small-v2", IMAGE: "facebook/dinov2-small"}
-BUILT_IN = ("small", "wrn-28-2", "wrn-28-8", "resnet-50")  # image networks with no weights yet
+# Image networks with no weights yet, and the side of the images that each was made for.
+BUILT_IN = {"small": 32, "wrn-28-2": 32, "wrn-28-8": 32, "resnet-50": 224}
 IMAGE_SETTINGS = "preprocessor_config.json"
 
 _EXTRAS = {TEXT: ("text", "sentence_transformers"), IMAGE: ("images", "transformers")}
@@ -151,7 +152,3 @@ def _checksum(folder: Path) -> str:
     except OSError as error:
         raise InputError(f"Cannot read the encoder in {folder}: {error}. Check it.") from error
     return _OF_FOLDER + whole.hexdigest()
-
-
-def first_sentence(error: Exception) -> str:
-    return " ".join(str(error).split()).split(". ")[0][:200].rstrip(".") or type(error).__name__

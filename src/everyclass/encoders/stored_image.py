@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from everyclass.encoders.onnx_session import open_session
 from everyclass.errors import InputError
 
 PIXELS, SCORES = "pixels", "scores"
@@ -61,19 +61,11 @@ class StoredImageNetwork:
 
     @cached_property
     def _session(self) -> Any:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-            options.intra_op_num_threads = int(threads)
         try:
-            return onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no narrower base class
+            return open_session(self.graph)
+        except ValueError as error:
             raise InputError(
-                f"onnxruntime {onnxruntime.__version__} cannot run the model's image network. "
+                f"The model has an image network, and {error}. "
                 "Upgrade onnxruntime, or fit the model again."
             ) from error
 

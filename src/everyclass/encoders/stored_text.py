@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from everyclass.encoders.source import TEXT, first_sentence, require_extra
-from everyclass.errors import InputError
+from everyclass.encoders.source import TEXT, require_extra
+from everyclass.errors import InputError, first_sentence
 
 if TYPE_CHECKING:
     from everyclass.encoders.text_scorer import TextScorer

@@ -13,9 +13,10 @@ from sklearn.utils import _safe_indexing, check_consistent_length, check_random_
 from everyclass.data import frames, labels
 from everyclass.data.cells import as_text
 from everyclass.errors import InputError
-from everyclass.estimators.targets import class_names, read_targets
+from everyclass.estimators.targets import class_names, read_targets, tail_names
 from everyclass.report.cautions import named
 from everyclass.report.verdicts import NOT_MET
+from everyclass.training.stating import StatedGoal
 
 
 class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
@@ -30,6 +31,11 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         truth = np.array(targets.names)[targets.codes[rows]]
         return float(np.average(predicted == truth, weights=weights))
+
+
+def stated_goal(of: Any) -> StatedGoal:
+    """From the parameters that the estimators and the scorer have in common."""
+    return StatedGoal(of.objective, of.require, tail_names(of.tail), of.costs, of.class_mix)
 
 
 def warn_if_not_met(report: dict[str, Any]) -> None:

@@ -12,18 +12,18 @@ import numpy as np
 
 from everyclass.data import Dataset, Plan
 from everyclass.errors import InputError
-from everyclass.estimators.folds import deal
 from everyclass.goals.calibration import Blend, Recovery, fit_blend, normalised
 from everyclass.goals.confusion import Confusion, shares_by_subgroup, tally
 from everyclass.goals.decision import Evidence, Scored, tune_rule
 from everyclass.goals.goal import Goal
+from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.mix import Mix, estimate_mix
 from everyclass.model.classifier import GOAL, ORDINARY, Classifier, Member
 from everyclass.model.model import count_rows
 from everyclass.report.evaluation import Evaluation, Outcomes, evaluate
 from everyclass.report.terminal import number
 from everyclass.training.pool import LEAST_POOL, sample_pool
-from everyclass.training.rows import N_FOLDS, NEVER_HELD
+from everyclass.training.rows import N_FOLDS, NEVER_HELD, deal
 
 log = logging.getLogger("everyclass")
 # How little a probability of 0 is to be believed: a forest says it easily, a linear model never.
@@ -59,7 +59,8 @@ def logit_scale(scores: np.ndarray) -> float:
 class Tuning:
     """`data.inputs` holds class probabilities, from a model that never trained on the row.
 
-    `unscored` labeled rows have no such probabilities; they only count toward the class mix.
+    `unscored` is given where they come from folds. It marks the labeled rows that no fold scored,
+    which only count toward the class mix.
     `exact` takes the labeled rows as they are, with no smoothing and no margin.
     """
 
@@ -176,7 +177,8 @@ class Tuning:
             decisions, _ = classifier.predict(self.data.inputs[pool], self._subgroups[pool])
             counted = np.bincount(decisions, minlength=len(goal.classes))
         outcomes = self._outcomes(parts or [(classifier, held[:0])])
-        record = evaluate(goal, outcomes, self.plan.subgroups, self._mix, counted)
+        worth = 1.0 if self.unscored is None else OUT_OF_FOLD_WORTH
+        record = evaluate(goal, outcomes, self.plan.subgroups, self._mix, counted, worth)
         for warning in [*self.data.warnings, *record["warnings"]]:
             log.warning(warning)
         record.update(self._account(classifier), warnings=self.data.warnings + record["warnings"])

@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -22,9 +21,9 @@ from everyclass.errors import InputError
 from everyclass.estimators.rule import Tuning, is_exact_by_default
 from everyclass.estimators.score_columns import ScoreColumns, find_scores
 from everyclass.estimators.score_layer import are_probabilities, score_layer
-from everyclass.estimators.stating import checked_goal
 from everyclass.model.model import Model
 from everyclass.training.settings import Settings
+from everyclass.training.stating import StatedGoal
 
 log = logging.getLogger("everyclass")
 
@@ -32,21 +31,21 @@ log = logging.getLogger("everyclass")
 def tune_scores(
     data: Data,
     label: str,
+    stated: StatedGoal,
     *,
     scores: Sequence[str],
     unlabeled: Data | None,
     subgroup: str | None,
     exact: bool | None,
     seed: int,
-    options: ReadOptions,
-    **goal_words: Any,
 ) -> Model:
     """The arguments are the flags of `everyclass tune`."""
     Settings(seed=seed)  # refuses a seed that `fit` would
+    options = stated.options
     table, label_at = open_with_labels(data, label, options, Expected())
     plan, columns = _plan(table, label_at, scores, subgroup)
     plan, dataset = _read(table, label_at, plan, unlabeled, options)
-    goal, mix = checked_goal(plan, dataset.labels, options=options, **goal_words)
+    goal, mix = stated.checked(plan, dataset.labels)
     owners = [_rising_class(dataset) if code is None else code for code in columns]
     kind = "probabilities" if are_probabilities(dataset.inputs) else "raw scores"
     pairs = [

@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from everyclass.data import Plan
-from everyclass.estimators.common import read_subgroups
-from everyclass.estimators.stating import checked_goal
-from everyclass.estimators.targets import class_names, read_targets, tail_names
+from everyclass.estimators.common import read_subgroups, stated_goal
+from everyclass.estimators.targets import class_names, read_targets
 from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.goal import CUSTOM, Goal, ObjectiveLike, objective_name
+from everyclass.goals.goal import CUSTOM, Goal, ObjectiveLike
 from everyclass.goals.objective import Objective
 
 # Nothing says how low a user's own function goes.
@@ -41,8 +40,7 @@ class GoalScorer:
 
     def __post_init__(self) -> None:
         # A search turns a scorer's errors into NaN, so a typo has to fail before it starts.
-        if self.objective is not None and not callable(self.objective):
-            objective_name(self.objective)
+        stated_goal(self)
 
     def __call__(self, estimator: Any, X: Any, y: Any) -> float:
         targets = read_targets(y, self.unlabeled)
@@ -54,15 +52,7 @@ class GoalScorer:
         names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
         labels = targets.codes_among(names)[rows]
         subgroups, groups = (0, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
-        goal, mix = checked_goal(
-            Plan("label", names, subgroups=groups),
-            labels,
-            self.objective,
-            self.require,
-            tail_names(self.tail),
-            self.costs,
-            self.class_mix,
-        )
+        goal, mix = stated_goal(self).checked(Plan("label", names, subgroups=groups), labels)
         counts = tally(
             labels, predicted.codes_among(names), len(names), subgroups, len(groups) or 1
         )

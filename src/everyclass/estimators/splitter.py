@@ -11,8 +11,8 @@ from sklearn.utils import check_consistent_length
 
 from everyclass.errors import InputError
 from everyclass.estimators.common import seed_of
-from everyclass.estimators.folds import deal
 from everyclass.estimators.targets import read_targets
+from everyclass.training.rows import deal
 
 
 class LabeledKFold(BaseCrossValidator):

@@ -20,17 +20,16 @@ from everyclass.estimators.common import (
     PartlyLabeledClassifier,
     read_subgroups,
     seed_of,
+    stated_goal,
     warn_if_not_met,
 )
 from everyclass.estimators.rule import Tuning, is_exact_by_default, logit_scale
 from everyclass.estimators.splitter import LabeledKFold
-from everyclass.estimators.stating import checked_goal
 from everyclass.estimators.targets import (
     Targets,
     class_names,
     read_training_targets,
     require_two_classes,
-    tail_names,
 )
 from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
@@ -95,15 +94,7 @@ class GoalTuner(PartlyLabeledClassifier):
             (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
         )
         plan = Plan("label", names, subgroups=groups)
-        goal, mix = checked_goal(
-            plan,
-            codes,
-            self.objective,
-            self.require,
-            tail_names(self.tail),
-            self.costs,
-            self.class_mix,
-        )
+        goal, mix = stated_goal(self).checked(plan, codes)
         if is_fitted:
             estimator, scores = self.estimator, _scores(self.estimator, X, names)
         else:
@@ -113,7 +104,8 @@ class GoalTuner(PartlyLabeledClassifier):
         scale = logit_scale(scores[~unscored]) if is_raw else None
         data = Dataset(_probabilities(scores, scale), codes, subgroups)
         exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
-        self._rule, self.report_ = Tuning(plan, data, goal, mix, exact, seed, unscored).run()
+        tuning = Tuning(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
+        self._rule, self.report_ = tuning.run()
         self._scale, self._subgroups = scale, groups if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
         warn_if_not_met(self.report_)

@@ -12,7 +12,7 @@ import numpy as np
 
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals import figures
-from everyclass.goals.requirements import Requirement, find_class, parse_requirement
+from everyclass.goals.requirements import GROUPS, Requirement, find_class, parse_requirement
 
 DEFAULT_OBJECTIVE = "min-recall"
 CUSTOM = "custom"
@@ -86,7 +86,7 @@ def state_goal(
     class_sizes: np.ndarray,
     *,
     require: str | Sequence[str] = (),
-    tail: str | Sequence[str] = (),
+    tail: str | Sequence[str] | None = (),
     costs: np.ndarray | None = None,
     n_subgroups: int = 0,
 ) -> Goal:
@@ -104,7 +104,14 @@ def state_goal(
         raise InputError(
             f"--costs is only used by --objective cost, not by {name!r}. Drop one of the two."
         )
-    return Goal(name, figure, _requirements(require, classes, in_tail), (*classes,), in_tail)
+    requirements = _requirements(require, classes, in_tail)
+    by_group = name == "min-head-tail-recall" or any(r.subject in GROUPS for r in requirements)
+    if _listed(tail) and not by_group:
+        raise InputError(
+            "--tail is only used by --objective min-head-tail-recall, and by requirements on @head "
+            "or @tail. Add one of those, or drop it."
+        )
+    return Goal(name, figure, requirements, (*classes,), in_tail)
 
 
 def objective_name(text: str) -> str:
@@ -171,7 +178,7 @@ def _rarest_tenth(class_sizes: np.ndarray) -> np.ndarray:
     return np.isin(np.arange(len(class_sizes)), rarest_last[-math.ceil(len(class_sizes) / 10) :])
 
 
-def _named_tail(names: str | Sequence[str], classes: Sequence[str]) -> np.ndarray:
+def _named_tail(names: str | Sequence[str] | None, classes: Sequence[str]) -> np.ndarray:
     tail = np.zeros(len(classes), dtype=bool)
     for entry in _listed(names):
         for name in [entry] if entry in classes else entry.split(","):

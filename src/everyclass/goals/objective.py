@@ -46,6 +46,10 @@ class Multipliers:
     pace: np.ndarray
     last_move: np.ndarray
 
+    @property
+    def joined(self) -> np.ndarray:
+        return np.concatenate([self.worst, self.required])
+
 
 class Standing(NamedTuple):
     """The one ordering of results: feasible first, then by value. Greater is better."""

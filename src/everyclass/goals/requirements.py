@@ -12,6 +12,7 @@ from everyclass.errors import InputError, choices_hint
 from everyclass.goals.confusion import Confusion
 
 MEASURES = ("recall", "precision", "coverage")
+GROUPS = ("@head", "@tail")
 _RULE = re.compile(r"\s*([\w-]+)\s*\[(.*)\]\s*(>=|<=|≥|≤)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
 
 
@@ -98,7 +99,7 @@ def parse_requirement(text: str, classes: Sequence[str], tail: np.ndarray) -> li
         )
     if subject == "*" and subject not in classes:
         targets = {name: np.array([code]) for code, name in enumerate(classes)}
-    elif subject in ("@head", "@tail") and subject not in classes:
+    elif subject in GROUPS and subject not in classes:
         targets = {subject: np.flatnonzero(tail == (subject == "@tail"))}
     else:
         targets = {subject: np.array([find_class(subject, classes, f"The requirement {text!r}")])}

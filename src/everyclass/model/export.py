@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from importlib.metadata import version
 
 import numpy as np
 import onnx
 from google.protobuf.message import EncodeError
 
+from everyclass.encoders.onnx_session import open_session
 from everyclass.errors import InputError
 from everyclass.files import check_output, replacing_file
 from everyclass.model.classifier import Classifier
@@ -64,16 +64,12 @@ def _build(classifier: Classifier, inputs: Inputs | Pixels, objective: str) -> o
 
 def _try_out(content: bytes, classifier: Classifier, inputs: Inputs | Pixels) -> None:
     """The graph repeats the model's arithmetic, and a file that strays from it must not ship."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     if isinstance(inputs, Pixels):
         (feed, matrix), subgroups = inputs.trial(_TRIAL_IMAGES), None
     else:
         matrix, subgroups = _trial_rows(classifier, inputs)
         feed = inputs.feed(matrix, subgroups)
-    names, probabilities = session.run(None, feed)
+    names, probabilities = open_session(content).run(None, feed)
     codes, expected = classifier.predict(matrix, subgroups)
     agree = np.abs(probabilities - expected).max(axis=1) <= _TOLERANCE
     agree &= names == np.array(inputs.plan.classes, dtype=object)[codes]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from everyclass.encoders.onnx_session import open_session
 
 
 @cache
@@ -28,9 +29,6 @@ def messages() -> Any:
 
 def session(node: Any, opset: int, n_inputs: int, n_outputs: int) -> Any:
     """For a node from one float matrix to another."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
     model = messages().ModelProto(ir_version=8)
     model.opset_import.add(domain=node.domain, version=opset)
     model.opset_import.add(domain="", version=17)
@@ -43,13 +41,4 @@ def session(node: Any, opset: int, n_inputs: int, n_outputs: int) -> Any:
         matrix.type.tensor_type.elem_type = messages().TensorProto.FLOAT
         matrix.type.tensor_type.shape.dim.add(dim_param="rows")
         matrix.type.tensor_type.shape.dim.add(dim_value=width)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        options.intra_op_num_threads = int(threads)
-    content = model.SerializeToString()
-    try:
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors share no narrower base class
-        raise ValueError("onnxruntime rejects its trees") from error
+    return open_session(model.SerializeToString())

@@ -1,9 +1,10 @@
-"""The method as a loss module: it holds the multipliers, and the gain that follows from them."""
+"""The method as a loss module, for a training loop of one's own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+import math
+from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import torch
@@ -12,10 +13,10 @@ from torch import Tensor, nn
 
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.gain import MASKS, condition
+from everyclass.goals.gain import MASKS
 from everyclass.goals.goal import ObjectiveLike, state_goal
-from everyclass.goals.objective import Multipliers, Objective, Steering
-from everyclass.nn import losses
+from everyclass.goals.objective import Objective, Steering
+from everyclass.nn.steered_loss import SteeredLoss
 
 
 def _shares(values: ArrayLike, name: str, size: int | None = None) -> np.ndarray:
@@ -27,6 +28,15 @@ def _shares(values: ArrayLike, name: str, size: int | None = None) -> np.ndarray
             f"`{name}` has {len(shares)} entries and `prior` {size}. Give one per class."
         )
     return shares / shares.sum()
+
+
+def _mix(class_mix: str | ArrayLike, prior: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    named = {"unlabeled": pool, "labeled": prior, "balanced": np.ones(len(prior))}
+    if not isinstance(class_mix, str):
+        return _shares(class_mix, "class_mix", len(prior))
+    if class_mix not in named:
+        raise InputError(f"Unknown class mix {class_mix!r}. {choices_hint(class_mix, named)}")
+    return _shares(named[class_mix], "class_mix")
 
 
 def _summed_over_ranks(counts: np.ndarray) -> np.ndarray:
@@ -45,107 +55,60 @@ class CSSTLoss(nn.Module):
     Call it on each batch, and call `update` every few dozen steps with rows that are not trained
     on. The trained network's decision is `scores.argmax(-1)`; its softmax is no class probability.
 
-    `prior` holds the labeled rows per class. `mix` is the class mix that the model will meet and
-    `pool_prior` that of the unlabeled rows; both default to `prior`. Classes are named "0", "1", …
-    in `objective` and `require` unless `classes` names them. `threshold` is the mask's τ, and a
-    `temperature` above 0 gives sharpened in place of one-hot pseudo-labels. Rows with a
-    negative label, such as -100, are skipped.
+    `prior` holds the labeled rows per class, and `pool_prior` the unlabeled rows' class mix, by
+    default the same. `class_mix` is the mix that the model will meet: "unlabeled", "labeled",
+    "balanced" or shares. Classes are named "0", "1", … in `objective` and `require` unless
+    `classes` names them. The other parameters are those of `everyclass.fit`. Rows with a negative
+    label, such as -100, are skipped.
     """
-
-    gain: Tensor
-    pool_gain: Tensor
 
     def __init__(
         self,
-        objective: ObjectiveLike | Objective,
+        objective: ObjectiveLike,
         prior: ArrayLike,
         *,
         require: str | Sequence[str] = (),
         classes: Sequence[str] | None = None,
         tail: str | Sequence[str] = (),
         costs: ArrayLike | None = None,
-        mix: ArrayLike | None = None,
+        class_mix: str | ArrayLike = "unlabeled",
         pool_prior: ArrayLike | None = None,
         mask: str = "kl",
         threshold: float = 0.05,
         temperature: float = 0.0,
         unlabeled_weight: float = 1.0,
-        step: float | Steering = 0.25,
+        multiplier_step: float = 0.25,
     ) -> None:
         super().__init__()
+        knobs = {
+            "threshold": threshold,
+            "temperature": temperature,
+            "unlabeled_weight": unlabeled_weight,
+        }
+        for name, value in (knobs | {"multiplier_step": multiplier_step}).items():
+            if not (isinstance(value, Real) and 0 <= value < math.inf):
+                raise InputError(f"`{name}` must be a number of at least 0, not {value!r}.")
         if mask not in MASKS:
             raise InputError(f"Unknown mask {mask!r}. {choices_hint(mask, MASKS)}")
         prior = _shares(prior, "prior")
-        if not isinstance(objective, Objective):
-            names = [str(name) for name in (range(len(prior)) if classes is None else classes)]
-            if len(names) != len(prior):
-                raise InputError(f"`classes` has {len(names)} names, `prior` {len(prior)} entries.")
-            matrix = None if costs is None else np.asarray(costs, dtype=float)
-            goal = state_goal(objective, names, prior, require=require, tail=tail, costs=matrix)
-            mix = prior if mix is None else _shares(mix, "mix", len(prior))
-            objective = Objective(goal, prior, mix)
-        self.objective = objective
-        self.pool_prior = (
-            prior if pool_prior is None else _shares(pool_prior, "pool_prior", len(prior))
-        )
-        self.mask, self.threshold, self.temperature = mask, threshold, temperature
-        self.unlabeled_weight = unlabeled_weight
-        self.steering = step if isinstance(step, Steering) else Steering(step)
-        self.register_buffer("gain", torch.empty(0), persistent=False)
-        self.register_buffer("pool_gain", torch.empty(0), persistent=False)
-        self._adopt(objective.start())
+        pool = prior if pool_prior is None else _shares(pool_prior, "pool_prior", len(prior))
+        names = [str(name) for name in (range(len(prior)) if classes is None else classes)]
+        if len(names) != len(prior):
+            raise InputError(f"`classes` has {len(names)} names, `prior` {len(prior)} entries.")
+        matrix = None if costs is None else np.asarray(costs, dtype=float)
+        goal = state_goal(objective, names, prior, require=require, tail=tail, costs=matrix)
+        aim = Objective(goal, prior, _mix(class_mix, prior, pool))
+        self._steered = SteeredLoss(aim, Steering(multiplier_step), pool, mask=mask, **knobs)
 
-    @torch.inference_mode(False)  # a gain made during evaluation is trained with afterwards
-    def _adopt(self, multipliers: Multipliers) -> None:
-        self.multipliers = multipliers
-        prior = self.objective.prior
-        gain = self.objective.gain(multipliers)
-        self.gain, self._scale = self._ready(gain, prior)
-        rescaled = gain * (prior / self.pool_prior)[:, None]
-        self.pool_gain, self._pool_scale = self._ready(rescaled, self.pool_prior)
+    @property
+    def multipliers(self) -> np.ndarray:
+        """Those of the objective, then one for each requirement."""
+        return self._steered.multipliers.joined
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a model to its device but not to half precision, where small gains are 0."""
-        super()._apply(fn, recurse)
-        if self.gain.dtype != torch.float32:
-            self._adopt(self.multipliers)
-        return self
-
-    def _ready(self, gain: np.ndarray, prior: np.ndarray) -> tuple[Tensor, float]:
-        """The gain, and the factor that gives a row a mean weight of 1 as in cross-entropy."""
-        anchor, balanced = self.steering.anchor, np.diag(1 / prior / len(prior))
-        gain = (1 - anchor) * condition(gain, prior) + anchor * balanced
-        weight = np.mean((prior @ gain / gain.diagonal(axis1=1, axis2=2)).sum(-1))
-        return torch.tensor(gain, dtype=torch.float32, device=self.gain.device), 1 / float(weight)
-
-    @staticmethod
-    def _per_row(gain: Tensor, scores: Tensor, subgroups: Tensor | None) -> Tensor:
-        gain = gain.to(scores.device, torch.float32)
-        return gain[0] if len(gain) == 1 or subgroups is None else gain[subgroups]
-
-    def labeled(self, scores: Tensor, labels: Tensor, subgroups: Tensor | None = None) -> Tensor:
-        """The loss of each labeled row."""
-        with torch.autocast(scores.device.type, enabled=False):
-            targets = nn.functional.one_hot(labels.long(), scores.shape[-1]).float()
-            gain = self._per_row(self.gain, scores, subgroups)
-            return self._scale * losses.hybrid_loss(scores.float(), targets, gain)
-
-    def select(self, weak: Tensor, subgroups: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Each unlabeled row's pseudo-label, and whether the mask keeps it."""
-        with torch.autocast(weak.device.type, enabled=False):
-            weak = weak.detach().float()
-            targets = losses.pseudo_labels(weak, self.temperature)
-            if self.mask == "confidence":
-                return targets, losses.confidence_mask(weak, self.threshold)
-            gain = self._per_row(self.pool_gain, weak, subgroups)
-            return targets, losses.kl_mask(weak, targets, gain, self.threshold)
-
-    def unlabeled(self, strong: Tensor, targets: Tensor, subgroups: Tensor | None = None) -> Tensor:
-        """The weighted loss of each unlabeled row, before the mask."""
-        with torch.autocast(strong.device.type, enabled=False):
-            gain = self._per_row(self.pool_gain, strong, subgroups)
-            loss = losses.hybrid_loss(strong.float(), targets, gain)
-            return self.unlabeled_weight * self._pool_scale * loss
+    @property
+    def gain(self) -> Tensor:
+        """The matrix that labeled rows are trained under, with truth in rows."""
+        return self._steered.gain[0]
 
     def forward(
         self,
@@ -157,7 +120,7 @@ class CSSTLoss(nn.Module):
         """The batch's loss. `weak` and `strong` are the scores of two views of unlabeled rows."""
         self._check(scores, labels)
         is_labeled = labels >= 0
-        per_row = self.labeled(scores, labels.clamp(min=0))
+        per_row = self._steered.labeled(scores, labels.clamp(min=0))
         loss = (per_row * is_labeled).sum() / is_labeled.sum().clamp(min=1)
         if weak is None and strong is None:
             return loss
@@ -168,11 +131,12 @@ class CSSTLoss(nn.Module):
                 f"`weak` has the shape {tuple(weak.shape)} and `strong` {tuple(strong.shape)}. "
                 f"Give both as the same rows, with {scores.shape[-1]} scores each."
             )
-        targets, keep = self.select(weak)
-        return loss + (keep * self.unlabeled(strong, targets)).sum() / max(keep.numel(), 1)
+        targets, keep = self._steered.select(weak)
+        per_row = self._steered.unlabeled(strong, targets)
+        return loss + (keep * per_row).sum() / max(keep.numel(), 1)
 
     def _check(self, scores: Tensor, labels: Tensor) -> None:
-        n_classes = len(self.pool_prior)
+        n_classes = len(self._steered.pool_prior)
         if scores.shape != (*labels.shape, n_classes):
             raise InputError(
                 f"The scores have the shape {tuple(scores.shape)} and the labels "
@@ -196,25 +160,4 @@ class CSSTLoss(nn.Module):
         counts = tally(labels[labels >= 0].numpy(), decisions.numpy(), scores.shape[-1])
         counts = _summed_over_ranks(counts)
         if counts.any():
-            self.steer(Confusion.of(counts, self.objective.mix))
-
-    def steer(self, measured: Confusion) -> None:
-        self._adopt(self.objective.update(self.multipliers, measured, self.steering))
-
-    def get_extra_state(self) -> Tensor:
-        """One tensor, so that the state survives `weights_only` loading and safetensors."""
-        return torch.from_numpy(np.concatenate([part.ravel() for part in self._parts()]))
-
-    def set_extra_state(self, state: Any) -> None:
-        parts = self._parts()
-        ends = np.cumsum([part.size for part in parts])
-        if len(state) != ends[-1]:
-            raise InputError("These multipliers were saved for another goal or other classes.")
-        flat = np.split(state.double().cpu().numpy().copy(), ends[:-1])
-        worst, required, counts, pace, last_move = flat
-        average = Confusion(counts.reshape(parts[2].shape), self.objective.mix)
-        self._adopt(Multipliers(worst, required, average, pace, last_move))
-
-    def _parts(self) -> list[np.ndarray]:
-        state = self.multipliers
-        return [state.worst, state.required, state.average.counts, state.pace, state.last_move]
+            self._steered.steer(Confusion.of(counts, self._steered.objective.mix))

@@ -22,10 +22,9 @@ from everyclass.encoders.stored_image import (
     StoredImageNetwork,
     parts_of,
 )
-from everyclass.errors import InputError
+from everyclass.errors import InputError, root_cause
 from everyclass.nn.convnet_graph import convnet_model
 from everyclass.nn.convnets import ConvNet
-from everyclass.nn.image_networks import cause_of
 
 OPSET = 18
 IR_VERSION = 10
@@ -62,7 +61,7 @@ def stored(network: nn.Module, size: tuple[int, int]) -> StoredImageNetwork:
             _compare(result, twin, pixels)
     except Exception as error:  # the user's code, the exporter and the runtime share no error
         raise InputError(
-            f"Cannot store the network {type(body).__name__} as ONNX: {cause_of(error)}. In "
+            f"Cannot store the network {type(body).__name__} as ONNX: {root_cause(error)}. In "
             "evaluation mode it must take any number of images, draw no random numbers and not "
             "branch on a tensor's values. Change it so, or choose another network."
         ) from error

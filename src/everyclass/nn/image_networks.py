@@ -12,21 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everyclass.encoders.source import IMAGE, running
-from everyclass.errors import InputError, choices_hint
+from everyclass.encoders.source import BUILT_IN, IMAGE, running
+from everyclass.errors import InputError, root_cause
 from everyclass.nn import convnets
-from everyclass.nn.image_weights import load_weights, read_weights
-
-__all__ = ["BUILT_IN", "ImageClassifier", "build", "native_size", "read_weights"]
+from everyclass.nn.image_weights import load_weights
 
 Encoder = str | Path | nn.Module
 
-# Each name's network, the width of its features, and the side of the images it was made for.
-BUILT_IN: dict[str, tuple[Callable[[], nn.Module], int, int]] = {
-    "small": (convnets.small, 128, 32),
-    "wrn-28-2": (partial(convnets.wide_resnet, 2), 128, 32),
-    "wrn-28-8": (partial(convnets.wide_resnet, 8), 512, 32),
-    "resnet-50": (convnets.resnet_50, 2048, 224),
+# Each built-in network, and the width of its features.
+_BODIES: dict[str, tuple[Callable[[], nn.Module], int]] = {
+    "small": (convnets.small, 128),
+    "wrn-28-2": (partial(convnets.wide_resnet, 2), 128),
+    "wrn-28-8": (partial(convnets.wide_resnet, 8), 512),
+    "resnet-50": (convnets.resnet_50, 2048),
 }
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TRIAL_ROWS = 2
@@ -73,8 +71,7 @@ def native_size(encoder: Encoder) -> tuple[int, int]:
     if isinstance(encoder, nn.Module):
         return 224, 224
     if isinstance(encoder, str):
-        side = _built_in(encoder)[2]
-        return side, side
+        return BUILT_IN[encoder], BUILT_IN[encoder]
     with running(str(encoder), IMAGE):
         from everyclass.encoders.image import trained_size
 
@@ -91,7 +88,7 @@ def build(
     if isinstance(encoder, nn.Module):
         network = _own(encoder, n_classes, size)
     elif isinstance(encoder, str):
-        make, width, _ = _built_in(encoder)
+        make, width = _BODIES[encoder]
         network = ImageClassifier(make(), _IMAGENET_MEAN, _IMAGENET_SPREAD)
         network.head = nn.Linear(width, n_classes)
         network.lay_out(torch.channels_last)
@@ -101,12 +98,6 @@ def build(
     if weights is not None:
         load_weights(network, weights)
     return network.train()
-
-
-def _built_in(name: str) -> tuple[Callable[[], nn.Module], int, int]:
-    if name not in BUILT_IN:
-        raise InputError(f"There is no built-in network {name!r}. {choices_hint(name, BUILT_IN)}")
-    return BUILT_IN[name]
 
 
 def _pretrained(folder: Path, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
@@ -135,9 +126,9 @@ def _own(module: nn.Module, n_classes: int, size: tuple[int, int]) -> ImageClass
     except Exception as error:  # the user's code can fail in any way
         raise InputError(
             f"The module {type(module).__name__} fails on a trial batch of shape "
-            f"{(_TRIAL_ROWS, 3, *size[::-1])}: {cause_of(error)}. It must take RGB floats in 0..1 "
-            "and return a row of scores or features for each image. Mend it, or set the image size "
-            "that it expects."
+            f"{(_TRIAL_ROWS, 3, *size[::-1])}: {root_cause(error)}. It must take RGB floats in "
+            "0..1 and return a row of scores or features for each image. Mend it, or set the image "
+            "size that it expects."
         ) from error
     if width != n_classes:
         network.head = nn.Linear(width, n_classes)
@@ -147,13 +138,6 @@ def _own(module: nn.Module, n_classes: int, size: tuple[int, int]) -> ImageClass
             "requires_grad_(True), or have it return features in place of scores."
         )
     return network
-
-
-def cause_of(error: BaseException) -> str:
-    """The first line of the error at the root of the chain."""
-    while error.__cause__:
-        error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:200].rstrip(".: ")
 
 
 def _features(output: Any) -> Tensor:

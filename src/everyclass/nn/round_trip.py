@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from everyclass.encoders.source import TEXT, Source, find, first_sentence, is_hub_name, snapshot
-from everyclass.errors import InputError
+from everyclass.encoders.source import TEXT, Source, find, is_hub_name, snapshot
+from everyclass.errors import InputError, first_sentence
 
 if TYPE_CHECKING:
     from everyclass.nn.translator import Translator

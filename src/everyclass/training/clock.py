@@ -14,14 +14,9 @@ class Clock:
     ends early hands its time on. `listener` hears the stage's name and the share of all work done.
     """
 
-    def __init__(
-        self,
-        limit: float | None = None,
-        listener: Listener | None = None,
-        started: float | None = None,
-    ) -> None:
-        self._end = (time.monotonic() if started is None else started) + (limit or math.inf)
-        self.listener = listener
+    def __init__(self, limit: float | None = None) -> None:
+        self._end = time.monotonic() + (limit or math.inf)
+        self.listener: Listener | None = None
         self._total, self._done, self._cost = 1.0, 0.0, 0.0
         self._name, self._began, self._allowed = "", 0.0, math.inf
         self.reserve = 0.0

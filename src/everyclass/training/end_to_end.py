@@ -128,7 +128,7 @@ def _on_images(
 
 
 def _first_weights(settings: Settings) -> dict[str, np.ndarray] | None:
-    from everyclass.nn.image_networks import read_weights
+    from everyclass.nn.image_weights import read_weights
 
     if settings.weights is None:
         return None

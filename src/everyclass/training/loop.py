@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from everyclass.encoders.runtime import to_device
 from everyclass.goals.confusion import Confusion
-from everyclass.nn import CSSTLoss
+from everyclass.nn.steered_loss import SteeredLoss
 from everyclass.training.checkpoints import Checkpoints
 from everyclass.training.history import History
 from everyclass.training.ranks import Ranks
@@ -72,7 +72,7 @@ class Loop:
         optimizer: torch.optim.Optimizer,
         source: Source,
         rows: Rows,
-        loss: CSSTLoss,
+        loss: SteeredLoss,
         schedule: Schedule,
         watch: Watch,
         seed: int,
@@ -226,13 +226,12 @@ class Loop:
         counts, losses = map(torch.stack, zip(*self._tallies(), strict=True))
         offered, kept = counts.sum(0).numpy()
         steps = step - (self.history.entries[-1]["step"] if self.history.entries else 0)
-        multipliers = self.loss.multipliers
         self.history.add(
             {
                 "step": step,
                 "loss": float(losses.mean()) / steps,
                 "recall": measured.recall.tolist(),
-                "multipliers": np.concatenate([multipliers.worst, multipliers.required]).tolist(),
+                "multipliers": self.loss.multipliers.joined.tolist(),
                 "pseudo_labeled": (offered / self.rows.n_folds).tolist(),
                 "kept": (kept / self.rows.n_folds).tolist(),
             }

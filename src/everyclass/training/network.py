@@ -17,7 +17,7 @@ from everyclass.goals.calibration import Recovery, normalised
 from everyclass.goals.decision import TRUST_PER_ROW
 from everyclass.goals.objective import Steering
 from everyclass.model.classifier import Member, Predictor
-from everyclass.nn import CSSTLoss
+from everyclass.nn.steered_loss import SteeredLoss
 from everyclass.training.checkpoints import Checkpoints
 from everyclass.training.clock import Clock
 from everyclass.training.history import History
@@ -117,22 +117,21 @@ def _labeled_rows(rows: Rows, settings: Settings) -> np.ndarray:
     return np.repeat(rows.trained, repeats[rows.labels[rows.trained]])
 
 
-def _loss(problem: Problem, settings: Settings, prior: np.ndarray) -> CSSTLoss:
+def _loss(problem: Problem, settings: Settings, prior: np.ndarray) -> SteeredLoss:
     how = settings.how
     knobs: Any = settings.or_else(temperature=how.temperature)
     # One recovery cannot undo a gain per subgroup, so that is left to the rule where one is tuned.
     is_left = how.gain == "goal" and problem.rows.n_subgroups > 1 and settings.tunes_rule
     steering = _DAMPED if how.gain == "goal" and settings.steering != "paper" else Steering()
-    return CSSTLoss(
+    return SteeredLoss(
         problem.objective("balanced" if is_left else how.gain, prior),
-        prior,
+        replace(steering, step=settings.multiplier_step or steering.step),
         # Plain consistency weighs no class, whatever the pool's mix.
         pool_prior=prior if how.gain == "plain" else problem.pool_shares,
         mask=settings.mask or how.mask or "kl",
         threshold=knobs.threshold,
         temperature=knobs.temperature,
         unlabeled_weight=knobs.unlabeled_weight,
-        step=replace(steering, step=settings.multiplier_step or steering.step),
     )
 
 

@@ -29,17 +29,24 @@ def _copies(labels: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndar
     return copy_of, copies, is_likely | (copies * N_FOLDS > np.bincount(labels)[labels])
 
 
-def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
-    """Deal each class's rows out in turn. The same case twice shares a fold, or one would give the
-    other away. A class with one row is in every fold's training rows: nothing else could teach it.
+def deal(labels: np.ndarray, n_folds: int, seed: int, unit: np.ndarray | None = None) -> np.ndarray:
+    """Deal each class's rows out in turn. Rows of one `unit` share a fold. Unlabeled rows are never
+    held out, and nor is a class's only row: nothing else could teach it.
     """
-    rng = np.random.default_rng([seed, 1])
+    rows = np.flatnonzero((labels >= 0) & (np.bincount(labels + 1)[labels + 1] > 1))
+    units = rows if unit is None else unit[rows]
+    _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    shuffled = np.random.default_rng([seed, 1]).random(len(first))
+    folds = np.full(len(labels), NEVER_HELD)
+    folds[rows] = np.argsort(np.lexsort((shuffled, labels[rows[first]])))[unit_of] % n_folds
+    return folds
+
+
+def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
+    """The same case twice shares a fold, or one would give the other away."""
     copy_of, _, is_natural = _copies(labels, inputs)
     unit = np.where(is_natural, len(labels) + np.arange(len(labels)), copy_of)
-    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
-    folds = np.empty(len(first), dtype=np.int64)
-    folds[np.lexsort((rng.random(len(first)), labels[first]))] = np.arange(len(first)) % N_FOLDS
-    return np.where(np.bincount(labels)[labels] > 1, folds[unit], NEVER_HELD)
+    return deal(labels, N_FOLDS, seed, unit)
 
 
 def hold_out(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
