@@ -27,7 +27,10 @@ METHODS = {
     "csst, confidence mask": {"method": "csst", "steering": "paper", "mask": "confidence"},
     "csst": {"method": "csst", "steering": "paper"},
 }
-FROM_SCRATCH = ("erm", "csl", "fixmatch", "csst")
+OURS = {"csst, our rule": {"method": "csst"}}
+FROM_SCRATCH = ("csst", "fixmatch", "csl", "erm", *OURS)
+# As in the recipe for CIFAR-10, the weight average then spans some 30 updates of the multipliers.
+ON_FEATURES = {"steps": 1000, "update_every": 2}
 THRESHOLDS, LABEL_SHARES = (0.01, 0.2, 1.0), (0.5, 0.25, 0.125)
 # Timed on a part of the batch, since a whole one takes minutes on a CPU.
 FRACTIONS = {"cifar10": 1, "cifar100": 8, "imagenet100": 16} | dict.fromkeys(list(RECIPES)[3:], 8)
@@ -60,7 +63,7 @@ def run(folder, method, goal, label_share=1, **flags):
     )
     sizes = train["label"].value_counts(ascending=True)
     tail = list(sizes.index[: len(sizes) // 10]) if by_group else []
-    flags |= METHODS[method] | goal_flags(goal, len(sizes), by_group)
+    flags |= (METHODS | OURS)[method] | goal_flags(goal, len(sizes), by_group)
     started = time.process_time()
     model = everyclass.fit(train, val=val, class_mix="balanced", tail=tail, seed=seed, **flags)
     seconds = time.process_time() - started
@@ -81,6 +84,9 @@ def run(folder, method, goal, label_share=1, **flags):
         "kept": kept / max(offered, 1),
         "unlabeled_per_label": train["label"].isna().sum() / sizes.sum(),
         "seconds": seconds,
+        "worst_class": figures["recall"].idxmin(),
+        "watched": {entry["step"]: min(entry["recall"]) for entry in history},
+        "pseudo_labeled": history[-1]["pseudo_labeled"],
     }
 
 
@@ -92,8 +98,9 @@ def time_recipe(recipe, fraction):
 
 def plan(tasks, steps):
     def runs(task, seeds, methods, goals=("recall",), **flags):
+        pace = {"steps": steps, "update_every": 32} if "encoder" in flags else ON_FEATURES
         return [
-            {"folder": str(tasks / f"{task}-{seed}"), "method": method, "goal": goal, **flags}
+            {"folder": str(tasks / f"{task}-{seed}"), "method": method, "goal": goal} | pace | flags
             for seed in range(seeds)
             for method in methods
             for goal in goals
@@ -102,9 +109,9 @@ def plan(tasks, steps):
 
     both = ("recall", "coverage")
     return {
+        "scratch": runs("fashion", 2, FROM_SCRATCH, encoder="small"),
         "frozen": runs("dbpedia14", 3, METHODS, both) + runs("cifar10", 3, METHODS, both),
         "groups": runs("clinc150", 3, METHODS, both),
-        "scratch": runs("fashion", 2, FROM_SCRATCH, encoder="small", steps=steps, update_every=32),
         "threshold": [r for t in THRESHOLDS for r in runs("cifar10", 3, ["csst"], threshold=t)],
         "ratio": [r for s in LABEL_SHARES for r in runs("cifar10", 3, ["csst"], label_share=s)],
     }
@@ -113,7 +120,7 @@ def plan(tasks, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path)
-    parser.add_argument("--steps", type=int, default=2000, help="of each run from scratch")
+    parser.add_argument("--steps", type=int, default=4000, help="of each run from scratch")
     harness.add_arguments(parser, "paper")
     arguments = parser.parse_args()
     results = {

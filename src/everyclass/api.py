@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 from collections.abc import Sequence
@@ -33,9 +34,10 @@ from everyclass.report.progress import progress_bar
 from everyclass.training.clock import Clock
 from everyclass.training.fitting import fit_classifier
 from everyclass.training.gathering import gathering_column, store_of
+from everyclass.training.idle import idle_warnings
 from everyclass.training.recipes import RECIPES
 from everyclass.training.settings import NAMES as SETTINGS
-from everyclass.training.settings import Settings
+from everyclass.training.settings import Location, Settings
 from everyclass.training.stating import StatedGoal
 
 log = logging.getLogger("everyclass")
@@ -63,39 +65,54 @@ def fit(
     recipe: str | None = None,
     learner: Any = None,
     seed: int = 0,
-    steps: int | None = None,
     time_limit: float | None = None,
+    steering: str | None = None,
+    mask: str | None = None,
+    threshold: float | None = None,
+    steps: int | None = None,
+    optimizer: str | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    batch_size: int | None = None,
+    unlabeled_batch_size: int | None = None,
+    unlabeled_weight: float | None = None,
+    multiplier_step: float | None = None,
+    update_every: int | None = None,
+    temperature: float | None = None,
+    average_decay: float | None = None,
+    image_size: int | None = None,
+    no_flip: bool = False,
+    weights: Location | None = None,
+    max_tokens: int | None = None,
+    augment: str | None = None,
+    translator: str | None = None,
+    paraphrases: str | Sequence[str] | None = None,
+    checkpoint: Location | None = None,
+    resume: bool = False,
+    history: Location | None = None,
+    tensorboard: Location | None = None,
     progress: bool = False,
-    **more: Any,
+    **reading: Any,
 ) -> Model:
     """Train a classifier for a goal. Rows with an empty label are the unlabeled ones.
 
     Data is a path, a data frame, an array, or a list of texts or of images; `label` names a column
     or holds one label per row.
 
-    The other arguments, and `more`, are the flags of `everyclass fit`. `objective` defaults to
-    "min-recall", or to "cost" when there are `costs`. It may also be a differentiable function, to
-    be maximised, of the joint confusion matrix: rows are truth, and the entries sum to 1. `encoder`
-    may be a torch module for images, of which a copy is trained. `learner` may be a scikit-learn
-    classifier; such a model can be pickled but not saved. `checkpoint` and `history` name files for
-    a network's state and its measurements, and `resume=True` goes on from the first.
+    The other arguments are the flags of `everyclass fit`; `reading` takes those on how to read a
+    file, such as `separator`. `objective` defaults to "min-recall", or to "cost" when there are
+    `costs`. It may also be a differentiable function, to be maximised, of the joint confusion
+    matrix: rows are truth, and the entries sum to 1. `encoder` may be a torch module for images, of
+    which a copy is trained. `learner` may be a scikit-learn classifier; such a model can be pickled
+    but not saved. `checkpoint` and `history` name files for a network's state and its measurements,
+    and `resume=True` goes on from the first.
 
     The figures from held-out rows are in the model's `report`. Bad input raises `InputError`.
     """
-    knobs = {name: more.pop(name) for name in more.keys() & SETTINGS}
-    options = ReadOptions.of(more)
-    knobs["paraphrases"] = tuple(as_names(knobs.get("paraphrases"))) or None
-    settings = Settings.of(
-        method=method,
-        recipe=recipe,
-        learner=learner,
-        encoder=encoder,
-        fine_tune=fine_tune,
-        seed=seed,
-        steps=steps,
-        time_limit=time_limit,
-        **knobs,
-    )
+    knobs = {name: value for name, value in locals().items() if name in SETTINGS}
+    options = ReadOptions.of(reading, others=inspect.signature(fit).parameters)
+    settings = Settings.of(**knobs | {"paraphrases": tuple(as_names(paraphrases)) or None})
+    states_goal = objective is not None or costs is not None or bool(as_names(require))
     clock, preset = Clock(time_limit), RECIPES.get(recipe or "", {})
     class_mix = preset.get("class_mix") if class_mix is None else class_mix
     if objective is None and costs is None:
@@ -142,6 +159,7 @@ def fit(
         )
     notes = dataset.notes + (validation.notes if validation else [])
     warnings = dataset.warnings + (validation.warnings if validation else [])
+    warnings += idle_warnings(settings, bool((dataset.labels < 0).any()), states_goal)
     _tell([note for note in notes if note not in told], warnings)
 
     with showing_progress(progress), progress_bar(progress) as clock.listener:
@@ -171,10 +189,9 @@ def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
 def _read_beside(
     data: Data | None, role: str, plan: Plan, goal: Goal, options: ReadOptions
 ) -> Dataset | None:
-    """Validation or test data. From Python it may be a pair of inputs and labels."""
+    """Validation or test data."""
     if data is None:
         return None
-    data, label = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
-    dataset = read_labeled(data, plan, label=label, options=options)
+    dataset = read_labeled(data, plan, options=options)
     require_subgroups(plan, goal, dataset, role)
     return dataset

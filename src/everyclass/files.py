@@ -70,6 +70,18 @@ def check_output(path: str | os.PathLike[str], inputs: Iterable[object]) -> None
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
+def check_suffix(path: str | os.PathLike[str], *suffixes: str) -> None:
+    """For an output of one format: a slip must not put it in place of a file of another."""
+    target = Path(path)
+    if path == "-" or (_has_content(target) and target.suffix.lower() not in suffixes):
+        what = "is no file" if path == "-" else "exists and is another kind of file"
+        raise InputError(f"The output {path} {what}. Give a name that ends in {suffixes[0]}.")
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
 def _overwrites(target: Path, source: Path) -> bool:
     if not (target.exists() and source.exists()):
         return False

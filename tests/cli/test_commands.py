@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import everyclass
+
 QUICK = ("--learner", "linear", "--method", "csl")
 
 
@@ -106,6 +108,16 @@ def test_nothing_is_overwritten_unasked(run, data, tmp_path):
     assert list(pd.read_csv(io.StringIO(piped.stdout))["prediction"]) == ["rare"]
 
 
+def test_a_report_or_an_export_takes_the_place_of_no_other_kind_of_file(blob_model, tmp_path):
+    (table := tmp_path / "labels.csv").write_text("a,label\n")
+    for out in (table, "-"):
+        with pytest.raises(everyclass.InputError, match=r"ends in \.onnx"):
+            blob_model.export(out)
+        with pytest.raises(everyclass.InputError, match=r"ends in \.html"):
+            blob_model.evaluate(blobs.fresh((5, 5, 5)), report=out)
+    assert table.read_text() == "a,label\n"
+
+
 def test_class_names_stay_text_in_the_terminal(run, tmp_path):
     names = ("[bold red]x[/]", ":smile:", "日本語")
     blobs.training(unlabeled=(0, 0, 0), classes=names).to_csv(tmp_path / "data.csv", index=False)
@@ -116,7 +128,7 @@ def test_class_names_stay_text_in_the_terminal(run, tmp_path):
 def test_inspect_trains_nothing(run, data):
     shown = run("inspect", data)
     assert "372 labeled, 250 unlabeled, 0 rejected" in shown.stdout
-    assert json.loads(run("inspect", data, "--json").stdout)["classes"]["rare"] == 12
+    assert json.loads(run("inspect", data, "--json").stdout)["labels"]["rare"] == 12
 
 
 def test_the_demo_shows_csst_ahead_and_leaves_a_model(run):

@@ -238,7 +238,7 @@ def test_describe(write):
     plan, data = read_training(write("id,x,c,label\n1,1.5,u,a\n2,,v,b\n3,2,v,\n4,1,2,3,4\n"))
     record = json.loads(json.dumps(describe(plan, data)))
     assert record["rows"] == {"labeled": 2, "unlabeled": 1, "rejected": 1}
-    assert record["classes"] == {"a": 1, "b": 1}
+    assert (record["classes"], record["labels"]) == (["a", "b"], {"a": 1, "b": 1})
     assert record["left_out"] == [{"name": "id", "reason": "a row id"}]
     assert record["columns"] == [
         {"name": "x", "kind": "number", "missing": 1},

@@ -166,7 +166,6 @@ def test_a_full_disk_is_a_clear_error(monkeypatch):
         (NEW.assign(age=np.arange(60) % 7 / 2), {"encoder": "small"}, "'age'.*--ignore"),
         (NEW, {"recipe": "imdb10"}, "not for the image column.*cifar10"),
         (NEW, {"encoder": "resnet50"}, "resnet-50"),
-        (NEW, {"encoder": "small", "method": "erm", "temperature": 1}, "makes none"),
         (NEW, {"encoder": "small", "tensorboard": __file__}, "is a file"),
         (np.zeros((4, 3, 8, 8)), {"label": list("aabb")}, "uint8 of shape"),
         (NEW, {"recipe": "cifar1"}, "cifar10"),

@@ -34,7 +34,7 @@ def test_a_recipe_runs_with_the_papers_multiplier_rule(recipe, tmp_path):
     history = tmp_path / "history.jsonl"
     model = everyclass.fit(data, recipe=recipe, history=history, **goal, **own, **small)
 
-    assert np.ptp(list(model.report["class_mix"]["shares"].values())) == 0
+    assert np.ptp(list(model.report["class_mix"].values())) == 0
     first, second = map(json.loads, history.read_text().splitlines())
     if goal:
         assert not any(first["multipliers"]) and min(second["multipliers"]) >= 0

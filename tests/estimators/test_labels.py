@@ -96,3 +96,10 @@ def test_arrays_follow_classes_even_where_a_model_orders_them_otherwise(make):
     assert set(hits_of_ten.fit(middle, y).predict(middle)) == {"10"}
     shares = make(class_mix=[9, 1]).fit(middle, y).report_["class_mix"]["shares"]
     assert shares == pytest.approx({"10": 0.9, "2": 0.1})
+
+
+def test_rows_given_in_place_of_the_mark_are_refused():
+    X, y = np.arange(20.0)[:, None], np.arange(20) % 2
+    for rows in (X, pd.DataFrame(X), __file__):
+        with pytest.raises(InputError, match="not the rows themselves"):
+            CSSTClassifier(unlabeled=rows).fit(X, y)

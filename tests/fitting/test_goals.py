@@ -123,7 +123,7 @@ def test_the_class_mix_can_be_given():
     )
     assert report["per_class"]["rare"]["coverage"] == pytest.approx(rates[:, 2].mean())
     report = quick(class_mix={"common": 1, "mid": 1, "rare": 2}, method="csl").report
-    assert report["class_mix"]["shares"]["rare"] == pytest.approx(0.5)
+    assert report["class_mix"]["rare"] == pytest.approx(0.5)
 
 
 def test_the_network_serves_goals_on_one_class():
@@ -143,7 +143,7 @@ def test_a_users_function_may_have_a_kink():
 def test_reading_flags_reach_the_mix_file(tmp_path):
     (tmp_path / "mix.csv").write_text("common;8.000\nmid;1.500\nrare;500\n")
     report = quick(class_mix=tmp_path / "mix.csv", decimal="comma", method="csl").report
-    assert report["class_mix"]["shares"]["rare"] == pytest.approx(0.05)
+    assert report["class_mix"]["rare"] == pytest.approx(0.05)
 
 
 def test_keywords_may_be_none_but_not_misspelt():

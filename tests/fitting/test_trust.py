@@ -62,11 +62,11 @@ def test_a_foreign_pool_does_no_harm_and_is_reported():
 def test_a_pool_with_another_mix():
     shape = {"centres": np.array([[0, 0], [2.563, 0]]), "classes": ("fine", "fraud")}
     model = everyclass.fit(blobs.training(0, (2000, 2000), (9900, 100), **shape))
-    assert model.report["class_mix"]["shares"]["fraud"] == pytest.approx(0.01, abs=0.005)
+    assert model.report["class_mix"]["fraud"] == pytest.approx(0.01, abs=0.005)
     fraud = model.report["per_class"]["fraud"]
     assert fraud["precision"] == pytest.approx(0.083, abs=0.035)
     assert fraud["precision_interval"][0] < 0.083 < fraud["precision_interval"][1]
-    assert f"{model.report['class_mix']['shares']['fraud']:.3f}" in str(model.report)
+    assert f"{model.report['class_mix']['fraud']:.3f}" in str(model.report)
 
 
 @pytest.mark.parametrize("method", ["auto", "csst"])

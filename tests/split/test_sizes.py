@@ -57,10 +57,18 @@ def test_classes_are_ordered_by_size_only_when_they_must_be():
 @pytest.mark.parametrize(
     ("flags", "message", "remedy"),
     [
-        ({"val": 50}, "'c1' of data.csv has 50 rows.*--val 49", {"val": 49, "imbalance": 100}),
-        ({"labeled": 900}, "'c0'.* needs 905.*at most --labeled 459", {"labeled": 459}),
-        ({"labeled": 50, "unlabeled": 420}, "'c1'.*at most --unlabeled 409", {"unlabeled": 409}),
-        ({"labeled": 9}, "none for 'c1'.*--imbalance 9 or less, or --labeled 10", {"labeled": 10}),
+        ({"val": 50}, "'c1' of data.csv has 50 rows.*--val-rows 49", {"val": 49, "imbalance": 100}),
+        ({"labeled": 900}, "'c0'.* needs 905.*at most --labeled-rows 459", {"labeled": 459}),
+        (
+            {"labeled": 50, "unlabeled": 420},
+            "'c1'.*at most --unlabeled-rows 409",
+            {"unlabeled": 409},
+        ),
+        (
+            {"labeled": 9},
+            "none for 'c1'.*--imbalance 9 or less, or --labeled-rows 10",
+            {"labeled": 10},
+        ),
     ],
 )
 def test_too_few_rows_are_refused_with_a_remedy_that_fits(flags, message, remedy):

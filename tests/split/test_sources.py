@@ -52,7 +52,9 @@ def test_the_command_and_then_fit_from_another_folder(tmp_path, run, monkeypatch
     (tmp_path / "data").mkdir()
     for name, part in (("train", frame(100)), ("test", frame(7, seed=1))):
         part.rename(columns={"label": "kind"}).to_csv(tmp_path / f"data/{name}.csv", index=False)
-    done = run("split", "data", "--out", "lt", "--label", "kind", "--imbalance", 4, "--labeled", 40)
+    done = run(
+        "split", "data", "--out", "lt", "--label", "kind", "--imbalance", 4, "--labeled-rows", 40
+    )
     assert done.returncode == 0, done.stderr
     assert [line.split() for line in done.stdout.splitlines()[2:] if line.strip()] == [
         ["NA", "40", "50", "10", "7"],

@@ -81,6 +81,11 @@ def test_labeled_rows_and_copies_are_skipped(model, pool, caplog):
     assert "only 4 distinct" in caplog.text
 
 
+def test_labels_under_another_name_are_skipped_too(model, pool):
+    few = pool[:3].drop(columns="label").assign(truth=["mid", None, "rare"])
+    assert model.suggest(few, 3, label="truth").tolist() == [1]
+
+
 def test_bad_input_is_refused(model, pool):
     for data, count, cause in [
         (pool, 5, "no readable row without a label"),

@@ -77,7 +77,7 @@ def fit(
     paraphrases: knobs.Paraphrases = None,
     **reading: Any,
 ) -> None:
-    """Train a model for a goal on partly labeled rows, texts or images."""
+    """Train a model for a goal on partly labeled data."""
     started = time.monotonic()
     from everyclass import api
     from everyclass.model.folder import CHECKPOINT, HISTORY

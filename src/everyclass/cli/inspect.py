@@ -62,6 +62,6 @@ def _show(description: dict[str, Any]) -> None:
     for column in description["left_out"]:
         columns.add_row(plain(column["name"]), plain(f"left out: {column['reason']}"), "")
     classes = table("class", "labels")
-    for name, count in sorted(description["classes"].items(), key=lambda item: -item[1]):
+    for name, count in sorted(description["labels"].items(), key=lambda item: -item[1]):
         classes.add_row(plain(name), f"{count:,}")
     target.print("", columns, "", classes)

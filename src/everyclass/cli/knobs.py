@@ -12,7 +12,9 @@ Steering = Annotated[str | None, text("The multiplier rule: damped or paper.", "
 Mask = Annotated[str | None, text("Which pseudo-labels count: kl or confidence.", "NAME")]
 Threshold = Annotated[float | None, text("The mask's threshold; larger keeps more.", "TAU")]
 
-Steps = Annotated[int | None, text("Network: gradient steps.", "N")]
+Steps = Annotated[
+    int | None, text("Network: gradient steps. Any such flag adds a network to auto's blend.", "N")
+]
 Optimizer = Annotated[str | None, text("Network: sgd or adamw.", "NAME")]
 LearningRate = Annotated[float | None, text("Network: the first learning rate.", "RATE")]
 WeightDecay = Annotated[float | None, text("Network: the weight decay.", "RATE")]

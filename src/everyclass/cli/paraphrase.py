@@ -27,9 +27,10 @@ def paraphrase(
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
-    """Copy a table, adding each text translated into French and back.
+    """Copy a table, adding a paraphrase of each text.
 
-    A run that was stopped goes on from where it was. Train with fit --paraphrases paraphrase.
+    Texts are translated into French and back. A run that was stopped goes on from where it was.
+    Train with fit --paraphrases paraphrase.
     """
     from everyclass.data import ReadOptions
     from everyclass.data.text_table import TextTable

@@ -36,13 +36,13 @@ def split(
     imbalance: Annotated[
         float | None, text("Rows of the head class per row of the last; by default 10.", "RATIO")
     ] = None,
-    labeled: Annotated[
+    labeled_rows: Annotated[
         int | None, text("Labeled rows of the head class; by default a fifth of what fits.", "N")
     ] = None,
-    unlabeled: Annotated[
+    unlabeled_rows: Annotated[
         int | None, text("Unlabeled rows of the head class; by default all that fit.", "N")
     ] = None,
-    val: Annotated[
+    val_rows: Annotated[
         int | None,
         text("Validation rows per class; by default a tenth of the smallest, up to 500.", "N"),
     ] = None,
@@ -53,13 +53,13 @@ def split(
     ] = False,
     **reading: Any,
 ) -> None:
-    """Cut a long-tailed split of labeled, unlabeled and validation rows."""
+    """Cut a long-tailed split from labeled data."""
     from everyclass.data import ReadOptions
     from everyclass.data.long_tail import Request
     from everyclass.data.splitting import TEST, TRAIN, VAL, write_split
     from everyclass.report import terminal
 
-    request = Request(recipe, imbalance, labeled, unlabeled, val, classes, seed)
+    request = Request(recipe, imbalance, labeled_rows, unlabeled_rows, val_rows, classes, seed)
     options = ReadOptions(**reading)
     made = write_split(data, out, request, label=label, options=options, overwrite=overwrite)
     log = logging.getLogger("everyclass")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from everyclass.cli import common
-from everyclass.cli.use import NoFormulaGuard, Out, model_folder
+from everyclass.cli.use import NoFormulaGuard, OtherLabel, Out, model_folder
 
 
 @common.reads_files
@@ -18,8 +18,9 @@ def suggest(
     pool: Annotated[
         str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
     ],
-    count: Annotated[int, typer.Option("-n", help="How many rows.", metavar="N")] = 50,
+    count: Annotated[int, typer.Option("-n", "--count", help="How many rows.", metavar="N")] = 50,
     out: Out = None,
+    label: OtherLabel = None,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -32,7 +33,7 @@ def suggest(
     if out not in (None, "-"):
         check_output(out, [pool, model_folder(model)])
     loaded, log = load(model), logging.getLogger("everyclass")
-    table, rows = suggest_rows(loaded, pool, count, ReadOptions(**reading))
+    table, rows = suggest_rows(loaded, pool, count, label, ReadOptions(**reading))
     chunk = table.cells(rows.positions), rows.codes, rows.probabilities
     written = write_predictions(
         out, class_names(loaded), [chunk], guard_formulas=not no_formula_guard

@@ -12,6 +12,7 @@ from everyclass.cli import common
 from everyclass.cli.common import text
 
 Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
+OtherLabel = Annotated[str | None, text("The label column, if not named as in training.", "COL")]
 NoFormulaGuard = Annotated[
     bool, typer.Option("--no-formula-guard", help="In CSV, put no ' before text such as =1+1.")
 ]
@@ -46,9 +47,7 @@ def predict(
 def evaluate(
     model: common.ModelPath,
     data: common.DataPath,
-    label: Annotated[
-        str | None, text("The label column, if not named as in training.", "COL")
-    ] = None,
+    label: OtherLabel = None,
     report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
     as_json: common.AsJson = False,
     **reading: Any,

@@ -16,7 +16,6 @@ from everyclass.data.image_cells import is_picture, picture_cells
 from everyclass.data.remarks import Remarks
 from everyclass.data.streams import File
 from everyclass.data.table import Chunk, Expected, Table, position_name, rows_per_chunk
-from everyclass.encoders.source import IMAGE, require_extra
 from everyclass.errors import InputError
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -106,7 +105,6 @@ def _are_pixels(value: Any) -> bool:
 
 
 def _open_pictures(pictures: Any, remarks: Remarks) -> Table:
-    require_extra(IMAGE, "PIL")
     pictures = pictures if isinstance(pictures, np.ndarray) else list(pictures)
 
     def chunks() -> Iterator[Chunk]:

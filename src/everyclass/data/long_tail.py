@@ -59,7 +59,8 @@ class Request:
         least = {"imbalance": 1, "labeled": 1, "unlabeled": 0, "val": 0, "classes": 2, "seed": 0}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and not bound <= value < 2**53:
-                raise InputError(f"--{name} cannot be {value}. Give a number from {bound} up.")
+                flag = f"--{name}" + "-rows" * (name in ("labeled", "unlabeled", "val"))
+                raise InputError(f"{flag} cannot be {value}. Give a number from {bound} up.")
 
     @property
     def proportions(self) -> Proportions:
@@ -98,8 +99,12 @@ def plan_sizes(names: Sequence[str], available: np.ndarray, request: Request, so
     if val >= smallest:
         raise InputError(
             f"Class {quoted(names[int(available.argmin())])} of {source} has "
-            f"{counted(smallest, 'row')}, which leaves none to train on after --val {val}. "
-            + (f"At most --val {smallest - 1} fits." if smallest else "Give data with every class.")
+            f"{counted(smallest, 'row')}, which leaves none to train on after --val-rows {val}. "
+            + (
+                f"At most --val-rows {smallest - 1} fits."
+                if smallest
+                else "Give data with every class."
+            )
         )
 
     def sizes_in(order: np.ndarray) -> Sizes:
@@ -150,10 +155,11 @@ def _sizes(
     needed = shape(labeled) + shape(unlabeled)
     if (needed > room).any():
         short = int(np.argmax(needed > room))
-        remedy = f"With --val {val}, at most --labeled {most_labeled} fits, with --unlabeled 0."
+        remedy = f"With --val-rows {val}, at most --labeled-rows {most_labeled} fits, "
+        remedy += "with --unlabeled-rows 0."
         if labeled <= most_labeled:
-            remedy = f"With --labeled {labeled} and --val {val}, "
-            remedy += f"at most --unlabeled {most_unlabeled} fits."
+            remedy = f"With --labeled-rows {labeled} and --val-rows {val}, "
+            remedy += f"at most --unlabeled-rows {most_unlabeled} fits."
         raise InputError(
             f"Class {quoted(names[order[short]])} of {source} has "
             f"{counted(room[short] + val, 'row')}, and the split needs {needed[short] + val:,}: "
@@ -166,7 +172,7 @@ def _sizes(
         raise InputError(
             f"With {counted(labeled, 'labeled row')} in the head class of {source}, an imbalance "
             f"of {ratio:g} leaves none for {quoted(names[order[-1]])}. Give --imbalance {labeled} "
-            f"or less{f', or --labeled {enough} or more' if fits else ''}."
+            f"or less{f', or --labeled-rows {enough} or more' if fits else ''}."
         )
     return Sizes(order, shape(labeled), shape(unlabeled), val, notes)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from everyclass.errors import InputError
+from everyclass.errors import InputError, choices_hint
 
 # A path ("-" is standard input), a pandas, polars or Arrow table, or a numpy array.
 Data: TypeAlias = Any
@@ -39,10 +40,11 @@ class ReadOptions:
     date_order: str | None = None
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> ReadOptions:
-        """From the keywords that a function did not take itself."""
+    def of(cls, keywords: dict[str, Any], others: Iterable[str] = ()) -> ReadOptions:
+        """From the keywords that a function did not take itself. `others` are those it does."""
         if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
-            raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
+            hint = choices_hint(min(unknown), [*others, *cls.__dataclass_fields__])
+            raise InputError(f"There is no keyword {min(unknown)!r}. {hint}")
         return cls(**keywords)
 
     def __post_init__(self) -> None:

@@ -33,7 +33,11 @@ REASON = "reason"
 def read_labeled(
     data: Data, plan: Plan, *, label: Any = None, options: ReadOptions = DEFAULT_OPTIONS
 ) -> Dataset:
-    """Read a validation or test table. Rows of a class that the plan lacks are rejected."""
+    """Read a validation or test table, or a pair of inputs and labels. Rows of a class that the
+    plan lacks are rejected.
+    """
+    if label is None and isinstance(data, tuple) and len(data) == 2:
+        data, label = data
     if label is None or (is_column_name(label) and label == plan.label):
         table = open_table(data, options, _expected(plan))
         label_at = find_columns(plan, table).get(plan.label)

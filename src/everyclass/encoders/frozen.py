@@ -114,7 +114,6 @@ class FrozenEncoder:
 
 def faults_of(images: Sequence[bytes]) -> list[str | None]:
     """What is wrong with each image file, found without an encoder."""
-    require_extra(IMAGE, "PIL")
     from everyclass.encoders.pictures import decode_all
 
     return [outcome if isinstance(outcome, str) else None for outcome in decode_all(images, (8, 8))]

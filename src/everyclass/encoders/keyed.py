@@ -17,7 +17,6 @@ import numpy as np
 
 from everyclass.encoders.cache import VARIABLE, cache_folder, key_of
 from everyclass.encoders.frozen import Embedded, in_blocks
-from everyclass.encoders.source import IMAGE, require_extra
 from everyclass.errors import InputError
 
 KEY_WIDTH = 3  # numbers of 24 bits, which float32 holds exactly
@@ -61,7 +60,6 @@ class Keyed(ABC):
     def _decoded(self, contents: list[bytes]) -> Sequence[Any]:
         if self.size is None:
             return [content.decode() for content in contents]
-        require_extra(IMAGE, "PIL")
         from everyclass.encoders.pictures import decode_all
 
         return decode_all(contents, self.size)

@@ -209,7 +209,7 @@ class Tuning:
             "rows": rows,
             "notes": list(self.data.notes),
             "measured_on": "held-out rows",
-            "class_mix": {"shares": by_class(self._mix.shares)},
+            "class_mix": by_class(self._mix.shares),
             "pool": {
                 "rows": rows["unlabeled"],
                 "used": len(self._pool),
@@ -218,7 +218,9 @@ class Tuning:
             },
             "training": {
                 "method": "posthoc",
+                "recipe": None,
                 "seed": self.seed,
+                "settings": {},
                 "labels": by_class(self._sizes.astype(int)),
                 "learners": {"given scores": 1.0},
                 "history": {},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,12 @@ class Targets:
 
 def read_targets(y: Any, unlabeled: Any = None) -> Targets:
     """None, NaN, `pd.NA`, blank text and the value `unlabeled` mark a row as unlabeled."""
-    values = _one_column(y)
+    values, is_file = _one_column(y), isinstance(unlabeled, str) and Path(unlabeled).is_file()
+    if is_file or not (unlabeled is None or pd.api.types.is_scalar(unlabeled)):
+        raise InputError(
+            "Here `unlabeled` is the value in y that marks a row as unlabeled, such as -1, and not "
+            "the rows themselves. Add those to X, with None in y."
+        )
     try:
         rows, distinct = pd.factorize(values)
     except TypeError as error:

@@ -12,7 +12,7 @@ from google.protobuf.message import EncodeError
 
 from everyclass.encoders.onnx_session import open_session
 from everyclass.errors import InputError
-from everyclass.files import check_output, replacing_file
+from everyclass.files import check_output, check_suffix, replacing_file
 from everyclass.model.classifier import Classifier
 from everyclass.model.dense import Dense
 from everyclass.model.folder import Location
@@ -30,6 +30,7 @@ def write_onnx(
     path: Location, classifier: Classifier, inputs: Inputs | Pixels, objective: str
 ) -> None:
     check_output(path, ())
+    check_suffix(path, ".onnx")
     if not inputs.plan.columns:
         raise InputError(
             "The model reads no column and gives every row the same answer, so there is nothing "

@@ -24,7 +24,7 @@ from everyclass.data import (
 )
 from everyclass.encoders.keyed import StoredNetwork
 from everyclass.errors import InputError
-from everyclass.files import check_output, replacing_file
+from everyclass.files import check_output, check_suffix, replacing_file
 from everyclass.goals.gain import decide
 from everyclass.goals.goal import Goal
 from everyclass.model import folder, packing
@@ -93,6 +93,7 @@ class Model:
         """
         if report is not None:
             check_output(report, [data])
+            check_suffix(report, ".html", ".htm")
         dataset = read_labeled(data, self._plan, label=label, options=ReadOptions.of(reading))
         result = evaluate_dataset(self, dataset)
         for warning in result["warnings"]:
@@ -123,9 +124,11 @@ class Model:
             temporary.write_bytes(page.as_page(self.report))
             folder.write_folder(path, manifest, arrays)
 
-    def suggest(self, data: Data, n: int = 50, **reading: Any) -> np.ndarray:
+    def suggest(
+        self, data: Data, n: int = 50, *, label: str | None = None, **reading: Any
+    ) -> np.ndarray:
         """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first."""
-        return suggest_rows(self, data, n, ReadOptions.of(reading))[1].positions
+        return suggest_rows(self, data, n, label, ReadOptions.of(reading))[1].positions
 
     def export(self, path: folder.Location) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
@@ -211,11 +214,11 @@ def _read(
 
 
 def suggest_rows(
-    model: Model, data: Data, count: int, options: ReadOptions
+    model: Model, data: Data, count: int, label: str | None, options: ReadOptions
 ) -> tuple[Pool, Candidates]:
     if not isinstance(count, Integral) or count < 1:
         raise InputError(f"-n is how many rows to suggest: 1 or more, not {count!r}.")
-    pool, by_subgroup = Pool(data, model._plan, options), model._goal.n_subgroups > 1
+    pool, by_subgroup = Pool(data, model._plan, label, options), model._goal.n_subgroups > 1
     needs = Needs.of(model._goal, model.report, model._plan.subgroups if by_subgroup else ())
     batches = _read(model, data, options, pool.label_columns)
     rows = choose(pool.candidates(batches, model._classifier, by_subgroup), needs, count)

@@ -24,7 +24,8 @@ ROW = "row"
 
 
 class Pool:
-    def __init__(self, data: Data, plan: Plan, options: ReadOptions) -> None:
+    def __init__(self, data: Data, plan: Plan, label: str | None, options: ReadOptions) -> None:
+        """`label` names the label column, if it is not named as in training."""
         if isinstance(data, str | os.PathLike) and (data == "-" or Path(data).is_fifo()):
             raise InputError(
                 f"The pool {data} is a pipe, and it has to be read twice. Save it to a file first."
@@ -32,6 +33,8 @@ class Pool:
         expected = Expected(plan.header, plan.label, not plan.named, every_row=True)
         self._plan, self._table = plan, open_table(data, options, expected)
         position = find_columns(plan, self._table).get(plan.label)
+        if label is not None:
+            position = self._table.require(str(label), "--label")
         self.label_columns = [] if position is None else [self._table.names[position]]
 
     def candidates(

@@ -77,7 +77,7 @@ def _stakes(goal: Goal, record: Record) -> np.ndarray:
     if isinstance(goal.figure, figures.Worst):
         stakes = goal.figure.cell_weights(np.ones(goal.figure.size))[0]
     elif goal.figure is not None:
-        mix = np.array([record["class_mix"]["shares"][name] for name in goal.classes])
+        mix = np.array([record["class_mix"][name] for name in goal.classes])
         stakes = np.ptp(goal.figure.gradient(Confusion.of(record["confusion"], mix)), axis=1)
     stakes = np.maximum(stakes / (stakes.max() or 1), _LEAST_STAKE)
     for requirement, judged in zip(goal.requirements, record["requirements"], strict=True):

@@ -88,7 +88,7 @@ def _require(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(
             f"Back-translation needs {missing[0]}, which is not installed. Install everyclass with "
-            "its extra 'text', as in pip install '.[text]', or fit with --augment noise."
+            "its extra 'text', as in pip install '.[text]'."
         )
 
 

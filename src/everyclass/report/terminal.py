@@ -115,7 +115,7 @@ def _classes(record: Record) -> Table:
     made = table("class", "rows", *["mix"] * bool(mix), "recall", "precision", "coverage")
     entries = _worst_first(record)
     for name, entry in entries[:MOST_CLASSES_SHOWN]:
-        share = [number(mix["shares"][name])] if mix else []
+        share = [number(mix[name])] if mix else []
         measures = _measures(entry, "recall", "precision", "coverage")
         made.add_row(plain(name), f"{entry['n']:,}", *share, *measures)
     if len(entries) > MOST_CLASSES_SHOWN:

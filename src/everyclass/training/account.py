@@ -73,7 +73,7 @@ def add_training(
     shares = classifier.blend.weights / classifier.blend.weights.sum()
     weights = {learner.member.name: 0.0 for learner in learners}
     weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
-    record["class_mix"] = {"shares": _by_class(classes, problem.mix.shares)}
+    record["class_mix"] = _by_class(classes, problem.mix.shares)
     record["pool"] = {
         "rows": pool.given,
         "used": pool.used,

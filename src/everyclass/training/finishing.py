@@ -22,12 +22,17 @@ _LEAST_SHARE = 0.03
 
 @dataclass(frozen=True, eq=False)
 class Finisher:
-    """`part` always selects among the held-out rows."""
+    """`part` always selects among the held-out rows.
+
+    A refitted learner weighs classes in its own way, so a method that tunes no rule gives it a
+    `fixed_gain` to decide by: "plain" or "balanced".
+    """
 
     problem: Problem
     learners: Sequence[Trained]
     tunes_rule: bool = True
     pool_is_evidence: bool = True
+    fixed_gain: str | None = None
 
     def blend(self, part: np.ndarray | slice = slice(None)) -> Blend:
         rows = self.problem.rows
@@ -55,6 +60,8 @@ class Finisher:
         problem, rows = self.problem, self.problem.rows
         mix = problem.mix.shares
         rules = {ORDINARY: np.diag(rows.prior / mix)[None]}
+        if self.fixed_gain is not None:
+            rules[GOAL] = rules[ORDINARY] if self.fixed_gain == "plain" else np.diag(1 / mix)[None]
         if not self.tunes_rule:
             return rules
         held, labels = self.held(blend, part), rows.labels[rows.held[part]]

@@ -62,7 +62,8 @@ def network_start(settings: Settings, kind: str) -> Any:
             f"The encoder {name} cannot be trained on a column of the kind {kind!r}. "
             f"Give --encoder another, such as {DEFAULTS[kind]}."
         )
-    source.require_extra(kind)
+    if isinstance(start, Path):
+        source.require_extra(kind)
     return start
 
 

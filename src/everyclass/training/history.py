@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.errors import InputError
 from everyclass.files import replacing_file
 
 Entry = dict[str, Any]
@@ -37,13 +36,8 @@ class History:
             with replacing_file(self.file) as temporary:
                 temporary.write_text("".join(map(self._line, entries)), encoding="utf-8")
         if self.tensorboard is not None:
-            try:
-                from torch.utils.tensorboard import SummaryWriter
-            except ImportError as error:
-                raise InputError(
-                    "--tensorboard needs tensorboard, which is not installed. Install everyclass "
-                    "with its extra 'tensorboard', as in pip install '.[tensorboard]'."
-                ) from error
+            from torch.utils.tensorboard import SummaryWriter
+
             self._board = SummaryWriter(os.fspath(self.tensorboard), purge_step=step + 1)
 
     def add(self, entry: Entry) -> None:

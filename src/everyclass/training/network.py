@@ -25,13 +25,13 @@ from everyclass.training.loop import Loop, Schedule, Watch
 from everyclass.training.problem import Problem
 from everyclass.training.ranks import Ranks
 from everyclass.training.rows import Rows
-from everyclass.training.settings import Settings
+from everyclass.training.settings import OF_A_NETWORK, Settings
 from everyclass.training.sources import Source
 from everyclass.training.trained import Trained
 
 # The running confusion is noisier than the one that the final rule is tuned on.
 _DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4, anchor=0.6)
-_SHOWN = ("optimizer", "learning_rate", "batch_size", "unlabeled_batch_size", "image_size")
+_SHOWN = (*(name for name in OF_A_NETWORK if name != "tensorboard"), "threshold", "image_size")
 # Where a run is written to, and how long it may take, may change before it is resumed.
 _PASSING: dict[str, Any] = dict.fromkeys(("time_limit", "checkpoint", "history", "tensorboard"))
 
@@ -106,7 +106,7 @@ def trained_by(loop: Loop, settings: Settings, predictor: Predictor, pool: np.nd
             loop.outputs(pool),
             loop.history.for_report(),
             uses_pool=loop.schedule.pool_batch > 0,
-            settings={name: getattr(settings, name) for name in _SHOWN if getattr(settings, name)},
+            settings={n: v for n in _SHOWN if (v := getattr(settings, n)) is not None},
         )
 
 

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
+from importlib.util import find_spec
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal
@@ -68,12 +69,11 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
     "image_size": (Integral, 8, MOST_SIDE + 1),
     "max_tokens": (Integral, 4, math.inf),
 }
-_OF_A_NETWORK = (
+OF_A_NETWORK = (
     *("steps", "optimizer", "learning_rate", "weight_decay", "batch_size", "unlabeled_batch_size"),
     *("unlabeled_weight", "multiplier_step", "update_every", "temperature", "average_decay"),
     "tensorboard",
 )
-_OF_PSEUDO_LABELS = ("mask", "threshold", "unlabeled_weight", "temperature", "translator")
 OF_IMAGES = ("image_size", "no_flip", "weights")
 OF_TEXTS = ("max_tokens", "augment", "translator", "paraphrases")
 Location = str | os.PathLike[str]
@@ -157,29 +157,25 @@ class Settings:
         return replace(self, **{n: v for n, v in defaults.items() if getattr(self, n) is None})
 
     def stated(self, names: Collection[str]) -> str:
-        """The flags among these that were given."""
-        values = {name: getattr(self, name) for name in names}
-        return ", ".join(_flag(n) for n, v in values.items() if v is not None and v is not False)
+        """The flags among these that were given, and do not just follow from the recipe."""
+        values, recipe = {n: getattr(self, n) for n in names}, RECIPES.get(self.recipe or "", {})
+        given = (n for n, v in values.items() if v is not False and v not in (None, recipe.get(n)))
+        return ", ".join(map(_flag, given))
 
     def _check_together(self) -> None:
-        if self.how.mask is None and (flags := self.stated(_OF_PSEUDO_LABELS)):
-            raise InputError(
-                f"{flags} is for pseudo-labels, and --method {self.method} makes none. "
-                "Drop it, or use --method csst."
-            )
-        if self.how.gain != "goal" and self.multiplier_step:
-            raise InputError(
-                f"--method {self.method} moves no multipliers in training. "
-                "Drop --multiplier-step, or use --method csst."
-            )
         if self.tensorboard is not None and Path(self.tensorboard).is_file():
             raise InputError(f"--tensorboard {self.tensorboard} is a file. Name a folder.")
+        if self.tensorboard is not None and find_spec("tensorboard") is None:
+            raise InputError(
+                "--tensorboard needs tensorboard, which is not installed. Install everyclass with "
+                "its extra 'tensorboard', as in pip install '.[tensorboard]'."
+            )
         if self.resume and self.checkpoint is None:
             raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
         is_network = self.learner is None or self.learner == "network"
         if not is_network and self.asks_for_network:
             raise InputError(
-                f"{self.stated(_OF_A_NETWORK) or 'Training end to end'} is for a network, and "
+                f"{self.stated(OF_A_NETWORK) or 'Training end to end'} is for a network, and "
                 "another learner was asked for. Drop one, or use --learner network."
             )
         if self.steering == "paper" and not (self.how.gain == "goal" and is_network):
@@ -190,7 +186,7 @@ class Settings:
         if not self.is_end_to_end and (flags := self.stated(OF_IMAGES + OF_TEXTS)):
             raise InputError(
                 f"{flags} is for training end to end, and the encoder is frozen. "
-                "Add --fine-tune or --recipe, or drop it."
+                "Add --fine-tune, --recipe or a network such as --encoder small, or drop it."
             )
         ways = [self.paraphrases, self.augment == "noise"]
         if sum(map(bool, [*ways, self.translator or self.augment == "back-translation"])) > 1:
@@ -215,7 +211,7 @@ class Settings:
 
     @property
     def asks_for_network(self) -> bool:
-        return self.is_end_to_end or bool(self.stated(_OF_A_NETWORK))
+        return self.is_end_to_end or bool(self.stated(OF_A_NETWORK))
 
     @property
     def has_network(self) -> bool:
