@@ -1,24 +1,31 @@
-"""The one error that the product raises on purpose."""
+"""The one error that the product raises on purpose, and the phrases that messages share."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
     """Bad input or usage. The message gives the cause, the place and the remedy."""
 
 
-def choices_hint(wrong: str, choices: Iterable[str], most: int = 15) -> str:
-    """A sentence that offers the nearest of `choices`, or else lists them."""
+def named(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def choices_hint(wrong: str, choices: Iterable[str], most: int = 15, otherwise: str = "") -> str:
+    """A sentence that offers the nearest of `choices`, or says `otherwise`, or else lists them."""
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    names = list(by_folded.values())
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"Choose from: {', '.join(names[:most])}{more}."
+    return otherwise or f"Choose from: {named(list(by_folded.values()), most)}."
 
 
 def first_sentence(error: BaseException) -> str:

@@ -57,33 +57,6 @@ def test_a_refitted_learner_decides_as_its_method_says(learner):
     assert balanced.min() > 0.7
 
 
-@pytest.mark.parametrize(
-    ("unlabeled", "options", "warning"),
-    [
-        (30, {"method": "erm", "threshold": 0.1}, "erm makes no pseudo-labels: --threshold."),
-        (0, {"method": "csst", "mask": "kl"}, "there are no unlabeled rows: --mask."),
-        (30, {"mask": "confidence"}, "both masks keep the same rows: --mask."),
-        (30, {"method": "csl", "steering": "damped"}, "the goal's gain: --steering."),
-        (0, {"method": "fixmatch"}, "trains as --method erm does."),
-        (30, {"method": "la", "require": "recall[rare]>=0.1"}, "only reported on."),
-    ],
-)
-def test_what_has_no_effect_is_said(unlabeled, options, warning):
-    data = blobs.training(labeled=(30, 20, 10), unlabeled=(unlabeled, 0, 0))
-    warnings = everyclass.fit(data, learner="linear", **options).report["warnings"]
-    assert sum(one.endswith(warning) for one in warnings) == 1
-
-
-def test_a_mistyped_keyword_gets_a_hint():
-    with pytest.raises(everyclass.InputError, match="Did you mean 'objective'"):
-        everyclass.fit("data.csv", objectve="accuracy")
-
-
-def test_a_pair_of_inputs_and_labels_can_be_evaluated(blob_model):
-    pair = FRESH[["a", "b"]], FRESH["label"]
-    assert blob_model.evaluate(pair)["confusion"] == blob_model.evaluate(FRESH)["confusion"]
-
-
 def test_posthoc_trains_on_labels_alone_and_still_serves_the_goal():
     model = everyclass.fit(blobs.training(), method="posthoc")
     assert not model.report["training"]["history"]

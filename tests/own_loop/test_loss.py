@@ -133,6 +133,8 @@ def test_a_batch_with_nothing_to_learn_from_still_has_a_gradient_of_zero():
         (lambda *_: CSSTLoss("accuracy", PRIOR, class_mix=[1, 1]), "`class_mix` has 2 entries"),
         (lambda *_: CSSTLoss("accuracy", PRIOR, class_mix="balance"), "mean 'balanced'"),
         (lambda *_: CSSTLoss("accuracy", PRIOR, threshold=-1), "`threshold` must be"),
+        (lambda *_: CSSTLoss("accuracy", PRIOR, require="coverage[*]>=0.9"), "cannot hold"),
+        (lambda *_: CSSTLoss("cost", [1, 1], costs=[[np.nan, 1], [5, 0]]), "no finite number"),
         (lambda *_: CSSTLoss("accuracy", [5, 0]), "positive count"),
     ],
 )

@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
 
-from everyclass.data.long_tail import LABELED, POOL, VALIDATION, Request, assign, plan_sizes, tail
+from everyclass.data.long_tail import (
+    LABELED,
+    POOL,
+    VALIDATION,
+    Request,
+    assign,
+    falling_sizes,
+    plan_sizes,
+)
 from everyclass.errors import InputError
 
 
@@ -11,7 +19,8 @@ def plan(available, **flags):
 
 
 def test_the_usual_counts_of_long_tailed_cifar10():
-    assert tail(5000, 100, 10).tolist() == [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
+    usual = [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
+    assert falling_sizes(5000, 100, 10).tolist() == usual
     sizes = plan([5000] * 10, recipe="cifar10", labeled=1500, unlabeled=3000)
     assert (sizes.labeled.sum(), sizes.unlabeled.sum(), sizes.val) == (3720, 7443, 500)
 

@@ -26,9 +26,9 @@ def suggest(
 ) -> None:
     """Write the rows most worth labeling next, the best first."""
     from everyclass.data import ReadOptions, write_predictions
+    from everyclass.errors import named
     from everyclass.files import check_output
     from everyclass.model.model import class_names, load, suggest_rows
-    from everyclass.report.cautions import named
 
     if out not in (None, "-"):
         check_output(out, [pool, model_folder(model)])

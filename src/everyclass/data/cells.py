@@ -21,7 +21,7 @@ _PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _WHOLE_WITH_POINT = re.compile(r"([+-]?\d+)[.,]0{1,2}|([+-]?\d+)\.0*")
 
 
-def is_text(cells: pa.Array) -> bool:
+def is_string(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type))
 
 
@@ -41,7 +41,7 @@ def is_opaque(cells: pa.Array) -> bool:
 def as_text(cells: pa.Array) -> pa.Array:
     """Cells of any type as a file would spell them; NaN is null."""
     kind = cells.type
-    if is_text(cells):
+    if is_string(cells):
         return cells
     if pa.types.is_dictionary(kind):
         return as_text(cells.dictionary).take(cells.indices)
@@ -52,6 +52,22 @@ def as_text(cells: pa.Array) -> pa.Array:
     if is_opaque(cells):
         return pa.array([None if c is None else str(c) for c in cells.to_pylist()], pa.string())
     return cells.cast(pa.string())
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    """A categorical as the cells that it stands for."""
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    return (
+        as_text(cells)
+        if pa.types.is_large_string(cells.type.value_type)
+        else cells.dictionary_decode()
+    )
+
+
+def encodable(text: str) -> str:
+    """Python and JSON can hold half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -163,10 +163,8 @@ class _Reader:
 
 
 def _as_png(pixels: np.ndarray) -> pa.Array:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise InputError("Images need an extra: pip install 'everyclass[images]'.") from error
+    from PIL import Image
+
     files = [io.BytesIO() for _ in pixels]
     for file, image in zip(files, pixels.reshape(-1, *_SHAPE).transpose(0, 2, 3, 1), strict=True):
         Image.fromarray(image).save(file, "PNG", compress_level=1)

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,19 @@ def _for_small_table(options: ReadOptions) -> ReadOptions:
     return replace(options, no_header=False, separator=None, sheet=None)
 
 
+def _is_utf8(source: Any) -> bool:
+    try:
+        path = Path(source).expanduser()
+        return path.is_file() and "\0" not in path.read_bytes().decode()
+    except (TypeError, OSError, UnicodeError):
+        return False
+
+
 def _read_small(
     source: Any, options: ReadOptions, role: str, expected: Expected
 ) -> tuple[Table, Chunk]:
+    if options.encoding and _is_utf8(source):
+        options = replace(options, encoding=None)  # the flag was for the data file
     table = open_table(source, options, replace(expected, about_classes=True), role)
     chunks = list(table.chunks())
     if not chunks:

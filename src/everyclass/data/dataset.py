@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from everyclass.errors import counted
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -44,6 +46,5 @@ def fingerprints(dataset: Dataset) -> np.ndarray:
 def sharing(dataset: Dataset, role: str, known: np.ndarray, other: str) -> list[str]:
     """A warning if labeled rows of `dataset` are among the fingerprints `known`."""
     count = int(np.isin(fingerprints(dataset), known).sum())
-    return [f"{count} rows of the {role} are also in the {other}, which flatters its figures."][
-        :count
-    ]
+    rows = f"{counted(count, 'row')} of the {role} {'is' if count == 1 else 'are'}"
+    return [f"{rows} also in the {other}, which flatters its figures."] if count else []

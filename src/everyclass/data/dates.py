@@ -82,8 +82,10 @@ def _parse_text(text: pa.Array, order: str) -> np.ndarray:
     swapped = pc.replace_substring_regex(
         text, _PARTS, r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2"
     )
-    for short_year, century in ((r"^([7-9]\d-)", r"19\1"), (r"^(\d\d-)", r"20\1")):
-        swapped = pc.replace_substring_regex(swapped, short_year, century)
+    for year, century in ((r"[7-9]\d", "19"), (r"\d\d", "20")):
+        swapped = pc.replace_substring_regex(swapped, rf"^({year}-)", rf"{century}\1")
+        after_month = rf"(\d[a-z.]*[ -]?{_MONTH},?[ -]?)({year}{_TIME})$"
+        text = pc.replace_substring_regex(text, after_month, rf"\1{century}\2")
     text = pc.if_else(year_last, swapped, text)
     # The lenient parser would turn month 13 into a day, and so hide a date in the wrong order.
     pending &= ~matches(text, r"\d{4}[-/.](?:1[3-9]|[2-9]\d)[-/.].*")

@@ -16,7 +16,7 @@ from everyclass.data.table import Chunk
 from everyclass.encoders.progress import Progress
 
 
-class Encoder:
+class RowEncoder:
     """`rows` is the size of the table, if it is known."""
 
     def __init__(

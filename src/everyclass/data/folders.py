@@ -11,17 +11,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from everyclass.data.cells import encodable
 from everyclass.data.image_cells import SUFFIX, starts_as_image
 from everyclass.data.options import MAX_CELL_CHARACTERS, ReadOptions
 from everyclass.data.parquet import natural_order
-from everyclass.data.remarks import Remarks, counted, listed
+from everyclass.data.remarks import Remarks, listed
 from everyclass.data.streams import as_text_stream
 from everyclass.data.table import Chunk, Expected, Table
 from everyclass.encoders.source import IMAGE, TEXT
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted
 
 FILE = "file"
 FILE_AT, CONTENT_AT, LABEL_AT = range(3)
+TRAINING_PART = "train|training"
+TEST_PARTS = ("test|testing", "val|valid|validation|dev")  # ImageNet's test images have no labels
 _TEXT_SUFFIX = re.compile(r"\.(txt|text|md|rst|eml|html?|log|tex|\d+)|", re.IGNORECASE)
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
 _FILES_PER_CHUNK, _CHARACTERS_PER_CHUNK = 4096, 1 << 24
@@ -40,14 +43,14 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
             f"The folder {name} holds no Parquet files, images or text files. "
             "Give the path of a table, or a folder with a subfolder for each class."
         )
-    if others := [_printable(file) for group in files.values() for file in group]:
+    if others := [encodable(file) for group in files.values() for file in group]:
         remarks.warn(
             f"it is read as {kind} files, so {counted(len(others), 'other file')} "
             f"{'is' if len(others) == 1 else 'are'} passed over: {listed(others, 3)}."
         )
     filled = {file.partition("/")[0] for file in chosen}
     empty = [
-        _printable(path.name)
+        encodable(path.name)
         for path in sorted(folder.iterdir())
         if path.is_dir() and path.name not in filled and not _is_clutter(path.name)
         if path.resolve() not in (expected.apart, folder.resolve())
@@ -75,7 +78,7 @@ def _table(
         faults: dict[int, str] = {}
         characters = 0
         for number, file in enumerate(files, 1):
-            shown = content = _printable(file)
+            shown = content = encodable(file)
             try:
                 if kind == TEXT:
                     content = _read_text(folder / file, options)
@@ -96,12 +99,14 @@ def _table(
 
 def check_class_folders(table: Table, classes: list[str]) -> None:
     """Refuse, in a folder's own terms, what cannot be one folder per class."""
-    folded = {name.lower(): name for name in classes}
-    training = folded.get("train") or folded.get("training")
-    if training and folded.keys() & {"test", "testing", "val", "valid", "validation", "dev"}:
+    training, tests = (
+        [name for name in classes if re.fullmatch(pattern, name, re.IGNORECASE)]
+        for pattern in (TRAINING_PART, "|".join(TEST_PARTS))
+    )
+    if training and tests:
         raise InputError(
             f"The subfolders of {table.source}, {listed(classes)}, look like parts of a data set "
-            f"and not like classes. Give {Path(table.source) / training}, and name the others "
+            f"and not like classes. Give {Path(table.source) / training[0]}, and name the others "
             "with --val and --test."
         )
     if len(classes) < 2:
@@ -155,8 +160,4 @@ def _read_text(path: Path, options: ReadOptions) -> str:
     with path.open("rb") as stream:
         content = stream.read(4 * MAX_CELL_CHARACTERS)
     text = as_text_stream(io.BytesIO(content), content[:8], options.encoding)
-    return _printable(text.read(MAX_CELL_CHARACTERS))
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return encodable(text.read(MAX_CELL_CHARACTERS))

@@ -46,7 +46,9 @@ def _open_path(
     if data != "-" and os.fspath(data) and Path(data).expanduser().is_dir():
         folder = Path(data).expanduser()
         parts = parquet.open_folder(folder, name)
-        return parts or folders.open_files(folder, name, options, expected)
+        if parts and not _lies_beside_classes(parts, folder, expected):
+            return parts
+        return folders.open_files(folder, name, options, expected)
     file = File(data, name)
     if starts_as_image(file.start):
         return folders.open_image(file.unpacked().path, name, options, expected)
@@ -61,6 +63,14 @@ def _open_path(
     if json_lines.looks_like_json(file, options):
         return json_lines.open_json(file, options)
     return delimited.open_delimited(file, options, expected)
+
+
+def _lies_beside_classes(parts: Table, folder: Path, expected: Expected) -> bool:
+    """Whether Parquet files with none of the wanted columns have strayed among class folders."""
+    if not expected.names or any(parts.find(name) is not None for name in expected.names):
+        return False
+    subfolders = [path for path in folder.iterdir() if path.is_dir() and path.name[0] not in "._"]
+    return len(subfolders) > 1 and not any(any(path.rglob("*.parquet")) for path in subfolders)
 
 
 def is_column_name(label: Any) -> bool:

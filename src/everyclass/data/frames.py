@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from everyclass.data.cells import encodable
 from everyclass.data.image_cells import is_picture, picture_cells
 from everyclass.data.remarks import Remarks
 from everyclass.data.streams import File
@@ -150,7 +151,7 @@ def to_cells(values: Any) -> pa.Array:
         with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
             return pa.array(values, from_pandas=True)
     text = (None if pd.isna(value) is True else str(value) for value in values)
-    return pa.array([t and t.encode(errors="replace").decode() for t in text], pa.string())
+    return pa.array([t and encodable(t) for t in text], pa.string())
 
 
 def _needs_spelling(values: Any) -> bool:

@@ -104,8 +104,7 @@ def _as_number(
         if _ID_NAME.fullmatch(name):
             return LeftOut(name, ROW_ID)
         table, steps = surveys[0].spelling.table, np.diff(numbers[: len(surveys[0].values)])
-        is_array = not table.named and table.separator is None
-        if len(steps) >= 30 and (steps == 1).all() and not is_array:
+        if len(steps) >= 30 and (steps == 1).all() and not table.is_array:
             return LeftOut(name, ROW_COUNT)
     return NumberColumn(name, _shift(distinct), unit)
 

@@ -18,7 +18,8 @@ from everyclass.data.embedded import (
 )
 from everyclass.data.options import MAX_LEVELS
 from everyclass.data.plan import Plan
-from everyclass.data.remarks import counted, listed, quoted
+from everyclass.data.remarks import listed, quoted
+from everyclass.errors import counted
 
 # Leaving these out loses nothing, so it is a note and no warning.
 _HARMLESS = (guessing.IGNORED, guessing.EMPTY, guessing.CONSTANT, guessing.ROW_ID)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from everyclass.data.cells import encodable
 from everyclass.data.options import MAX_COLUMNS, ReadOptions
 from everyclass.data.remarks import Remarks
 from everyclass.data.streams import File
@@ -68,7 +69,7 @@ def open_json(file: File, options: ReadOptions) -> Table:
             columns = [_column([row.get(key) for row in rows]) for key in keys]
             yield Chunk(columns, np.array([number for number, _ in block]), faults)
 
-    return Table([_encodable(key) for key in keys], chunks, remarks, real_numbers=range(len(keys)))
+    return Table([encodable(key) for key in keys], chunks, remarks, real_numbers=range(len(keys)))
 
 
 def _items(value: Any) -> int:
@@ -112,11 +113,6 @@ def _column(values: list[Any]) -> pa.Array:
     except (pa.ArrowException, UnicodeError):
         text = [None if v is None or v != v else v for v in values]
     if all(value is None or isinstance(value, list) for value in text):
-        lists = [value and [_encodable(str(item)) for item in value] for value in text]
+        lists = [value and [encodable(str(item)) for item in value] for value in text]
         return pa.array(lists, pa.list_(pa.string()))
-    return pa.array([None if v is None else _encodable(str(v)) for v in text], pa.string())
-
-
-def _encodable(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
+    return pa.array([None if v is None else encodable(str(v)) for v in text], pa.string())

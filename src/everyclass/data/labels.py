@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from everyclass.data.cells import as_text, canonical, clean, map_distinct
 from everyclass.data.options import MAX_CLASSES, MAX_LABEL_CHARACTERS
-from everyclass.data.remarks import counted, listed, quoted
-from everyclass.errors import InputError
+from everyclass.data.remarks import listed, quoted
+from everyclass.errors import InputError, counted
 
 UNLABELED = -1
 UNKNOWN = -2

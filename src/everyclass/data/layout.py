@@ -22,6 +22,11 @@ RECORDS_SNIFFED = 200
 _MOST_TITLE_ROWS = 50
 _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%]|°.?|[kcm]?[gm]|USD|EUR|years|days")
 
+# What stands in for a number that could not be had.
+_NO_NUMBER = re.compile(
+    r"#.+|[<>≤≥~]=?\s*[-+.\d].*|unknown|error|pending|tbd|n\.?d\.?|not .+", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -126,7 +131,9 @@ def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     words = _words_over_numbers(row, below)
     cells = {(i, cell) for i, cell in enumerate(row) if cell.strip().lower() not in MISSING}
     recurs = any(not cells.isdisjoint(enumerate(other)) for other in below)
-    return not recurs and (len(words) > 1 or any(map(_UNIT.fullmatch, words)))
+    if recurs or any(map(_NO_NUMBER.fullmatch, words)):
+        return False
+    return len(words) > 1 or any(map(_UNIT.fullmatch, words))
 
 
 def _is_data(

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from everyclass.data.remarks import counted, quoted
-from everyclass.errors import InputError, choices_hint
+from everyclass.data.remarks import quoted
+from everyclass.errors import InputError, choices_hint, counted
 
 UNUSED, LABELED, POOL, VALIDATION = range(4)
 _MOST_VALIDATION_ROWS = 500
@@ -86,7 +86,7 @@ class Sizes:
         return int(self.labeled.sum() + self.unlabeled.sum())
 
 
-def tail(head: int, ratio: float, classes: int) -> np.ndarray:
+def falling_sizes(head: int, ratio: float, classes: int) -> np.ndarray:
     exact = head * ratio ** -np.linspace(0, 1, classes)
     return np.floor(exact + 1e-9).astype(np.int64)  # 14.999999999999998 is 15
 
@@ -132,7 +132,7 @@ def _sizes(
     room, ratio = available[order] - val, request.ratio
 
     def shape(head: int) -> np.ndarray:
-        return tail(head, ratio, len(room))
+        return falling_sizes(head, ratio, len(room))
 
     def most(needs: Callable[[int], np.ndarray]) -> int:
         """The largest head count whose needs fit, or -1."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from everyclass.data import folders
-from everyclass.data.cells import is_text
+from everyclass.data.cells import is_string
 from everyclass.data.embedded import holds, texts_of
 from everyclass.data.plan import Plan
 from everyclass.data.recognition import holds_images, is_wordy
-from everyclass.data.remarks import counted, listed, quoted
+from everyclass.data.remarks import listed, quoted
 from everyclass.data.table import NO_HEADER_HINT, Table
 from everyclass.encoders.source import IMAGE, TEXT
-from everyclass.errors import InputError, choices_hint
+from everyclass.errors import InputError, choices_hint, counted
 
 
 def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict[str, int]:
@@ -40,8 +40,7 @@ def require_columns(table: Table, names: Sequence[str], positions: dict[str, int
     if not missing:
         return
     unused = [name for index, name in enumerate(table.names) if index not in positions.values()]
-    hint = choices_hint(missing[0], unused)
-    hint = hint if hint.startswith("Did") else f"It has {listed(table.names)}."
+    hint = choices_hint(missing[0], unused, otherwise=f"It has {listed(table.names)}.")
     if not positions and table.header_line:
         hint += f" {NO_HEADER_HINT}"
     raise InputError(
@@ -83,4 +82,4 @@ def _holding(kind: str, table: Table) -> list[int]:
     columns = list(enumerate(table.first_chunk.columns if table.first_chunk else []))
     if kind == IMAGE:
         return [index for index, cells in columns if holds_images(cells, table.folder)]
-    return [i for i, cells in columns if is_text(cells) and is_wordy(texts_of(cells[:1000]))]
+    return [i for i, cells in columns if is_string(cells) and is_wordy(texts_of(cells[:1000]))]

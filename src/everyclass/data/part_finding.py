@@ -19,10 +19,8 @@ from everyclass.data.remarks import Remarks, listed
 from everyclass.data.streams import reading
 from everyclass.data.table import Chunk, Expected, Table
 from everyclass.encoders.source import IMAGE
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted
 
-_TRAINING = "train|training"
-_TESTS = ("test|testing", "val|valid|validation|dev")  # ImageNet's test images have no labels
 _SHARD = r"-\d+-of-\d+(-\w+)?"
 _TABLE = r"\.(parquet|pq|csv|tsv|jsonl?|ndjson|xlsx|feather|arrow)(\.(gz|bz2|xz|zst|zip))?"
 
@@ -34,9 +32,9 @@ def find_parts(data: str) -> tuple[list[str], list[list[str]]]:
         return [data], []
     with reading(data):
         entries = sorted(folder.iterdir())
-    tests = [paths for names in _TESTS if (paths := _named(names, entries))]
+    tests = [paths for names in folders.TEST_PARTS if (paths := _named(names, entries))]
     # With no test part beside it, `train` is a class.
-    training = _named(_TRAINING, entries) if tests else []
+    training = _named(folders.TRAINING_PART, entries) if tests else []
     return (training, tests) if training else ([data], [])
 
 
@@ -77,7 +75,19 @@ def open_part(
         raise InputError(
             f"{odd.source} has other columns than {first.source}. Give shards of one table."
         )
-    return replace(first, chunks=lambda: (c for t, _ in opened for c in t.chunks())), label_at
+    if len(opened) == 1:
+        return first, label_at
+    first.remarks.source += f" and the {counted(len(opened) - 1, 'shard')} after it, read as one"
+
+    def chunks() -> Iterator[Chunk]:
+        last = 0
+        for table, _ in opened:
+            before = last
+            for chunk in table.chunks():
+                last = before + int(chunk.lines.max(initial=last - before))
+                yield replace(chunk, lines=chunk.lines + before)
+
+    return replace(first, chunks=chunks), label_at
 
 
 def _first_classes(folder: Path, classes: int, options: ReadOptions) -> Table | None:

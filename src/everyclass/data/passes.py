@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from everyclass.data import labels
-from everyclass.data.encoder import Encoder
+from everyclass.data import folders, labels
+from everyclass.data.encoder import RowEncoder
 from everyclass.data.options import MAX_CLASSES, ReadOptions
 from everyclass.data.plan import Plan
+from everyclass.data.remarks import quoted
 from everyclass.data.spelling import Spelling
 from everyclass.data.survey import Survey
 from everyclass.data.table import Table
@@ -46,12 +47,22 @@ class Pass:
             if for_classes and len(self.labels) > 2 * MAX_CLASSES:
                 return  # enough to refuse it
 
+    def class_sizes(self, label: int) -> Counter[str]:
+        """Refuses labels that cannot be classes."""
+        table, sizes = self.table, labels.class_sizes(self.labels)
+        if not self.rows:
+            raise table.no_rows()
+        if table.files:
+            folders.check_class_folders(table, list(sizes))
+        labels.check_classes(sizes, f"column {quoted(table.names[label])} of {table.source}")
+        return sizes
+
 
 def encode(
     plan: Plan, passes: Sequence[Pass], label_at: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Inputs, label codes and subgroup codes. Rows found broken only now count as rejected."""
-    encoders = [Encoder(plan, p.spelling, training=True, rows=p.rows) for p in passes]
+    encoders = [RowEncoder(plan, p.spelling, training=True, rows=p.rows) for p in passes]
     rows = sum(p.rows for p in passes)
     inputs = np.empty((rows, len(plan.categories)), dtype=np.float32)
     codes = np.full(rows, labels.UNLABELED, dtype=np.int64)

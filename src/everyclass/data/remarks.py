@@ -8,6 +8,8 @@ from itertools import islice
 
 import numpy as np
 
+from everyclass.errors import named
+
 _PLACES_NAMED = 10
 
 
@@ -17,12 +19,7 @@ def quoted(text: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return named([quoted(name) for name in names], most)
 
 
 @dataclass

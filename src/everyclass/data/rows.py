@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from everyclass.data.cells import to_mask, trimmed
 from everyclass.data.layout import Layout, Record, filled
 from everyclass.data.numbers import is_number
-from everyclass.data.remarks import Remarks, counted
+from everyclass.data.remarks import Remarks
 from everyclass.data.table import Chunk
+from everyclass.errors import counted
 
 TOTALS = "rows of totals"
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)

@@ -15,7 +15,7 @@ from everyclass.data import folders
 from everyclass.data.cells import clean, texts_at
 from everyclass.data.dataset import Batch, Dataset
 from everyclass.data.embedded import holds
-from everyclass.data.encoder import Encoder
+from everyclass.data.encoder import RowEncoder
 from everyclass.data.formats import is_column_name, open_table, open_with_labels
 from everyclass.data.labels import UNKNOWN, ClassIndex
 from everyclass.data.matching import find_columns, require_columns
@@ -105,7 +105,7 @@ def read_batches(
     return _batches(encoder, [folders.FILE_AT, *kept] if table.files else kept)
 
 
-def _batches(encoder: Encoder, keep: list[int]) -> Iterator[Batch]:
+def _batches(encoder: RowEncoder, keep: list[int]) -> Iterator[Batch]:
     table = encoder.table
     # Skipped and truncated rows are counted to the end, so the last batch has to be known.
     chunks = _with_last_marked(table.chunks(), look_ahead=any(encoder.plan.embedded))
@@ -153,8 +153,8 @@ def _expected(plan: Plan) -> Expected:
     return Expected(plan.header, plan.label, maybe_headerless=not plan.named)
 
 
-def _encoder(table: Table, plan: Plan, options: ReadOptions) -> Encoder:
-    return Encoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
+def _encoder(table: Table, plan: Plan, options: ReadOptions) -> RowEncoder:
+    return RowEncoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
 
 
 def _no_known_label(table: Table, column: str, names: list[str], plan: Plan) -> InputError:

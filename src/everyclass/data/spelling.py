@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyclass.data import dates, numbers
-from everyclass.data.cells import as_text, is_text, matches, texts_at, trimmed
+from everyclass.data.cells import as_text, decoded, is_string, matches, texts_at, trimmed
 from everyclass.data.options import ReadOptions
 from everyclass.data.remarks import quoted
 from everyclass.data.table import Table
@@ -55,7 +55,7 @@ class Spelling:
     def numbers(
         self, index: int, cells: pa.Array, lines: np.ndarray, unit: str = ""
     ) -> tuple[np.ndarray, np.ndarray]:
-        if not is_text(cells):
+        if not is_string(cells := decoded(cells)):
             return numbers.parse_numbers(cells, ".", unit)
         mark = self.decimal(index)
         if mark is None:
@@ -68,18 +68,26 @@ class Spelling:
         return numbers.parse_numbers(cells, mark, unit)
 
     def dates(self, index: int, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        if index not in self._orders and is_text(cells) and dates.needs_order(trimmed(cells)).any():
+        cells = decoded(cells)
+        if (
+            index not in self._orders
+            and is_string(cells)
+            and dates.needs_order(trimmed(cells)).any()
+        ):
             self._orders[index] = self.date_order_seen = self._date_order(index)
         return dates.parse_dates(cells, self._orders.get(index, "dmy"))
+
+    @property
+    def _first_texts(self) -> dict[int, pa.Array]:
+        chunk = self.table.first_chunk
+        columns = enumerate(map(decoded, chunk.columns if chunk else []))
+        return {index: cells for index, cells in columns if is_string(cells)}
 
     @cached_property
     def _marks(self) -> dict[int, str | None]:
         """For each column of text, the decimal mark that its first rows show."""
         marks: dict[int, str | None] = {}
-        chunk = self.table.first_chunk
-        for index, cells in enumerate(chunk.columns if chunk else []):
-            if not is_text(cells):
-                continue
+        for index, cells in self._first_texts.items():
             text = trimmed(cells.drop_null().slice(0, _ROWS_TO_VOTE))
             if index in self.table.real_numbers and not _has_comma(text):
                 continue
@@ -156,7 +164,5 @@ class Spelling:
         for chunk in self.table.chunks():
             if order := dates.order_shown(trimmed(as_text(chunk.columns[index]))):
                 return order
-        first = self.table.first_chunk
-        others = (cells for cells in (first.columns if first else []) if is_text(cells))
-        shown = {dates.order_shown(trimmed(cells)) for cells in others} - {None}
+        shown = {dates.order_shown(trimmed(cells)) for cells in self._first_texts.values()} - {None}
         return shown.pop() if len(shown) == 1 else None

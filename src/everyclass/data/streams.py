@@ -156,8 +156,7 @@ def existing_path(given: str | os.PathLike[str]) -> Path:
     path = Path(given).expanduser()
     if not os.fspath(given) or not path.exists():
         nearby = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        hint = choices_hint(path.name, nearby)
-        hint = hint if hint.startswith("Did") else "Check the path."
+        hint = choices_hint(path.name, nearby, otherwise="Check the path.")
         raise InputError(f"There is no such file: {os.fspath(given)!r}. {hint}")
     return path
 

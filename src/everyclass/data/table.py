@@ -97,6 +97,10 @@ class Table:
     def source(self) -> str:
         return self.remarks.source
 
+    @property
+    def is_array(self) -> bool:
+        return not self.named and self.separator is None
+
     @cached_property
     def first_chunk(self) -> Chunk | None:
         return next(self.chunks(), None)

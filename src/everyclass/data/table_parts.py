@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data import folders, guessing, labels, roles
+from everyclass.data import guessing, labels, roles
 from everyclass.data.columns import Column
 from everyclass.data.leaks import LeakFinder
 from everyclass.data.matching import locate
@@ -18,10 +18,10 @@ from everyclass.data.part_finding import find_parts, has_labels, open_part
 from everyclass.data.passes import Pass
 from everyclass.data.plan import LeftOut
 from everyclass.data.portable import PortableColumn
-from everyclass.data.remarks import counted, listed, quoted
+from everyclass.data.remarks import listed, quoted
 from everyclass.data.spelling import Spelling
 from everyclass.data.table import Chunk, Table, name_key
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted
 
 Guesses = Mapping[str, Column | LeftOut]
 Types = list[set[pa.DataType]]
@@ -33,13 +33,13 @@ def open_tables(
     training_paths, test_paths = find_parts(data)
     table, label_at = open_part(training_paths, label, options, first_classes)
     features = roles.feature_positions(table, label_at)
-    survey = Pass(table, options, {} if table.files else features)
-    survey.run(label_at, None, for_classes=True)
-    classes = _classes(survey, label_at)
+    first = Pass(table, options, {} if table.files else features)
+    first.run(label_at, None, for_classes=True)
+    classes = _classes(first, label_at)
     guesses = roles.stated_roles(table, label_at, [], [], []) | {
-        name: guessing.guess_column(name, [values]) for name, values in survey.surveys.items()
+        name: guessing.guess_column(name, [values]) for name, values in first.surveys.items()
     }
-    leaks = LeakFinder(survey.surveys, len(classes))
+    leaks = LeakFinder(first.surveys, len(classes))
     codes, types = _scan(table, label_at, classes, leaks.add)
     kept = _kept(guesses, leaks, unused, table)
     if without_label := int((codes < 0).sum()):
@@ -70,7 +70,7 @@ def open_tables(
         if unknown := int((other_codes < 0).sum()):
             other.remarks.note(f"left out {counted(unknown, 'row')} without a training class.")
         at = _positions(other, table, label_at, kept)
-        usual = survey.spelling.decimal_seen, survey.spelling.date_order_seen
+        usual = first.spelling.decimal_seen, first.spelling.date_order_seen
         test = part(other_codes, other_types, at, Spelling(other, options, *usual))
         tables.append(other)
         break
@@ -80,17 +80,11 @@ def open_tables(
         return notes, [warning for one in tables for warning in one.remarks.new_warnings()]
 
     header = tuple(written[name] for name in table.names if name in written)
-    return Parts(classes, header, part(codes, types, features, survey.spelling), test, remarks)
+    return Parts(classes, header, part(codes, types, features, first.spelling), test, remarks)
 
 
-def _classes(survey: Pass, label_at: int) -> tuple[str, ...]:
-    table = survey.table
-    if not survey.rows:
-        raise table.no_rows()
-    sizes = labels.class_sizes(survey.labels)
-    if table.files:
-        folders.check_class_folders(table, list(sizes))
-    labels.check_classes(sizes, f"column {quoted(table.names[label_at])} of {table.source}")
+def _classes(first: Pass, label_at: int) -> tuple[str, ...]:
+    table, sizes = first.table, first.class_sizes(label_at)
     for warning in labels.class_warnings(sizes):
         table.remarks.warn(warning)
     return labels.in_order(sizes)

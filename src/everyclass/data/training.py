@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.data import folders, labels, recognition, roles
+from everyclass.data import labels, recognition, roles
 from everyclass.data.choosing import with_encoders
 from everyclass.data.columns import DimensionColumn, NumberColumn
 from everyclass.data.dataset import Dataset
@@ -70,7 +70,7 @@ def read_training(
 
     passes = [Pass(table, options, unknown)]
     passes[0].run(label_at, subgroup_at, for_classes=True)
-    sizes = _class_sizes(passes[0], label_name)
+    sizes = passes[0].class_sizes(label_at)
     if unlabeled is not None:
         passes.append(_survey_pool(unlabeled, table, label_name, unknown, subgroup, options))
 
@@ -111,8 +111,7 @@ def _apply(plan: Plan, passes: Sequence[Pass], label_at: int) -> tuple[Plan, Dat
     plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
     plan, codes = _without_lost_classes(plan, codes, table)
     numbers = [column for column in plan.columns if isinstance(column, NumberColumn)]
-    is_array = not table.named and table.separator is None and len(numbers) == len(plan.columns)
-    if is_array and recognition.is_embedding(inputs):
+    if table.is_array and len(numbers) == len(plan.columns) and recognition.is_embedding(inputs):
         plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numbers))
 
     sizes = Counter(dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
@@ -143,16 +142,6 @@ def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[
     table.remarks.warn(f"no row of {listed(lost)} can be used, so the model has no such class.")
     plan = replace(plan, classes=tuple(name for name in plan.classes if name not in lost))
     return plan, np.where(codes >= 0, np.cumsum(is_left)[codes] - 1, codes)
-
-
-def _class_sizes(first: Pass, label: str) -> Counter[str]:
-    if not first.rows:
-        raise first.table.no_rows()
-    sizes = labels.class_sizes(first.labels)
-    if first.table.files:
-        folders.check_class_folders(first.table, list(sizes))
-    labels.check_classes(sizes, f"column {quoted(label)} of {first.table.source}")
-    return sizes
 
 
 def _survey_pool(

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from everyclass.data.cells import as_text, is_numeric, is_opaque, is_text
+from everyclass.data.cells import as_text, is_numeric, is_opaque, is_string
 from everyclass.data.spreadsheets import MISSING_EXTRA
 from everyclass.errors import InputError
 from everyclass.files import replacing_file
@@ -158,7 +158,7 @@ def _write_parquet(stream: Any, tables: Iterator[pa.Table]) -> None:
                 writer.write_table(table.cast(first.schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
                 raise InputError(
-                    f"A --keep column changes its type part-way: {error}. Write CSV instead."
+                    f"A copied column changes its type part-way: {error}. Write CSV instead."
                 ) from error
 
 
@@ -168,7 +168,7 @@ def _python_rows(table: pa.Table, keep_lists: bool) -> Iterator[tuple[Any, ...]]
     for cells in (column.combine_chunks() for column in table.columns):
         if pa.types.is_floating(cells.type):
             cells = pc.if_else(pc.is_finite(cells), cells, pa.scalar(None, cells.type))
-        elif not (is_numeric(cells) or is_text(cells) or pa.types.is_boolean(cells.type)):
+        elif not (is_numeric(cells) or is_string(cells) or pa.types.is_boolean(cells.type)):
             cells = cells if keep_lists and is_opaque(cells) else as_text(cells)
         columns.append(cells.to_pylist())
     return zip(*columns, strict=True)

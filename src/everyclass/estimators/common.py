@@ -12,9 +12,8 @@ from sklearn.utils import _safe_indexing, check_consistent_length, check_random_
 
 from everyclass.data import frames, labels
 from everyclass.data.cells import as_text
-from everyclass.errors import InputError
+from everyclass.errors import InputError, named
 from everyclass.estimators.targets import class_names, read_targets, tail_names
-from everyclass.report.cautions import named
 from everyclass.report.verdicts import NOT_MET
 from everyclass.training.stating import StatedGoal
 

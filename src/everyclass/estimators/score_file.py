@@ -11,13 +11,13 @@ import numpy as np
 
 from everyclass.data import Data, Dataset, Plan, ReadOptions, labels, read_batches
 from everyclass.data.columns import NumberColumn
-from everyclass.data.encoder import Encoder
+from everyclass.data.encoder import RowEncoder
 from everyclass.data.formats import open_with_labels
 from everyclass.data.options import MAX_SUBGROUPS
-from everyclass.data.remarks import counted, listed, quoted
+from everyclass.data.remarks import listed, quoted
 from everyclass.data.spelling import Spelling
 from everyclass.data.table import Expected, Table
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted
 from everyclass.estimators.rule import Tuning, is_exact_by_default
 from everyclass.estimators.score_columns import ScoreColumns, find_scores
 from everyclass.estimators.score_layer import are_probabilities, score_layer
@@ -106,7 +106,7 @@ def _read(
 ) -> tuple[Plan, Dataset]:
     """Rows that lack a score are rejected. The table stays open, as it may be standard input."""
     spelling = Spelling(table, options)
-    encoder, classes = Encoder(plan, spelling, training=True), labels.ClassIndex(plan.classes)
+    encoder, classes = RowEncoder(plan, spelling, training=True), labels.ClassIndex(plan.classes)
     parts, rejected = [], 0
     for whole in table.chunks():
         table.report_faults(whole, "are left out")

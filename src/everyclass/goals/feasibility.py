@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from everyclass.errors import InputError
+from everyclass.errors import InputError, named
 from everyclass.goals.requirements import MEASURES, Requirement
 
 _MOST_NAMED = 6
@@ -26,11 +26,9 @@ def check_feasible(
             others = [other for other in clash if other is not requirement]
             if others and not _can_hold(others, n_classes, mix):
                 clash = others
-    named = ", ".join(requirement.rule for requirement in clash[:_MOST_NAMED])
-    if len(clash) > _MOST_NAMED:
-        named += f" and {len(clash) - _MOST_NAMED} more"
+    rules = named([requirement.rule for requirement in clash], _MOST_NAMED)
     raise InputError(
-        f"These requirements cannot hold together: {named}. {_reason(clash)} Loosen or drop one."
+        f"These requirements cannot hold together: {rules}. {_reason(clash)} Loosen or drop one."
     )
 
 

@@ -164,14 +164,16 @@ class Custom:
     def of(cls, function: Callable[[Any], Any], n_classes: int) -> Custom:
         """Try the function on a sample matrix, before any training is spent on it."""
         sample = Confusion.of(np.eye(n_classes) + 1 / n_classes)
-        for takes_tensors in (False, True):
-            figure = cls(function, takes_tensors)
+        problems = {}
+        for library in ("numpy", "torch"):
+            figure = cls(function, takes_tensors=library == "torch")
             try:
                 if np.isfinite(figure.value(sample)) and np.isfinite(figure.gradient(sample)).all():
                     return figure
-                problem = "its value or gradient is not finite"
+                problems[library] = "its value or gradient is not finite"
             except Exception as error:
-                problem = f"{type(error).__name__}: {error}"
+                problems[library] = f"{type(error).__name__}: {error}"
+        problem = "; ".join(f"with {library}, {what}" for library, what in problems.items())
         raise InputError(
             f"The objective function fails on a {n_classes} x {n_classes} confusion matrix "
             f"({problem}). It must take a numpy array or a torch tensor and return one number."

@@ -1,4 +1,4 @@
-"""The one place where a gain matrix is made safe to train with."""
+"""A gain matrix: made safe to train with, and applied to decide."""
 
 from __future__ import annotations
 

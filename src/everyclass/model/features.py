@@ -8,8 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-_SOFT_CLIP = 3.0
-_MOST_LEVELS = 64
+SOFT_CLIP, HARD_CLIP = 3.0, 1e9
+# Columns with more categories than the first share the others: features, and cells of the matrix.
+_FEW_LEVELS, _MOST_LEVELS, _MOST_CELLS = 64, 1000, 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +61,12 @@ class Features:
             if len(edges := _edges(values, ramps)) > 2
             for start, end in pairwise(edges)
         ]
+        n_wide = sum(count > _FEW_LEVELS for count in categories)
+        room = min(_MOST_LEVELS, _MOST_CELLS // len(inputs)) // max(n_wide, 1)
         levels = [
             (column, level)
             for column, count in enumerate(categories)
-            for level in range(min(count, _MOST_LEVELS))
+            for level in range(min(count, max(_FEW_LEVELS, room)))
         ]
         ramp_columns, starts, widths = np.array(steps, dtype=float).reshape(-1, 3).T
         level_columns, codes = np.array(levels, dtype=np.int64).reshape(-1, 2).T
@@ -86,8 +89,9 @@ class Features:
         return np.concatenate(kinds)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        scaled = np.clip((inputs[:, self.scaled_columns] - self.centres) / self.spreads, -1e9, 1e9)
-        scaled /= np.sqrt(1 + (scaled / _SOFT_CLIP) ** 2)
+        scaled = (inputs[:, self.scaled_columns] - self.centres) / self.spreads
+        scaled = np.clip(scaled, -HARD_CLIP, HARD_CLIP)
+        scaled /= np.sqrt(1 + (scaled / SOFT_CLIP) ** 2)
         ramps = np.clip((inputs[:, self.ramp_columns] - self.ramp_starts) / self.ramp_widths, 0, 1)
         levels = inputs[:, self.level_columns] == self.levels
         missing = np.isnan(inputs[:, self.missing_columns])

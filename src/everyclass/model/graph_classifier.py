@@ -11,10 +11,10 @@ from everyclass.errors import InputError
 from everyclass.goals.calibration import Recovery
 from everyclass.model.classifier import GOAL, Classifier, Member
 from everyclass.model.dense import Dense
-from everyclass.model.features import _SOFT_CLIP, Features
+from everyclass.model.features import HARD_CLIP, SOFT_CLIP, Features
 from everyclass.model.graph import Graph
 from everyclass.model.network import Network
-from everyclass.model.trees import Boosted, Forest, TreeInputs
+from everyclass.model.trees import REACH, Boosted, Forest, TreeInputs
 
 
 def add_classifier(
@@ -85,8 +85,8 @@ def _features(graph: Graph, features: Features, inputs: str) -> str:
     parts = []
     if len(features.scaled_columns):
         scaled, gaps = rescaled(features.scaled_columns, features.centres, features.spreads)
-        scaled = graph("Clip", scaled, -1e9, 1e9)
-        square = graph("Div", graph("Mul", scaled, scaled), _SOFT_CLIP**2)
+        scaled = graph("Clip", scaled, -HARD_CLIP, HARD_CLIP)
+        square = graph("Div", graph("Mul", scaled, scaled), SOFT_CLIP**2)
         clipped = graph("Div", scaled, graph("Sqrt", graph("Add", square, 1.0)))
         parts.append(graph("Where", gaps, np.float32(0), graph.cast(clipped, np.float32)))
     if len(features.ramp_columns):
@@ -121,7 +121,7 @@ def _tree_inputs(graph: Graph, wanted: TreeInputs, inputs: str) -> str:
     if not wanted.axes.size:
         return values
     standard = _rescaled(graph, graph.cast(values, float), wanted.centres, wanted.spreads)
-    projections = graph("MatMul", graph("Clip", standard, -3.0, 3.0), _double(wanted.axes))
+    projections = graph("MatMul", graph("Clip", standard, -REACH, REACH), _double(wanted.axes))
     return graph("Concat", values, graph.cast(projections, np.float32), axis=1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from everyclass.data import Plan
 from everyclass.data.columns import CategoryColumn, DateColumn, NumberColumn
+from everyclass.data.dates import DAY
 from everyclass.data.labels import EMPTY_SUBGROUP
 from everyclass.report.evaluation import UNSEEN_SUBGROUP
 
@@ -97,7 +98,7 @@ class Inputs:
         sentences = []
         for column in self.plan.columns:
             if isinstance(column, DateColumn):
-                origin = np.datetime64(0, "s") + np.timedelta64(round(column.origin * 86400), "s")
+                origin = np.datetime64(0, "s") + np.timedelta64(round(column.origin * DAY), "s")
                 sentences.append(
                     f"Give the date {column.name!r} as days since {origin} (with their fraction), "
                     f"month (1 to 12), weekday (Monday is 0){', hour' * column.has_time}."

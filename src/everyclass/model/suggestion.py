@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from everyclass.goals import figures
 from everyclass.goals.confusion import Confusion
 from everyclass.goals.goal import Goal
 from everyclass.report.verdicts import MET
-
-Record = dict[str, Any]
+from everyclass.report.wording import Record
 
 # Steep, because a pool holds far more doubtful rows of the common classes than of the rare ones.
 _STEEPNESS = 3

@@ -15,6 +15,8 @@ from everyclass.model import runtime
 if TYPE_CHECKING:
     import onnx
 
+_MOST_LEVELS = 32  # get a feature of their own; trees can reach any other through its code
+REACH = 3.0  # in spreads, of a column that goes into a projection
 LEAF = -1
 ML_OPSET = 3
 # Leaf values are multiples of this, so that float32 adds them exactly in whatever order.
@@ -38,15 +40,13 @@ class TreeInputs:
     axes: np.ndarray
 
     @classmethod
-    def fit(
-        cls, inputs: np.ndarray, categories: tuple[int, ...], n_axes: int = 0, most_levels: int = 32
-    ) -> TreeInputs:
+    def fit(cls, inputs: np.ndarray, categories: tuple[int, ...], n_axes: int = 0) -> TreeInputs:
         pairs = [(column, -1) for column, count in enumerate(categories) if count != 1]
         pairs += [
             (column, level)
             for column, count in enumerate(categories)
             if count != 2
-            for level in range(min(count, most_levels))
+            for level in range(min(count, _MOST_LEVELS))
         ]
         columns, levels = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
         ones = np.ones(len(columns))
@@ -77,7 +77,7 @@ class TreeInputs:
         return len(self.columns) + self.axes.shape[1]
 
     def _standard(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((values - self.centres) / self.spreads, -3, 3)
+        return np.clip((values - self.centres) / self.spreads, -REACH, REACH)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         values = inputs[:, self.columns]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.feasibility import check_feasible
 from everyclass.goals.gain import MASKS
 from everyclass.goals.goal import ObjectiveLike, state_goal
 from everyclass.goals.objective import Objective, Steering
@@ -96,8 +97,11 @@ class CSSTLoss(nn.Module):
         if len(names) != len(prior):
             raise InputError(f"`classes` has {len(names)} names, `prior` {len(prior)} entries.")
         matrix = None if costs is None else np.asarray(costs, dtype=float)
+        if matrix is not None and not np.isfinite(matrix).all():
+            raise InputError("`costs` has an entry that is no finite number. Fill in every cost.")
         goal = state_goal(objective, names, prior, require=require, tail=tail, costs=matrix)
         aim = Objective(goal, prior, _mix(class_mix, prior, pool))
+        check_feasible(goal.requirements, len(prior), aim.mix)
         self._steered = SteeredLoss(aim, Steering(multiplier_step), pool, mask=mask, **knobs)
 
     @property

@@ -17,7 +17,7 @@ from everyclass.errors import InputError, root_cause
 from everyclass.nn import convnets
 from everyclass.nn.image_weights import load_weights
 
-Encoder = str | Path | nn.Module
+Start = str | Path | nn.Module
 
 # Each built-in network, and the width of its features.
 _BODIES: dict[str, tuple[Callable[[], nn.Module], int]] = {
@@ -66,7 +66,7 @@ class ImageClassifier(nn.Module):
                 layer.weight.data = layer.weight.data.to(memory_format=layout)
 
 
-def native_size(encoder: Encoder) -> tuple[int, int]:
+def native_size(encoder: Start) -> tuple[int, int]:
     """The width and height of the images that the network was made for."""
     if isinstance(encoder, nn.Module):
         return 224, 224
@@ -79,7 +79,7 @@ def native_size(encoder: Encoder) -> tuple[int, int]:
 
 
 def build(
-    encoder: Encoder,
+    encoder: Start,
     n_classes: int,
     size: tuple[int, int],
     weights: dict[str, np.ndarray] | None = None,

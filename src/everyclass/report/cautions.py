@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from everyclass.errors import named
 from everyclass.goals.intervals import Intervals
 
 FEW_ROWS = 10
-
-
-def named(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def about(
@@ -30,7 +26,7 @@ def about(
         )
     if unmeasured := [repr(name) for name, n in rows.items() if not n]:
         warnings.append(
-            f"Recall cannot be measured for {named(unmeasured)}: no held-out row has that class. "
+            f"Recall cannot be measured for {named(unmeasured)}: no measured row has that class. "
             "The goal's value covers the other classes, as do precision, accuracy and cost, and "
             "a requirement that depends on it can be neither steered nor judged."
         )

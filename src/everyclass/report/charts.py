@@ -5,9 +5,10 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Record = dict[str, Any]
+from everyclass.report.wording import Record
+
 PLOT_WIDTH, PLOT_HEIGHT = 300, 160
 _NAMED_LINES, _MOST_LINES = 5, 150
 

@@ -10,15 +10,16 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from everyclass.errors import counted
 from everyclass.report import charts, terminal, wording
 from everyclass.report.origin import command_line
+from everyclass.report.wording import Record
 
 if TYPE_CHECKING:
     import jinja2
 
-Record = dict[str, Any]
 
 FILE_NAME = "report.html"
 _FIT_MARK = b'<meta name="generator" content="everyclass fit">'
@@ -92,7 +93,7 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(charts=charts, terminal=terminal, wording=wording)
     templates.filters.update(
         amount=wording.amount,
-        counted=wording.counted,
+        counted=counted,
         percent=wording.percent,
         span=wording.span,
         whole="{:,.0f}".format,

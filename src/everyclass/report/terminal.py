@@ -12,7 +12,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-Record = dict[str, Any]
+from everyclass.report.charts import worst_first
+from everyclass.report.wording import Record
+
 MOST_CLASSES_SHOWN = 30
 _MOST_OF_MANY = 10
 _VERDICT_STYLES = {"not met": "red", "cannot tell": "yellow", "met": "green"}
@@ -100,10 +102,7 @@ def _requirements(requirements: list[Record]) -> Iterator[Text]:
 
 
 def _worst_first(record: Record) -> list[tuple[str, Record]]:
-    def recall(item: tuple[str, Record]) -> float:
-        return -1 if item[1]["recall"] is None else item[1]["recall"]
-
-    return sorted(record["per_class"].items(), key=recall)
+    return [(name, record["per_class"][name]) for name in worst_first(record)]
 
 
 def _measures(entry: Record, *names: str) -> list[str]:

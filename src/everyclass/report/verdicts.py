@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.goals.intervals import Intervals, binomial
+from everyclass.goals.intervals import TAIL, Intervals, binomial
 from everyclass.goals.requirements import Requirement
 from everyclass.report.cautions import FEW_ROWS
 
@@ -68,7 +68,7 @@ def rows_behind(requirement: Requirement, intervals: Intervals) -> int:
 def _rows_for_flawless(requirement: Requirement, worth: float) -> int | None:
     """The fewest rows that could prove the bound: all of them on the right side of it."""
     share = requirement.bound if requirement.is_floor else 1 - requirement.bound
-    return int(np.ceil(np.log(0.025) / np.log(share) / worth)) if 0 < share < 1 else None
+    return int(np.ceil(np.log(TAIL) / np.log(share) / worth)) if 0 < share < 1 else None
 
 
 def _to_settle(

@@ -111,7 +111,3 @@ def span(interval: list[float] | None) -> str:
     low, high = interval
     digits = 0 if high - low > 0.02 else 1
     return f"{100 * low:.{digits}f}–{100 * high:.{digits}f}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

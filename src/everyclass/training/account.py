@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from everyclass.errors import named
 from everyclass.goals import figures
 from everyclass.model.classifier import GOAL, Classifier
-from everyclass.report.cautions import named
 from everyclass.report.evaluation import Evaluation
 from everyclass.training.finishing import Finisher
 from everyclass.training.problem import Problem

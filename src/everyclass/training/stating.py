@@ -65,7 +65,7 @@ class StatedGoal:
             if class_mix == "unlabeled":
                 return None
             return Mix.given(sizes if class_mix == "labeled" else np.ones(len(sizes)))
-        if isinstance(class_mix, str | os.PathLike) and not Path(class_mix).exists():
+        if isinstance(class_mix, str | os.PathLike) and not Path(class_mix).expanduser().exists():
             raise InputError(
                 f"--class-mix {class_mix} is neither a file nor a mix with a name. "
                 + choices_hint(str(class_mix), _NAMED_MIXES)
