@@ -94,7 +94,7 @@ def test_arrays_follow_classes_even_where_a_model_orders_them_otherwise(make):
     assert set(missing_ten_is_dear.fit(middle, y).predict(middle)) == {"10"}
     hits_of_ten = make().set_params(objective=lambda joint: joint[0, 0] + 0.01 * joint[1, 1])
     assert set(hits_of_ten.fit(middle, y).predict(middle)) == {"10"}
-    shares = make(class_mix=[9, 1]).fit(middle, y).report_["class_mix"]["shares"]
+    shares = make(class_mix=[9, 1]).fit(middle, y).report_["class_mix"]
     assert shares == pytest.approx({"10": 0.9, "2": 0.1})
 
 

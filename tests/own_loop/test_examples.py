@@ -16,8 +16,8 @@ def test_the_trainer_learns_and_resumes_with_its_multipliers(tmp_path, monkeypat
     monkeypatch.setattr("sys.argv", ["example", str(tmp_path)])
     example = runpy.run_path(str(EXAMPLES / "hugging_face_trainer.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.75
-    multipliers = example["trainer"].model.csst.multipliers.worst
+    multipliers = example["trainer"].model.csst.multipliers
     assert np.ptp(multipliers) > 0.01
     resumed = example["make_trainer"](str(tmp_path))
     resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-100"))
-    np.testing.assert_allclose(resumed.model.csst.multipliers.worst, multipliers, atol=0.005)
+    np.testing.assert_allclose(resumed.model.csst.multipliers, multipliers, atol=0.005)
