@@ -28,7 +28,7 @@ METHODS = {
     "csst": {"method": "csst", "steering": "paper"},
 }
 OURS = {"csst, our rule": {"method": "csst"}}
-FROM_SCRATCH = ("csst", "fixmatch", "csl", "erm", *OURS)
+FROM_SCRATCH = ("erm", "csl", "fixmatch", "csst", *OURS)
 # As in the recipe for CIFAR-10, the weight average then spans some 30 updates of the multipliers.
 ON_FEATURES = {"steps": 1000, "update_every": 2}
 THRESHOLDS, LABEL_SHARES = (0.01, 0.2, 1.0), (0.5, 0.25, 0.125)
@@ -84,9 +84,7 @@ def run(folder, method, goal, label_share=1, **flags):
         "kept": kept / max(offered, 1),
         "unlabeled_per_label": train["label"].isna().sum() / sizes.sum(),
         "seconds": seconds,
-        "worst_class": figures["recall"].idxmin(),
         "watched": {entry["step"]: min(entry["recall"]) for entry in history},
-        "pseudo_labeled": history[-1]["pseudo_labeled"],
     }
 
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import jinja2
-import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
+from paper_plots import plot_ablations, plot_courses, plot_methods
 
 from everyclass.training.recipes import RECIPES
 
@@ -16,9 +17,18 @@ PUBLISHED = {
     "fixmatch": (0.47, 0.78),
     "csst": (0.72, 0.75),
 }
+SOURCES = {
+    "cifar10": "cifar-10-python.tar.gz",
+    "cifar100": "cifar-100-python.tar.gz",
+    "imagenet100": "imagenet/",
+    "imdb10": "imdb/",
+    "imdb100": "imdb/",
+    "dbpedia14": "dbpedia/",
+}
 FIGURES = ["worst_recall", "mean_recall", "worst_coverage", "kept"]
 CONFIDENCE = "csst, confidence mask"
 SMALL_COST, COVERAGE_SLACK = 0.03, 0.01
+SOUND, COLLAPSED = 0.4, 0.02  # a worst recall that was the first, and then fell to the second
 
 
 def under(runs, goal):
@@ -56,28 +66,45 @@ def by_method(runs, goals=("recall", "coverage"), published=False):
     return table(header, rows.values())
 
 
-def claims(runs):
-    """For one task: whether each claim held, and the figures that say so."""
-    recall, coverage = means(runs, "recall"), means(runs, "coverage")
-    worst, mean, covered = recall["worst_recall"], recall["mean_recall"], coverage["worst_coverage"]
-    rival, cost = worst.drop(["csst", CONFIDENCE]).idxmax(), mean.max() - mean["csst"]
+def verdict(held, figures):
+    return f"**{'held' if held else 'did not hold'}:** {figures}"
+
+
+def recall_claims(runs):
+    """A lead counts where it shows in every seed."""
+    found = means(runs, "recall")
+    worst, mean = found["worst_recall"], found["mean_recall"]
+    rival = worst[[m for m in worst.index if not m.startswith("csst")]].idxmax()
+    by_seed = under(runs, "recall").pivot(index="folder", columns="method", values="worst_recall")
+    wins = int((by_seed["csst"] > by_seed[rival]).sum())
+    figures = f"{worst['csst']:.3f} against {worst[rival]:.3f} ({rival})"
+    figures += f", ahead in {wins} of {len(by_seed)} seeds"
+    is_clear = wins == len(by_seed) or worst["csst"] < worst[rival] - 0.01
+    cost = mean.max() - mean["csst"]
+    return [
+        verdict(wins == len(by_seed), figures) if is_clear else f"**a tie:** {figures}",
+        verdict(cost <= SMALL_COST, f"{cost:.3f} below the best"),
+    ]
+
+
+def coverage_claims(runs):
+    if not runs["goal"].eq("coverage").any():
+        return ["not run"] * 2
+    found = means(runs, "coverage")
+    covered, mean = found["worst_coverage"], found["mean_recall"]
     reaches = covered >= 0.95 - COVERAGE_SLACK
+    both = "csst", CONFIDENCE
+    masks = " against ".join(f"{covered[m]:.3f}, {mean[m]:.3f}" for m in both)
     # As the goal orders results: feasible first, then by mean recall.
-    standing = {
-        m: (reaches[m], (coverage["mean_recall"] if reaches[m] else covered)[m])
-        for m in coverage.index
-    }
-    masks = [f"{covered[m]:.3f}, {coverage['mean_recall'][m]:.3f}" for m in ("csst", CONFIDENCE)]
-    found = [
-        (worst["csst"] > worst[rival], f"{worst['csst']:.3f} against {worst[rival]:.3f} ({rival})"),
-        (cost <= SMALL_COST, f"{cost:.3f} below the best"),
-        (
+    ours, theirs = ((reaches[m], (mean if reaches[m] else covered)[m]) for m in both)
+    is_tie = ours[0] == theirs[0] and abs(ours[1] - theirs[1]) <= 0.01
+    return [
+        verdict(
             reaches["csst"] and not reaches["fixmatch"],
             f"{covered['csst']:.3f} against {covered['fixmatch']:.3f}",
         ),
-        (standing["csst"] > standing[CONFIDENCE], " against ".join(masks)),
+        f"**a tie:** {masks}" if is_tie else verdict(ours > theirs, masks),
     ]
-    return [f"**{'held' if held else 'did not hold'}:** {figures}" for held, figures in found]
 
 
 def claims_table(tasks):
@@ -87,50 +114,33 @@ def claims_table(tasks):
         f"it reaches the coverage floor, within {COVERAGE_SLACK}/K, and FixMatch does not",
         "under that goal the KL mask beats the confidence mask (coverage, mean recall)",
     ]
-    return table(["claim", *tasks], zip(names, *map(claims, tasks.values()), strict=True))
+    found = (recall_claims(runs) + coverage_claims(runs) for runs in tasks.values())
+    return table(["claim", *tasks], zip(names, *found, strict=True))
 
 
-def plot_methods(tasks, file):
-    figure, axes = plt.subplots(1, len(tasks) + 1, figsize=(11, 2.8), sharex=True, sharey=True)
-    published = pd.DataFrame(PUBLISHED, FIGURES[:2]).T
-    shown = {"published: CIFAR-10, scratch": published}
-    shown |= {name: means(runs, "recall") for name, runs in tasks.items()}
-    for axis, (name, found) in zip(axes, shown.items(), strict=True):
-        found = found.reindex(list(PUBLISHED))
-        axis.barh(
-            found.index, found["worst_recall"].fillna(0), color="#2563a8", label="worst recall"
-        )
-        axis.plot(found["mean_recall"], found.index, "o", color="#d9730d", label="mean recall")
-        axis.set_title(name, fontsize=10)
-    axes[0].set(xlim=(0, 1))
-    axes[0].invert_yaxis()
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="lower center", ncols=2, frameon=False)
-    figure.tight_layout(rect=(0, 0.08, 1, 1))
-    figure.savefig(file, dpi=90)
+def has_collapsed(watched):
+    course = pd.Series(list(watched.values()))
+    return ((course.cummax() >= SOUND) & (course <= COLLAPSED)).any()
 
 
-def plot_ablations(ablations, file):
-    figure, axes = plt.subplots(1, 2, figsize=(8, 2.8), sharey=True, layout="tight")
-    for axis, (label, groups) in zip(axes, ablations.items(), strict=True):
-        for name, colour in zip(FIGURES[:2], ("#2563a8", "#d9730d"), strict=True):
-            middle, width = groups[name].mean(), groups[name].std(ddof=0)
-            axis.errorbar(
-                middle.index, middle, width, fmt="o-", color=colour, label=name.replace("_", " ")
-            )
-        axis.set(xscale="log", xlabel=label)
-        axis.set_xticks(middle.index, [f"{value:.3g}" for value in middle.index])
-        axis.minorticks_off()
-    axes[0].legend(frameon=False)
-    figure.savefig(file, dpi=90)
+def collapses_table(tasks):
+    rows = []
+    for method in ("csl", "csst", "csst, our rule"):
+        own = [
+            runs[runs["method"].eq(method) & runs["goal"].eq("recall")] for runs in tasks.values()
+        ]
+        found = [runs["watched"].map(has_collapsed) for runs in own]
+        rows.append([method, *(f"{f.sum()} of {len(f)}" if len(f) else "not run" for f in found)])
+    return table(["runs that collapsed", *tasks], rows)
 
 
 def recipes_table(timed):
     rows = []
     for recipe, fraction, seconds in timed[["recipe", "fraction", "seconds"]].to_numpy():
         steps, batch = RECIPES[recipe]["steps"], f"1/{fraction}" if fraction > 1 else "whole"
-        figures = f"{steps:,}", batch, f"{seconds:.3g}", f"{seconds * steps / 86400:,.0f}"
+        figures = f"{steps:,}", batch, f"{seconds:,.1f}", f"{seconds * steps / 86400:,.0f}"
         rows.append([f"`{recipe}`", *figures, "not reproduced"])
-    return table(["RECIPE", "steps", "batch timed", "seconds a step", "days", "status"], rows)
+    return table(["recipe", "steps", "batch timed", "seconds a step", "days", "status"], rows)
 
 
 def write_page(results, docs):
@@ -144,18 +154,24 @@ def write_page(results, docs):
         ),
         "unlabeled rows per label": ratios.groupby(ratios["unlabeled_per_label"].round(1)),
     }
-    plotted = {f"{task}, frozen": runs for task, runs in frozen.items()}
-    plot_methods(plotted | {"fashion, scratch": scratch}, docs / "paper/methods.png")
+    panels = {"published: CIFAR-10, scratch": pd.DataFrame(PUBLISHED, FIGURES[:2]).T}
+    panels |= {f"{task}, frozen": means(runs, "recall") for task, runs in frozen.items()}
+    plot_methods(
+        panels | {"fashion, scratch": means(scratch, "recall")}, docs / "paper/methods.png"
+    )
+    plot_courses(scratch, docs / "paper/courses.png")
     plot_ablations(ablations, docs / "paper/ablations.png")
     worst = means(scratch, "recall")["worst_recall"]
     template = Path(__file__).with_name("paper.md.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, keep_trailing_newline=True).render(
-        claims=claims_table(frozen | {"clinc150, head and tail": groups}),
+        claims=claims_table(frozen | {"clinc150, head and tail": groups, "fashion": scratch}),
         cifar10=by_method(frozen["cifar10"], published=True),
         dbpedia14=by_method(frozen["dbpedia14"]),
         clinc150=by_method(groups),
         fashion=by_method(scratch, ["recall"], published=True),
         lead=worst["csst"] - worst["fixmatch"],
+        collapses=collapses_table(frozen | {"fashion": scratch}),
+        on_features=results["frozen"].iloc[0],
         steps=f"{scratch['steps'].max():,}",
         minutes=scratch.query("method == 'csst'")["seconds"].mean() / 60,
         ablations=[
@@ -173,6 +189,8 @@ def write_page(results, docs):
             )
             for label, runs in ablations.items()
         ],
+        ranges=[np.ptp(runs["worst_recall"].mean().to_numpy()) for runs in ablations.values()],
+        sources=SOURCES,
         recipes=recipes_table(results["recipes"]),
     )
     (docs / "paper.md").write_text(page, encoding="utf-8")
