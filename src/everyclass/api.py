@@ -112,7 +112,8 @@ def fit(
     knobs = {name: value for name, value in locals().items() if name in SETTINGS}
     options = ReadOptions.of(reading, others=inspect.signature(fit).parameters)
     settings = Settings.of(**knobs | {"paraphrases": tuple(as_names(paraphrases)) or None})
-    states_goal = objective is not None or costs is not None or bool(as_names(require))
+    require = as_names(require)
+    states_goal = objective is not None or costs is not None or bool(require)
     clock, preset = Clock(time_limit), RECIPES.get(recipe or "", {})
     class_mix = preset.get("class_mix") if class_mix is None else class_mix
     if objective is None and costs is None:
