@@ -96,9 +96,9 @@ def time_recipe(recipe, fraction):
 
 def plan(tasks, steps):
     def runs(task, seeds, methods, goals=("recall",), **flags):
-        pace = {"steps": steps, "update_every": 32} if "encoder" in flags else ON_FEATURES
+        flags = ON_FEATURES | flags
         return [
-            {"folder": str(tasks / f"{task}-{seed}"), "method": method, "goal": goal} | pace | flags
+            {"folder": str(tasks / f"{task}-{seed}"), "method": method, "goal": goal, **flags}
             for seed in range(seeds)
             for method in methods
             for goal in goals
@@ -107,7 +107,7 @@ def plan(tasks, steps):
 
     both = ("recall", "coverage")
     return {
-        "scratch": runs("fashion", 2, FROM_SCRATCH, encoder="small"),
+        "scratch": runs("fashion", 2, FROM_SCRATCH, encoder="small", steps=steps, update_every=32),
         "frozen": runs("dbpedia14", 3, METHODS, both) + runs("cifar10", 3, METHODS, both),
         "groups": runs("clinc150", 3, METHODS, both),
         "threshold": [r for t in THRESHOLDS for r in runs("cifar10", 3, ["csst"], threshold=t)],

@@ -48,16 +48,20 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
             f"it is read as {kind} files, so {counted(len(others), 'other file')} "
             f"{'is' if len(others) == 1 else 'are'} passed over: {listed(others, 3)}."
         )
-    filled = {file.partition("/")[0] for file in chosen}
-    empty = [
-        encodable(path.name)
-        for path in sorted(folder.iterdir())
-        if path.is_dir() and path.name not in filled and not _is_clutter(path.name)
-        if path.resolve() not in (expected.apart, folder.resolve())
-    ]
-    if empty and not expected.every_row:
+    if not expected.every_row and (empty := _empty_subfolders(folder, chosen, expected.apart)):
         remarks.warn(f"there are no {kind} files in {listed(empty)}, so it has no such class.")
     return _table(folder, chosen, kind, remarks, options, expected)
+
+
+def _empty_subfolders(folder: Path, files: list[str], apart: Path | None) -> list[str]:
+    filled = {file.partition("/")[0] for file in files}
+    others = (path for path in folder.iterdir() if path.name not in filled)
+    return [
+        encodable(path.name)
+        for path in sorted(others)
+        if path.is_dir() and not _is_clutter(path.name)
+        if path.resolve() not in (apart, folder.resolve())
+    ]
 
 
 def open_image(path: Path, name: str, options: ReadOptions, expected: Expected) -> Table:

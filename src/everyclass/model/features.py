@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 SOFT_CLIP, HARD_CLIP = 3.0, 1e9
-# Columns with more categories than the first share the others: features, and cells of the matrix.
+# Every column keeps a few levels. Wider ones share a budget, which shrinks for a large matrix.
 _FEW_LEVELS, _MOST_LEVELS, _MOST_CELLS = 64, 1000, 50_000_000
 
 

@@ -43,8 +43,8 @@ def fit_classifier(
     clock.reserve = 0.0
     clock.begin("decision rule", _FINISHING_COST)
     uses_pool = settings.how.mask is not None or settings.how.blends
-    is_own_choice = settings.tunes_rule or learners[0].member.name == "network"
-    fixed_gain = None if is_own_choice else settings.how.gain
+    is_network = learners[0].member.name == "network"
+    fixed_gain = None if settings.tunes_rule or is_network else settings.how.gain
     finisher = Finisher(problem, learners, settings.tunes_rule, uses_pool, fixed_gain)
     classifier, pool_counts = finisher.classifier()
     decisions = finisher.held_out_decisions()
