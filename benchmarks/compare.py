@@ -19,7 +19,7 @@ import pandas as pd
 from peers import ENCODERS, PEERS, kind_of
 
 import everyclass
-from everyclass.training.settings import METHODS
+from everyclass.recipes import METHODS
 
 NO_POOL, WITH_VALIDATION = "auto, no pool", "auto, with validation"
 SAME_ENCODER = "auto, peers' encoder"

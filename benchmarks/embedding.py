@@ -16,8 +16,9 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from everyclass.data.image_cells import image_in
-from everyclass.encoders import frozen, runtime, source
+from everyclass.io.cells import image_in
+from everyclass.modalities import MODALITIES, base
+from everyclass.nn import device
 
 
 def plain_texts(folder):
@@ -30,7 +31,7 @@ def plain_texts(folder):
 def plain_images(folder):
     from transformers import AutoModel
 
-    from everyclass.encoders.image import normalisation, trained_size
+    from everyclass.modalities.image.encoder import normalisation, trained_size
 
     model, size = AutoModel.from_pretrained(folder).eval(), trained_size(folder)
     mean, spread = normalisation(folder)
@@ -63,13 +64,14 @@ def main():
     rows = pd.read_parquet(arguments.file).sample(arguments.n, random_state=0)
     kind = "text" if "text" in rows else "image"
     contents = [cell.encode() if kind == "text" else image_in(cell) for cell in rows[kind]]
-    found, folder = source.find(source.DEFAULTS[kind], kind)
-    encoder = frozen.FrozenEncoder(found, kind)
+    modality = MODALITIES[kind]
+    found, folder = modality.find(modality.default_encoder)
+    encoder = base.FrozenEncoder(found, modality)
     width = encoder.width
     ours, speed = timed(lambda some: encoder.embed(some, (len(some), width)).vectors, contents)
     plain, plain_speed = timed((plain_texts if kind == "text" else plain_images)(folder), contents)
     cosines = (ours * plain).sum(axis=1) / np.linalg.norm(plain, axis=1)
-    precision = "bfloat16" if runtime.uses_bfloat16(runtime.best_device()) else "float32"
+    precision = "bfloat16" if device.uses_bfloat16(device.best_device()) else "float32"
     figures = [f"{value:.2f}" for value in (speed, plain_speed, speed / plain_speed)]
     header = ["encoder", "precision", "ours a second", "plain", "ratio", "least cosine"]
     harness.print_table(header, [[found.name, precision, *figures, f"{cosines.min():.4f}"]])

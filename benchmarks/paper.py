@@ -17,7 +17,7 @@ from compare import halves
 from paper_page import write_page
 
 import everyclass
-from everyclass.training.recipes import RECIPES
+from everyclass.recipes import RECIPES
 
 METHODS = {
     "erm": {"method": "erm"},

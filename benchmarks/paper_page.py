@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from paper_plots import plot_ablations, plot_courses, plot_methods
 
-from everyclass.training.recipes import RECIPES
+from everyclass.recipes import RECIPES
 
 # CIFAR-10 with an imbalance of 100, from scratch: worst and mean recall.
 PUBLISHED = {

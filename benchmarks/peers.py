@@ -16,7 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 
-from everyclass.data import read_batches, read_training
+from everyclass.data.scoring import read_batches
+from everyclass.data.training import TrainingData
+from everyclass.settings import DataSettings, Settings
 
 ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 
@@ -35,8 +37,9 @@ def kind_of(rows):
 
 def embedded(train, test, encoder):
     """Both as tables of the encoder's numbers."""
-    plan, data = read_training(train, encoder=encoder, **{kind_of(train): kind_of(train)})
-    new = np.concatenate([batch.inputs for batch in read_batches(test, plan)])
+    source = TrainingData(train, DataSettings(**{kind_of(train): kind_of(train)}))
+    plan, data = source.read(source.equipped(source.guessed(), Settings(encoder=encoder)))
+    new = np.concatenate([batch.rows.inputs for batch in read_batches(test, plan)])
     return [
         pd.DataFrame(vectors).rename(columns=str).assign(label=rows["label"].to_numpy())
         for vectors, rows in ((data.inputs, train), (new, test))

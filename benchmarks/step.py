@@ -17,10 +17,10 @@ import torch
 from textbook import textbook_step
 
 import everyclass
-from everyclass.encoders.runtime import VARIABLE, best_device, uses_bfloat16
-from everyclass.training import end_to_end
-from everyclass.training.memory import reusing_memory
-from everyclass.training.recipes import RECIPES
+from everyclass.nn.device import best_device, reusing_memory, uses_bfloat16
+from everyclass.recipes import RECIPES
+from everyclass.settings import PRECISION
+from everyclass.training.gradient import end_to_end
 
 TOKENS = {"imdb10": 270, "imdb100": 270, "dbpedia14": 64}  # about those data sets' means
 
@@ -74,13 +74,13 @@ def seconds_a_step(loop, steps, step=None):
 
 def against_the_textbook(steps, compiles):
     precisions = ["float32"] + ["bfloat16"] * uses_bfloat16(best_device())
-    os.environ[VARIABLE] = "float32"
+    os.environ[PRECISION] = "float32"
     plain = loop_of("cifar10", 0.7)
     plain.network.scorer.lay_out(torch.contiguous_format)
     baseline = seconds_a_step(plain, steps, textbook_step)
     rows = [["textbook", "float32", "any", f"{baseline:.2f}", "1.0"]]
     for precision in precisions:
-        os.environ[VARIABLE] = precision
+        os.environ[PRECISION] = precision
         for kept, is_compiled in [(0.7, False), (1.0, False)] + [(0.7, True)] * compiles:
             loop = loop_of("cifar10", kept)
             if is_compiled:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
-from everyclass.training.loop import Loop
+from everyclass.training.gradient.loop import Loop
 
 
 def _enhance(kind):
@@ -48,21 +48,22 @@ def view(pixels, rng, is_strong):
 
 def textbook_step(loop, step, done):
     """In place of `Loop.step`, so that the network, the loss and the optimiser are the same."""
-    rng, rows, source = np.random.default_rng([loop.seed, step]), loop.rows, loop.source
+    rng, rows, images = np.random.default_rng([loop.seed, step]), loop.rows, loop.views
     loop.follow_schedule(done)
     labeled = rng.choice(loop.schedule.labeled_rows, loop.schedule.labeled_batch, replace=False)
     pool = rng.choice(rows.pool, loop.schedule.pool_batch)
     views = [
         view(pixels, rng, is_strong)
         for chosen, is_strong in ((labeled, False), (pool, False), (pool, True))
-        for pixels in source.store.take(source.positions[chosen])
+        for pixels in images.store.take(images.positions[chosen])
     ]
     scores = loop.network.scorer(torch.stack(views).to(loop.device))
     scores, weak, strong = scores.split([len(labeled), len(pool), len(pool)])
     loop.optimizer.zero_grad()
-    loop.loss(
-        scores, torch.from_numpy(rows.labels[labeled]).to(loop.device), weak, strong
-    ).backward()
+    labels = torch.from_numpy(rows.labels[labeled]).to(loop.device)
+    targets, keep = loop.loss.select(weak)
+    consistency = (keep * loop.loss.unlabeled(strong, targets)).mean()
+    (loop.loss.labeled(scores, labels).mean() + consistency).backward()
     loop.optimizer.step()
     loop.update_average(step)
 

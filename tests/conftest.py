@@ -31,3 +31,23 @@ def run(tmp_path):
         return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, **options)
 
     return command
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty cache, and leaves the user's alone."""
+    folder = tmp_path_factory.mktemp("own") / "cache"
+    monkeypatch.setenv("EVERYCLASS_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save text or bytes as a file, exactly as given."""
+
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

@@ -8,7 +8,7 @@ import typer
 
 import everyclass
 from everyclass.cli import app
-from everyclass.data import ReadOptions
+from everyclass.settings import ReadOptions
 
 RELEASED = Path(__file__).with_name("interface.txt")
 COMMANDS = typer.main.get_command(app).commands

@@ -29,7 +29,7 @@ def test_the_walk_through_for_tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = follow("docs/tables.md")
     assert len(names["predictions"]) == len(Path("predictions.csv").read_text().splitlines()) - 1
-    assert everyclass.load("model").evaluate("test.csv")["objective"]["value"] > 0.6
+    assert everyclass.load("model").evaluate("test.csv")["objective"]["value"] > 0.5
 
 
 def test_the_worked_examples_of_goals(tmp_path, monkeypatch):

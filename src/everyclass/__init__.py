@@ -5,15 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from everyclass import renamed
 from everyclass.errors import InputError
 
 if TYPE_CHECKING:
-    from everyclass.api import fit
+    from everyclass.api import Model, fit, load
     from everyclass.estimators.classifier import CSSTClassifier
-    from everyclass.estimators.scorer import GoalScorer
-    from everyclass.estimators.splitter import LabeledKFold
+    from everyclass.estimators.selection import GoalScorer, LabeledKFold
     from everyclass.estimators.tuner import GoalTuner
-    from everyclass.model.model import Model, load
 
 __all__ = [
     "CSSTClassifier",
@@ -29,13 +28,14 @@ __all__ = [
 # Imported on first use, so that `--help` starts at once and predicting never loads torch.
 _HOMES = {
     "fit": "api",
-    "load": "model.model",
-    "Model": "model.model",
+    "load": "api",
+    "Model": "api",
     "CSSTClassifier": "estimators.classifier",
-    "GoalScorer": "estimators.scorer",
+    "GoalScorer": "estimators.selection",
     "GoalTuner": "estimators.tuner",
-    "LabeledKFold": "estimators.splitter",
+    "LabeledKFold": "estimators.selection",
 }
+renamed.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`fit`: check what the user asks for, read their data, and train."""
+"""`fit`, `load` and the `Model` that users hold: check what they ask for, and hand it on."""
 
 from __future__ import annotations
 
@@ -7,90 +7,142 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from everyclass.data import (
-    Data,
-    Dataset,
-    Plan,
+from everyclass.data.dataset import Dataset, labeled_fingerprints, sharing
+from everyclass.data.inspection import column_remarks
+from everyclass.data.plan import Plan
+from everyclass.data.scoring import read_labeled
+from everyclass.data.stated_goal import StatedGoal
+from everyclass.data.training import TrainingData
+from everyclass.goals.goal import Goal
+from everyclass.io import streams
+from everyclass.io.files import check_output, check_suffix, replacing_file
+from everyclass.io.table import Data
+from everyclass.labeling import suggest_rows
+from everyclass.learners import asked_for
+from everyclass.model import NO_ANSWER, Fitted, require_subgroups
+from everyclass.model.onnx_inputs import Pixels
+from everyclass.progress import Clock, progress_bar, showing_progress
+from everyclass.recipes import RECIPES
+from everyclass.report import page
+from everyclass.report.record import Evaluation
+from everyclass.settings import (
+    DataSettings,
+    GoalSettings,
+    Location,
     ReadOptions,
-    column_remarks,
-    fingerprints,
-    read_labeled,
-    read_training,
-    sharing,
+    Settings,
+    idle_warnings,
+    with_keywords,
 )
-from everyclass.data.roles import as_names
-from everyclass.data.streams import existing_path
-from everyclass.data.streams import reading as reading_file
-from everyclass.encoders.progress import showing_progress
-from everyclass.goals.goal import Goal, ObjectiveLike
-from everyclass.model.model import Model, count_rows, evaluate_dataset, require_subgroups
-from everyclass.model.network import network_of, reading_with
-from everyclass.report.progress import progress_bar
-from everyclass.training.clock import Clock
-from everyclass.training.fitting import fit_classifier
-from everyclass.training.gathering import gathering_column, store_of
-from everyclass.training.idle import idle_warnings
-from everyclass.training.recipes import RECIPES
-from everyclass.training.settings import NAMES as SETTINGS
-from everyclass.training.settings import Location, Settings
-from everyclass.training.stating import StatedGoal
+from everyclass.training import fit_classifier
 
 log = logging.getLogger("everyclass")
 
 
+class Model:
+    """Made by `everyclass.fit` and `everyclass.load`.
+
+    `report` holds the metrics from rows held out of training. Wherever data is taken, it is a
+    path, a data frame or an array, and keywords such as `separator` say how to read a file.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted, self.report = fitted, fitted.record
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fitted" not in state:  # a pickle of format 1
+            plan = state["_plan"].reading_with((classifier := state["_classifier"]).encoder)
+            parts = plan, state["_goal"], classifier, state["report"], state["_trained_on"]
+            state = vars(Model(Fitted(*parts)))
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return f"<everyclass.Model for {self._fitted.goal.name}, with {len(self.classes)} classes>"
+
+    def _repr_html_(self) -> str:
+        return page.for_notebook(self.report)
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """In the order of `predict_proba`'s columns. Integer and boolean labels keep their type."""
+        return self._fitted.plan.typed_classes
+
+    def predict(self, data: Data, **reading: Any) -> np.ndarray:
+        """The class that serves the goal best, for each row. It need not be the likeliest one."""
+        batches = self._fitted.predict(data, ReadOptions.of(reading))
+        codes = np.concatenate([codes for _, codes, _ in batches])
+        if isinstance(self.classes[0], str) or (codes == NO_ANSWER).any():
+            return np.array([*self.classes, None], dtype=object)[codes]
+        return np.array(self.classes)[codes]
+
+    def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
+        """Calibrated class probabilities, under the class prior that the model was fitted for."""
+        batches = self._fitted.predict(data, ReadOptions.of(reading))
+        return np.concatenate([probabilities for _, _, probabilities in batches])
+
+    def evaluate(
+        self, data: Data, label: Any = None, *, report: Location | None = None, **reading: Any
+    ) -> Evaluation:
+        """Count the labeled rows of `data`, and judge the goal and the requirements on them.
+
+        `report` names an HTML file to write the result to.
+        """
+        if report is not None:
+            check_output(report, [data])
+            check_suffix(report, ".html", ".htm")
+        options, fitted = ReadOptions.of(reading), self._fitted
+        result = fitted.evaluate(read_labeled(data, fitted.plan, label=label, options=options))
+        _tell([], result["warnings"])
+        if report is not None:
+            with replacing_file(report) as temporary:
+                temporary.write_bytes(page.as_page(result, self.report))
+        return result
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write a folder with the model and its report.
+
+        With `overwrite` it replaces a model there, and keeps any other files.
+        """
+        self._fitted.save(path, overwrite)
+
+    def suggest(
+        self, data: Data, n: int = 50, *, label: str | None = None, **reading: Any
+    ) -> np.ndarray:
+        """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first."""
+        return suggest_rows(self._fitted, data, n, label, ReadOptions.of(reading))[1].positions
+
+    def export(self, path: Location) -> None:
+        """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
+        from everyclass.model.export import write_onnx
+
+        write_onnx(path, self._fitted.classifier, self._fitted.onnx_inputs, self._fitted.goal.name)
+
+    def export_inputs(self, data: Data, **reading: Any) -> dict[str, np.ndarray]:
+        """The rows of `data` as the exported file takes them, by the names of its inputs."""
+        inputs, options = self._fitted.onnx_inputs, ReadOptions.of(reading)
+        if isinstance(inputs, Pixels):
+            return inputs.read(data, options)
+        batches = (batch.rows for batch in self._fitted.read(data, options))
+        feeds = [inputs.feed(rows.inputs, rows.subgroups) for rows in batches]
+        return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
+
+
+def load(path: Location) -> Model:
+    """Open a folder that `Model.save` or `everyclass fit` wrote. No code in it is run."""
+    return Model(Fitted.load(path))
+
+
+@with_keywords(DataSettings, GoalSettings, Settings)
 def fit(
     data: Data,
     label: Any = "label",
     *,
-    objective: ObjectiveLike | None = None,
-    require: str | Sequence[str] = (),
-    unlabeled: Data | None = None,
     val: Data | None = None,
     test: Data | None = None,
-    costs: Any = None,
-    class_mix: Any = None,
-    tail: str | Sequence[str] = (),
-    ignore: str | Sequence[str] = (),
-    subgroup: str | None = None,
-    text: str | Sequence[str] = (),
-    image: str | Sequence[str] = (),
-    encoder: Any = None,
-    fine_tune: bool = False,
-    method: str = "auto",
-    recipe: str | None = None,
-    learner: Any = None,
-    seed: int = 0,
-    time_limit: float | None = None,
-    steering: str | None = None,
-    mask: str | None = None,
-    threshold: float | None = None,
-    steps: int | None = None,
-    optimizer: str | None = None,
-    learning_rate: float | None = None,
-    weight_decay: float | None = None,
-    batch_size: int | None = None,
-    unlabeled_batch_size: int | None = None,
-    unlabeled_weight: float | None = None,
-    multiplier_step: float | None = None,
-    update_every: int | None = None,
-    temperature: float | None = None,
-    average_decay: float | None = None,
-    image_size: int | None = None,
-    no_flip: bool = False,
-    weights: Location | None = None,
-    max_tokens: int | None = None,
-    augment: str | None = None,
-    translator: str | None = None,
-    paraphrases: str | Sequence[str] | None = None,
-    checkpoint: Location | None = None,
-    resume: bool = False,
-    history: Location | None = None,
-    tensorboard: Location | None = None,
     progress: bool = False,
     **reading: Any,
 ) -> Model:
@@ -107,77 +159,60 @@ def fit(
     but not saved. `checkpoint` and `history` name files for a network's state and its measurements,
     and `resume=True` goes on from the first.
 
-    The figures from held-out rows are in the model's `report`. Bad input raises `InputError`.
+    The metrics from held-out rows are in the model's `report`. Bad input raises `InputError`.
     """
-    knobs = {name: value for name, value in locals().items() if name in SETTINGS}
+    said, asked = DataSettings.among(reading), GoalSettings.among(reading)
+    settings = Settings.among(reading).completed()
     options = ReadOptions.of(reading, others=inspect.signature(fit).parameters)
-    settings = Settings.of(**knobs | {"paraphrases": tuple(as_names(paraphrases)) or None})
-    require = as_names(require)
-    states_goal = objective is not None or costs is not None or bool(require)
-    clock, preset = Clock(time_limit), RECIPES.get(recipe or "", {})
-    class_mix = preset.get("class_mix") if class_mix is None else class_mix
-    if objective is None and costs is None:
-        objective = preset.get("objective")
-    stated = StatedGoal(objective, require, tail, costs, class_mix, options)
-    told: list[str] = []
-
-    def before_embedding(plan: Plan, sizes: np.ndarray) -> None:
-        """A slip or a wrong guess should show now, and not after minutes of embedding."""
-        stated.goal(plan, sizes)
-        for path in (val, test):
-            if isinstance(path, str | os.PathLike) and path != "-":
-                with reading_file(os.fspath(path)):
-                    existing_path(path)
-        told.extend(column_remarks(plan)[0])
-        _tell(told, [])
-
+    if settings.learner is not None:
+        asked_for(settings.learner)  # a slip should show before the data is read
+    clock, stated = Clock(settings.time_limit), _stated_goal(asked, settings, options)
     with showing_progress(progress):
-        plan, dataset = read_training(
-            data,
-            label=label,
-            unlabeled=unlabeled,
-            ignore=ignore,
-            subgroup=subgroup,
-            text=text,
-            image=image,
-            encoder=partial(gathering_column, settings) if settings.is_end_to_end else encoder,
-            paraphrases=settings.paraphrases or (),
-            options=options,
-            before_embedding=before_embedding,
-        )
-    goal, mix = stated.checked(plan, dataset.labels)
-    with showing_progress(progress):
+        source = TrainingData(data, replace(said, label=label), options, settings.paraphrases or ())
+        plan, told = source.guessed(), []
+        if any(plan.embedded):  # a slip or a wrong guess should not wait for minutes of embedding
+            stated.goal(plan, source.class_sizes)
+            for path in (p for p in (val, test) if isinstance(p, str | os.PathLike) and p != "-"):
+                with streams.reading(os.fspath(path)):
+                    streams.existing_path(path)
+            _tell(told := column_remarks(plan)[0], [])
+        plan, dataset = source.read(source.equipped(plan, settings))
+        goal, mix = stated.checked(plan, dataset.labels)
         validation = _read_beside(val, "validation data", plan, goal, options)
         testing = _read_beside(test, "test data", plan, goal, options)
-    trained_on = fingerprints(dataset)
-    if validation:
-        validation.warnings.extend(
-            sharing(validation, "validation data", trained_on, "training data")
-        )
-    if testing and validation:
-        testing.warnings.extend(
-            sharing(testing, "test data", fingerprints(validation), "validation data")
-        )
-    notes = dataset.notes + (validation.notes if validation else [])
-    warnings = dataset.warnings + (validation.warnings if validation else [])
+    trained_on, notes, warnings = labeled_fingerprints(dataset), dataset.notes, dataset.warnings
+    if validation is not None:
+        notes += validation.notes
+        warnings += validation.warnings
+        warnings += sharing(validation, "validation data", trained_on, "training data")
+        if testing is not None:
+            known = labeled_fingerprints(validation)
+            testing.warnings.extend(sharing(testing, "test data", known, "validation data"))
+    states_goal = asked.objective is not None or asked.costs is not None or bool(asked.require)
     warnings += idle_warnings(settings, bool((dataset.labels < 0).any()), states_goal)
     _tell([note for note in notes if note not in told], warnings)
 
     with showing_progress(progress), progress_bar(progress) as clock.listener:
-        classifier, report = fit_classifier(plan, dataset, validation, goal, mix, settings, clock)
-    _tell([], report["warnings"])
-    report |= {
-        "rows": count_rows(dataset),
-        "notes": notes,
-        "warnings": warnings + report["warnings"],
-    }
-    model = Model(reading_with(plan, classifier), goal, classifier, report, trained_on)
-    if testing:
-        if (network := network_of(classifier)) and (store := store_of(plan)):
-            testing = replace(testing, inputs=network.scored(testing.inputs, store))
-        report["test"] = evaluate_dataset(model, testing)
-        _tell([], [f"On the test data: {warning}" for warning in report["test"]["warnings"]])
-    return model
+        classifier, record = fit_classifier(plan, dataset, validation, goal, mix, settings, clock)
+    _tell([], record["warnings"])
+    record.update(rows=dataset.row_counts, notes=notes, warnings=warnings + record["warnings"])
+    fitted = Fitted(plan.reading_with(classifier.encoder), goal, classifier, record, trained_on)
+    if testing is not None:
+        if classifier.encoder and plan.store is not None:
+            scores = classifier.encoder.stored_scores(plan.store, testing.identity)
+            testing = replace(testing, inputs=scores)
+        record["test"] = fitted.evaluate(testing)
+        _tell([], [f"On the test data: {warning}" for warning in record["test"]["warnings"]])
+    return Model(fitted)
+
+
+def _stated_goal(asked: GoalSettings, settings: Settings, options: ReadOptions) -> StatedGoal:
+    preset = RECIPES.get(settings.recipe or "", {})
+    if asked.class_mix is None:
+        asked = replace(asked, class_mix=preset.get("class_mix"))
+    if asked.objective is None and asked.costs is None:
+        asked = replace(asked, objective=preset.get("objective"))
+    return StatedGoal(**vars(asked), options=options)
 
 
 def _tell(notes: Sequence[str], warnings: Sequence[str]) -> None:

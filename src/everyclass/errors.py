@@ -37,3 +37,12 @@ def root_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     return f"{type(error).__name__}: {first_sentence(error)}" if str(error) else repr(error)
+
+
+def quoted(text: str) -> str:
+    """A cell as it is shown in a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return named([quoted(name) for name in names], most)

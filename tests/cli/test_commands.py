@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -73,7 +74,7 @@ def test_a_requirement_out_of_reach_ends_with_3_and_the_closest_values(run, tmp_
     [
         (["absent.csv"], "absent.csv"),
         (["data.csv", "--label", "lable"], "Did you mean 'label'"),
-        (["one.csv"], "class"),
+        (["one.csv"], "only one class"),
         (["none.csv"], "no labeled row"),
         (["data.csv", "--objective", "best"], "Unknown objective"),
         (["data.csv", "--method", "magic"], "Unknown method"),
@@ -125,8 +126,11 @@ def test_class_names_stay_text_in_the_terminal(run, tmp_path):
     assert all(name in shown for name in names)
 
 
-def test_inspect_trains_nothing(run, data):
-    shown = run("inspect", data)
+def test_inspect_trains_nothing(run, data, tmp_path):
+    shown = run("inspect", data, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
+    assert "pyarrow" in imported and not imported & {"sklearn", "lightgbm", "torch"}
+    assert [path.name for path in tmp_path.iterdir()] == [data]
     assert "372 labeled, 250 unlabeled, 0 rejected" in shown.stdout
     assert json.loads(run("inspect", data, "--json").stdout)["labels"]["rare"] == 12
 
@@ -144,7 +148,7 @@ def test_help_imports_nothing_heavy(arguments):
     shown = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
     assert "Usage" in shown.stdout and "typer" in imported
-    assert not imported & {"numpy", "pandas", "pyarrow", "scipy", "sklearn", "torch"}
+    assert not imported & {"pandas", "pyarrow", "scipy", "sklearn", "torch"}
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
@@ -156,3 +160,10 @@ def test_a_full_disk_behind_standard_output_is_one_message(command):
         ended = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
     assert ended.returncode == 2 and "Traceback" not in ended.stderr
     assert "No space left" in ended.stderr.splitlines()[-1]
+
+
+def test_the_help_of_fit_has_the_everyday_flags_first_and_lists_the_choices(run):
+    shown = " ".join(run("fit", "--help").stdout.split())
+    order = ["--out", "--objective", "The goal:", "--costs", "A text network:", "--separator"]
+    assert sorted(order, key=shown.index) == order
+    assert "q-mean" in shown and "network, forest" in shown

@@ -11,7 +11,7 @@ FIT = ("fit", "data.csv", "--method", "csst", "--steps", "100", "--require", "re
 INTERRUPTED = """
 import os, sys
 from everyclass.cli import main
-from everyclass.training import checkpoints, loop
+from everyclass.training.gradient import checkpoints, loop
 number, step = int(sys.argv.pop(1)), loop.Loop.step
 if number == 9:
     checkpoints.Checkpoints.is_due = lambda self: True
@@ -24,10 +24,20 @@ main()
 """
 
 
+def write_data(folder):
+    blobs.training(unlabeled=(200, 40, 10)).to_csv(folder / "data.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    write_data(folder := tmp_path_factory.mktemp("unbroken"))
+    subprocess.run([sys.executable, "-m", "everyclass", *FIT, "--out", "whole"], cwd=folder)
+    return folder / "whole"
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, number):
-    data = blobs.training(unlabeled=(200, 40, 10))
-    data.to_csv(tmp_path / "data.csv", index=False)
+def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbroken, number):
+    write_data(tmp_path)
     command = [sys.executable, "-c", INTERRUPTED, str(int(number)), *FIT, "--out", "broken"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode != 0 and "Traceback" not in ended.stderr
@@ -45,9 +55,5 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, number
     resumed = run(*FIT, "--out", "broken", "--resume")
     assert f"from step {50 if number == signal.SIGKILL else 51}" in resumed.stderr
     assert not (tmp_path / "broken" / "everyclass-checkpoint.pt").exists()
-    if number == signal.SIGKILL:
-        run(*FIT, "--out", "whole")
-        for file in ("model.json", "weights.safetensors", "everyclass-history.jsonl"):
-            assert (tmp_path / "broken" / file).read_bytes() == (
-                tmp_path / "whole" / file
-            ).read_bytes()
+    for file in ("model.json", "weights.safetensors", "everyclass-history.jsonl"):
+        assert (tmp_path / "broken" / file).read_bytes() == (unbroken / file).read_bytes()

@@ -4,18 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from reading import read_training
 
-from everyclass.data import (
-    Plan,
-    ReadOptions,
-    describe,
-    fingerprints,
-    read_batches,
-    read_labeled,
-    read_training,
-    sharing,
-)
+from everyclass.data.dataset import labeled_fingerprints, sharing
+from everyclass.data.inspection import describe
+from everyclass.data.plan import Plan
+from everyclass.data.scoring import read_batches, read_labeled
 from everyclass.errors import InputError
+from everyclass.settings import ReadOptions
 
 NAN = np.nan
 
@@ -27,7 +23,7 @@ def fit(options=ReadOptions(), **columns):  # noqa: B008
 
 
 def inputs_of(data, plan, **keywords):
-    return np.concatenate([batch.inputs for batch in read_batches(data, plan, **keywords)])
+    return np.concatenate([batch.rows.inputs for batch in read_batches(data, plan, **keywords)])
 
 
 def test_columns_are_found_by_name(write):
@@ -85,8 +81,8 @@ def test_categories_go_by_frequency_and_unseen_ones_are_missing(write):
     assert plan.categories == (2,)
     assert_array_equal(data.inputs[:, 0], [1, 0, 0, NAN, NAN, NAN])
     (batch,) = read_batches(write("colour\ngreen\n\nred\n"), plan)
-    assert_array_equal(batch.inputs[:, 0], [NAN, NAN, 1])
-    assert "line 2 ('green')" in batch.warnings[0]
+    assert_array_equal(batch.rows.inputs[:, 0], [NAN, NAN, 1])
+    assert "line 2 ('green')" in batch.rows.warnings[0]
 
 
 def test_the_kind_decided_at_fit_holds_for_a_single_row(write):
@@ -180,8 +176,8 @@ def test_other_columns_or_training_settle_an_ambiguous_number(write):
     plan, data = read_training(write("x;y;label\n1.250;0,5;a\n7;2;b\n"))
     assert data.inputs[0].tolist() == [1250, 0.5]
     (batch,) = read_batches(write("x;y\n1,250;3\n"), plan)
-    assert batch.inputs.tolist() == [[1.25, 3]]
-    assert "--decimal point" in batch.warnings[0]
+    assert batch.rows.inputs.tolist() == [[1.25, 3]]
+    assert "--decimal point" in batch.rows.warnings[0]
     assert inputs_of(write("x,y\n1.250,3\n"), plan).tolist() == [[1.25, 3]]
 
 
@@ -219,8 +215,8 @@ def test_an_ambiguous_date_asks_for_the_flag_which_the_plan_keeps(write):
 def test_serial_days_are_dates_and_impossible_dates_are_missing(write):
     plan, data = fit(day=["2024-01-31", "2024-02-01"])
     (batch,) = read_batches(write("day\n45322\n2024-02-30\n"), plan)
-    assert_array_equal(batch.inputs, [data.inputs[0], [NAN] * 3])
-    assert "line 3 ('2024-02-30')" in batch.warnings[1]
+    assert_array_equal(batch.rows.inputs, [data.inputs[0], [NAN] * 3])
+    assert "line 3 ('2024-02-30')" in batch.rows.warnings[1]
 
 
 def test_a_copy_of_the_label_is_named():
@@ -231,7 +227,7 @@ def test_a_copy_of_the_label_is_named():
 def test_shared_rows_count_only_labeled_ones(write):
     plan, train = read_training(write("x,y,label\n0,,a\n1,2,b\n3,4,\n"))
     test = read_labeled(write("x,y,label\n-0.0,NA,b\n1,2,b\n3,4,a\n1,4,a\n"), plan)
-    assert sharing(test, "test", fingerprints(train), "training")[0].startswith("2 rows")
+    assert sharing(test, "test", labeled_fingerprints(train), "training")[0].startswith("2 rows")
 
 
 def test_describe(write):

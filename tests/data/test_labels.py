@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from reading import read_training
 
-from everyclass.data import ReadOptions, read_labeled, read_training
+from everyclass.data.scoring import read_labeled
 from everyclass.errors import InputError
+from everyclass.settings import ReadOptions
 
 
 def table(labels):

@@ -5,15 +5,18 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from reading import read_training
 
-from everyclass.data import ReadOptions, read_batches, read_costs, read_training
-from everyclass.data.dates import parse_dates
-from everyclass.data.part_finding import open_part
+from everyclass.data.scoring import read_batches
+from everyclass.data.split.tables import open_part
+from everyclass.data.stated_goal import read_costs
+from everyclass.io.parsing import parse_dates
+from everyclass.settings import ReadOptions
 
 
 def inputs(data, plan, **options):
     return np.concatenate(
-        [b.inputs for b in read_batches(data, plan, options=ReadOptions(**options))]
+        [b.rows.inputs for b in read_batches(data, plan, options=ReadOptions(**options))]
     )
 
 

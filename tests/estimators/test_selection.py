@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from everyclass import GoalScorer, InputError, LabeledKFold
-from everyclass.goals.goal import OBJECTIVES
+from everyclass.goals.metrics import OBJECTIVES
 
 
 class FirstColumn:

@@ -66,8 +66,8 @@ def test_unlabeled_rows_give_the_mix():
     truth = np.repeat([0, 1, 0, 1], [300, 300, 4950, 50])
     inputs = rng.normal(2.563 * truth)[:, None]  # both recalls are 0.9 at best
     report = GoalTuner(GaussianNB()).fit(inputs, [*truth[:600], *[None] * 5000]).report_
-    assert report["class_mix"]["1"] == pytest.approx(0.01, abs=0.01)
-    assert report["per_class"]["1"]["precision"] < 0.2
+    assert report["class_mix"]["1"] == pytest.approx(0.01, abs=0.005)
+    assert report["per_class"]["1"]["precision"] == pytest.approx(0.083, abs=0.035)
 
 
 def test_a_learner_that_knows_its_rows_by_heart_is_reported_at_chance():

@@ -4,10 +4,9 @@ import pytest
 
 from everyclass.goals.calibration import Recovery, fit_blend, normalised, softmax
 from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.decision import Evidence, Scored, tune_rule
-from everyclass.goals.gain import decide
+from everyclass.goals.decision import Evidence, Scored, decide, tune_rule
 from everyclass.goals.goal import state_goal
-from everyclass.goals.mix import likeliest_mix
+from everyclass.goals.prior import likeliest_mix
 
 
 def true_scores(sizes, seed):

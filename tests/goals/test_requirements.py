@@ -1,13 +1,11 @@
-import contextlib
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everyclass import InputError
-from everyclass.goals.feasibility import check_feasible
 from everyclass.goals.goal import Goal, state_goal
+from everyclass.goals.requirements import check_feasible
 
 CLASSES, SIZES = ("common", "mid", "rare"), np.array([300, 60, 12])
 
@@ -101,25 +99,25 @@ def test_what_some_classifier_reaches_is_never_refused(seed):
     assert check_feasible(goal(*rules).requirements, 3, mix) is None
 
 
-PIECES = [
-    "recall",
-    "precision",
-    "[",
-    "]",
-    "*",
-    "@tail",
-    "rare",
-    ">=",
-    "<=",
-    "0.5",
-    "1e999",
-    "%",
-    " ",
+SLOTS = [
+    ["recall", " Precision ", "coverage", "f1"],
+    ["[rare]", "[ mid ]", "[*]", "[@tail]", "[]"],
+    [">=", " <= ", "≥", "="],
+    ["0.5", ",5", "1", "90%", "90", "101%", "-0.1", "1e999", "nan"],
 ]
 
 
-@given(st.text() | st.lists(st.sampled_from(PIECES) | st.text(max_size=2)).map("".join))
-@settings(max_examples=300)
-def test_any_text_is_a_requirement_or_our_own_error(text):
-    with contextlib.suppress(InputError):
-        assert all(0 <= one.bound <= 1 for one in goal(text).requirements)
+def test_any_text_is_a_requirement_or_our_own_error():
+    accepted, refused = [], []
+
+    @given(st.text() | st.tuples(*map(st.sampled_from, SLOTS)).map("".join))
+    @settings(max_examples=300)
+    def read(text):
+        try:
+            accepted.extend(one.bound for one in goal(text).requirements)
+        except InputError as error:
+            refused.append(str(error))
+
+    read()
+    assert set(accepted) == {0.5, 0.9, 1}
+    assert refused and all("requirement" in message for message in refused)

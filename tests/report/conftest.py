@@ -4,7 +4,7 @@ import pytest
 
 import everyclass
 from everyclass.goals.goal import state_goal
-from everyclass.report.evaluation import Outcomes, evaluate
+from everyclass.report.record import Outcomes, evaluate
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from everyclass.goals.goal import OBJECTIVES
-from everyclass.report import charts, page, wording
+from everyclass.goals.metrics import OBJECTIVES
+from everyclass.report import page, wording
+from everyclass.report.wording import worst_first
 
 
 def words(content):
@@ -33,7 +34,7 @@ def test_the_answer_comes_first_and_in_words(record_of):
 def test_a_class_without_rows_has_no_figure(record_of):
     record = record_of([[5, 0, 0], [0, 0, 0], [1, 0, 4]], ["a", "b", "c"], require="recall[b]>=0.5")
     text = words(page.as_page(record))
-    assert charts.worst_first(record) == ["c", "a", "b"]
+    assert worst_first(record) == ["c", "a", "b"]
     assert "b 0 rows n/a" in text and "No row measures it." in text
     assert "Warning. Recall cannot be measured for 'b'" in text
 
@@ -67,9 +68,9 @@ def test_lines_are_placed_and_named_from_the_history():
         "objective": {"name": "min-recall"},
         "requirements": [{"rule": "precision[b]>=0.5"}],
     }
-    recall = charts.recall_lines(history, record["classes"])
+    recall = page.recall_lines(history, record["classes"])
     assert list(recall.named.items()) == [("b", "300,120.0"), ("a", "0,80.0 300,0.0")]
-    multipliers = charts.multiplier_lines(history, record)
+    multipliers = page.multiplier_lines(history, record)
     assert list(multipliers.named) == ["precision[b]>=0.5", "b", "a"] and multipliers.top == 2
 
 

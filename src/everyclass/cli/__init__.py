@@ -10,9 +10,10 @@ from typing import Annotated
 
 import typer
 
-from everyclass.cli import demo, export, fit, inspect, paraphrase, split, suggest, tune, use
+from everyclass.cli import demo, fit, prepare, use
+from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError
-from everyclass.report.origin import command_line
+from everyclass.report import command_line
 
 app = typer.Typer(
     add_completion=False,
@@ -26,14 +27,14 @@ for command in (
     fit.fit,
     use.predict,
     use.evaluate,
-    suggest.suggest,
-    export.export,
-    tune.tune,
-    inspect.inspect,
-    paraphrase.paraphrase,
-    split.split,
+    use.suggest,
+    use.export,
+    fit.tune,
+    prepare.inspect,
+    prepare.paraphrase,
+    prepare.split,
 ):
-    app.command()(command)
+    app.command(cls=SectionedCommand)(command)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -1,18 +1,39 @@
-"""Arguments and output that several commands share."""
+"""Flags made from the settings, help in sections, and the output that commands share."""
 
 from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable
-from inspect import Parameter
+from collections.abc import Callable, Iterable
+from functools import wraps
+from importlib import import_module
+from numbers import Integral
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from everyclass.settings import (
+    EVERYDAY,
+    SECTIONS,
+    DataSettings,
+    Declared,
+    GoalSettings,
+    ReadOptions,
+    Settings,
+    flag_of,
+)
+
+Command = Callable[..., None]
+# Their choices come with numpy, so they are looked up only when help is shown.
+_LISTS = {"objective": ("goals.metrics", "OBJECTIVES"), "learner": ("learners", "FAMILIES")}
 
 
-def text(help_text: str, metavar: str) -> Any:
-    return typer.Option(help=help_text, metavar=metavar, show_default=False)
+def text(help_text: str, metavar: str, section: str = EVERYDAY) -> Any:
+    return typer.Option(
+        help=help_text, metavar=metavar, show_default=False, rich_help_panel=section
+    )
 
 
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that fit wrote.")]
@@ -24,47 +45,90 @@ DataPath = Annotated[
         "or a folder of images or text files with a subfolder for each class.",
     ),
 ]
-Label = Annotated[
-    str, typer.Option(metavar="COL", help="The label column. Empty cells are unlabeled.")
-]
-Unlabeled = Annotated[str | None, text("More unlabeled rows.", "DATA")]
-Ignore = Annotated[list[str] | None, text("Leave a column out. Repeatable.", "COL")]
-Subgroup = Annotated[str | None, text("Break every figure down by this column.", "COL")]
-Text = Annotated[
-    list[str] | None,
-    typer.Option("--text", help="Read a column as text. Repeatable.", metavar="COL"),
-]
-Image = Annotated[
-    list[str] | None, text("Read a column as images: paths or bytes. Repeatable.", "COL")
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model at --out.")]
 ModelOut = Annotated[str, text("The folder to write the model to.", "MODEL")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", metavar="N")]
-_READING = {
-    "no_header": Annotated[bool, typer.Option("--no-header", help="The first line is data.")],
-    "separator": Annotated[str | None, text("What separates cells, if it is misjudged.", "CHAR")],
-    "decimal": Annotated[str | None, text("The decimal mark: point or comma.", "MARK")],
-    "encoding": Annotated[str | None, text("The text encoding, such as cp1252.", "NAME")],
-    "sheet": Annotated[str | None, text("The sheet of a workbook.", "NAME")],
-    "date_order": Annotated[str | None, text("How to read 01/02/2024: dmy or mdy.", "ORDER")],
-}
+Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
+OtherLabel = Annotated[str | None, text("The label column, if not named as in training.", "COL")]
+NoFormulaGuard = Annotated[
+    bool, typer.Option("--no-formula-guard", help="In CSV, put no ' before text such as =1+1.")
+]
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the flags on how to read a file, in place of the command's `**reading`."""
-    signature = inspect.signature(command, eval_str=True)
-    *own, _ = signature.parameters.values()
-    flags = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=_unset(kind), annotation=kind)
-        for name, kind in _READING.items()
+def flags(*wanted: type[Declared] | str) -> Callable[[Command], Command]:
+    """Gives a command the flags of these settings, whole groups or by name, and those on how to
+    read a file. Its `**keywords` get the ones that the user gave.
+    """
+    chosen = [
+        _parameter(name, group)
+        for group in (DataSettings, GoalSettings, Settings, ReadOptions)
+        for name, declared in group.declarations().items()
+        if declared.help and (group in (*wanted, ReadOptions) or name in wanted)
     ]
-    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
-    return command
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            unset = {one.name for one in chosen if given[one.name] is None}
+            command(**{name: value for name, value in given.items() if name not in unset})
+
+        *own, _ = (signature := inspect.signature(command, eval_str=True)).parameters.values()
+        vars(run)["__signature__"] = signature.replace(parameters=own + chosen)
+        return run
+
+    return decorate
 
 
-def _unset(flag: Any) -> bool | None:
-    return False if flag.__origin__ is bool else None
+def _parameter(name: str, group: type[Declared]) -> inspect.Parameter:
+    declared, default = group.declarations()[name], getattr(group, name)
+    kind: Any = str
+    if declared.limits:
+        kind = int if declared.limits[0] is Integral else float
+    words = declared.help + _one_of(declared.choices) + " Repeatable." * declared.is_repeatable
+    if default not in (None, False, ()):
+        words += f" By default {default}."
+    option = typer.Option(
+        flag_of(name), help=words, show_default=False, rich_help_panel=declared.section
+    )
+    if default is False:
+        kind = bool
+    else:
+        kind, option.metavar = (
+            (list[str] if declared.is_repeatable else kind) | None,
+            declared.metavar,
+        )
+    unset = False if kind is bool else None
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=unset, annotation=Annotated[kind, option]
+    )
+
+
+def _one_of(choices: Iterable[str]) -> str:
+    return f" One of: {names}." if (names := ", ".join(choices)) else ""
+
+
+class SectionedCommand(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Arguments", *SECTIONS)}
+        for one in self.get_params(ctx):
+            if (entry := one.get_help_record(ctx)) is None:
+                continue
+            if one.name in _LISTS:
+                module, name = _LISTS[one.name]
+                entry = (
+                    entry[0],
+                    entry[1] + _one_of(getattr(import_module(f"everyclass.{module}"), name)),
+                )
+            section = getattr(one, "rich_help_panel", None) or EVERYDAY
+            sections["Arguments" if one.param_type_name == "argument" else section].append(entry)
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
+
+
+def model_folder(model: str) -> Path:
+    """A model may also be named by its model.json, and all of its folder is then an input."""
+    return Path(model).parent if Path(model).is_file() else Path(model)
 
 
 def print_json(record: dict[str, Any]) -> None:

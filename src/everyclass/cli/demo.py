@@ -24,7 +24,7 @@ def demo(
 ) -> None:
     """See the method at work on handwritten digits. Needs no download."""
     from everyclass import api
-    from everyclass.files import replacing_file
+    from everyclass.io.files import replacing_file
     from everyclass.model.folder import check_destination
     from everyclass.report import terminal
 

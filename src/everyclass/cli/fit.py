@@ -1,4 +1,4 @@
-"""`everyclass fit`."""
+"""The commands that make a model: `fit` and `tune`."""
 
 from __future__ import annotations
 
@@ -9,118 +9,57 @@ from typing import Annotated, Any
 
 import typer
 
-from everyclass.cli import common, goal, knobs
+from everyclass.cli import common
 from everyclass.cli.common import text
 from everyclass.errors import InputError
+from everyclass.settings import DATA, DataSettings, GoalSettings, ReadOptions, Settings
 
-_METHODS = "auto, csst, csl, la, erm, fixmatch, uda or posthoc."
-_ENCODER = (
-    "What embeds text or images: a name on the Hugging Face hub, a folder, or tfidf, which needs "
-    "no download. Or an image network to train from scratch: small, wrn-28-2, wrn-28-8, resnet-50."
+_SCORE = (
+    "A class's score column, as CLASS=COL. Repeatable; of two classes, one COL is enough. "
+    "By default: columns named after the classes, such as p_CLASS, or one named score."
 )
-_RECIPES = "The paper's settings: cifar10, cifar100, imagenet100, imdb10, imdb100 or dbpedia14."
+_EXACT = (
+    "Tune to exactly these rows, or smooth them and leave a margin at each bound, which holds up "
+    "better on new rows. By default exact if there are requirements and no unlabeled rows."
+)
 
 
-@common.reads_files
+@common.flags(DataSettings, GoalSettings, Settings)
 def fit(
-    context: typer.Context,
     data: common.DataPath,
     out: common.ModelOut,
-    label: common.Label = "label",
-    objective: goal.Objective = None,
-    require: goal.Require = None,
-    unlabeled: common.Unlabeled = None,
-    val: Annotated[str | None, text("Labeled rows to steer on, in place of folds.", "DATA")] = None,
-    test: Annotated[str | None, text("Labeled rows that are only reported on.", "DATA")] = None,
-    costs: goal.Costs = None,
-    class_mix: goal.ClassMix = None,
-    tail: goal.Tail = None,
-    ignore: common.Ignore = None,
-    subgroup: common.Subgroup = None,
-    text_columns: common.Text = None,
-    image: common.Image = None,
-    encoder: Annotated[str | None, text(_ENCODER, "NAME")] = None,
-    fine_tune: Annotated[
-        bool, typer.Option("--fine-tune", help="Train the encoder too. This wants a GPU.")
-    ] = False,
-    method: Annotated[str, typer.Option(help=_METHODS, metavar="NAME")] = "auto",
-    recipe: Annotated[str | None, text(_RECIPES, "NAME")] = None,
-    learner: Annotated[str | None, text("network, forest, boosting or linear.", "NAME")] = None,
-    seed: common.Seed = 0,
-    time_limit: Annotated[float | None, text("Finish in about this time.", "SECONDS")] = None,
+    val: Annotated[
+        str | None, text("Labeled rows to tune and measure on, in place of folds.", "DATA", DATA)
+    ] = None,
+    test: Annotated[
+        str | None, text("Labeled rows that are only reported on.", "DATA", DATA)
+    ] = None,
     overwrite: common.Overwrite = False,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the checkpoint at --out.")
-    ] = False,
     as_json: common.AsJson = False,
-    steering: knobs.Steering = None,
-    mask: knobs.Mask = None,
-    threshold: knobs.Threshold = None,
-    steps: knobs.Steps = None,
-    optimizer: knobs.Optimizer = None,
-    learning_rate: knobs.LearningRate = None,
-    weight_decay: knobs.WeightDecay = None,
-    batch_size: knobs.BatchSize = None,
-    unlabeled_batch_size: knobs.UnlabeledBatchSize = None,
-    unlabeled_weight: knobs.UnlabeledWeight = None,
-    multiplier_step: knobs.MultiplierStep = None,
-    update_every: knobs.UpdateEvery = None,
-    temperature: knobs.Temperature = None,
-    average_decay: knobs.AverageDecay = None,
-    tensorboard: knobs.Tensorboard = None,
-    image_size: knobs.ImageSize = None,
-    no_flip: knobs.NoFlip = False,
-    weights: knobs.Weights = None,
-    max_tokens: knobs.MaxTokens = None,
-    augment: knobs.Augment = None,
-    translator: knobs.Translator = None,
-    paraphrases: knobs.Paraphrases = None,
-    **reading: Any,
+    **keywords: Any,
 ) -> None:
     """Train a model for a goal on partly labeled data."""
     started = time.monotonic()
     from everyclass import api
     from everyclass.model.folder import CHECKPOINT, HISTORY
-    from everyclass.training.launch import is_first_rank
-    from everyclass.training.settings import NAMES, Settings
+    from everyclass.training.gradient import is_first_rank
 
-    log = logging.getLogger("everyclass")
+    log, resume = logging.getLogger("everyclass"), keywords["resume"]
     checkpoint, history = Path(out) / CHECKPOINT, Path(out) / HISTORY
     overwrite |= resume and checkpoint.exists()  # the run that left it was allowed to write there
     if is_first_rank():
         _check_out(out, checkpoint, overwrite, resume)
     else:  # under torchrun the first process speaks and writes for all
         log.setLevel(logging.ERROR)
-    settings = {name: context.params[name] for name in context.params.keys() & NAMES}
-    settings["paraphrases"] = paraphrases or None
-    if time_limit is not None and time_limit > 0:
-        settings["time_limit"] = max(time_limit - (time.monotonic() - started), 1e-3)
-    model = api.fit(
-        data,
-        label,
-        objective=objective,
-        require=require or (),
-        unlabeled=unlabeled,
-        val=val,
-        test=test,
-        costs=costs,
-        class_mix=class_mix,
-        tail=tail or (),
-        ignore=ignore or (),
-        subgroup=subgroup,
-        text=text_columns or (),
-        image=image or (),
-        checkpoint=checkpoint,
-        history=history,
-        progress=is_first_rank(),
-        **settings,
-        **reading,
-    )
+    if keywords.get("time_limit", 0) > 0:
+        keywords["time_limit"] = max(keywords["time_limit"] - (time.monotonic() - started), 1e-3)
+    keywords |= {"checkpoint": checkpoint, "history": history}
+    model = api.fit(data, val=val, test=test, progress=is_first_rank(), **keywords)
     if not is_first_rank():
         return
     model.save(out, overwrite=overwrite)
     checkpoint.unlink(missing_ok=True)
-    if not Settings.of(**settings, checkpoint=checkpoint).has_network:
+    if not Settings.among(keywords).completed().has_network:
         history.unlink(missing_ok=True)  # it was the replaced model's
     log.info(f"Wrote the model to {out}.")
     common.finish(model.report, as_json)
@@ -137,3 +76,35 @@ def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> Non
         )
     if resume and not checkpoint.exists():
         logging.getLogger("everyclass").info(f"{out} holds no checkpoint, so this is a new run.")
+
+
+@common.flags(GoalSettings, "label", "unlabeled", "subgroup", "seed")
+def tune(
+    data: common.DataPath,
+    out: common.ModelOut,
+    score: Annotated[list[str] | None, text(_SCORE, "CLASS=COL")] = None,
+    exact: Annotated[
+        bool | None, typer.Option("--exact/--smooth", help=_EXACT, show_default=False)
+    ] = None,
+    overwrite: common.Overwrite = False,
+    as_json: common.AsJson = False,
+    **keywords: Any,
+) -> None:
+    """Tune a decision rule for a goal on another model's scores.
+
+    Give scores of rows that the other model did not train on. The result is a model that predict
+    and evaluate apply to new scores.
+    """
+    from everyclass.data.stated_goal import StatedGoal
+    from everyclass.data.training import TrainingData
+    from everyclass.model.folder import check_destination
+    from everyclass.training.scores import tune_table
+
+    check_destination(out, overwrite)
+    options, settings = ReadOptions.among(keywords), Settings.among(keywords)
+    stated = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
+    source = TrainingData(data, DataSettings(**keywords), options)
+    model = tune_table(source, score or (), stated, exact, settings)
+    model.save(out, overwrite)
+    logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
+    common.finish(model.record, as_json)

@@ -1,24 +1,19 @@
-"""`everyclass predict` and `everyclass evaluate`."""
+"""The commands on a model: `predict`, `evaluate`, `suggest` and `export`."""
 
 from __future__ import annotations
 
 import logging
-from pathlib import Path
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
 
 from everyclass.cli import common
-from everyclass.cli.common import text
-
-Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
-OtherLabel = Annotated[str | None, text("The label column, if not named as in training.", "COL")]
-NoFormulaGuard = Annotated[
-    bool, typer.Option("--no-formula-guard", help="In CSV, put no ' before text such as =1+1.")
-]
+from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
+from everyclass.settings import ReadOptions
 
 
-@common.reads_files
+@common.flags()
 def predict(
     model: common.ModelPath,
     data: common.DataPath,
@@ -30,20 +25,20 @@ def predict(
     **reading: Any,
 ) -> None:
     """Write each row's class and class probabilities."""
-    from everyclass.data import ReadOptions, write_predictions
-    from everyclass.files import check_output
-    from everyclass.model.model import class_names, load, stream
+    from everyclass.io.files import check_output
+    from everyclass.io.writing import write_predictions
+    from everyclass.model import Fitted
 
     if out not in (None, "-"):
         check_output(out, [data, model_folder(model)])
-    loaded = load(model)
-    batches = stream(loaded, data, ReadOptions(**reading), keep or ())
-    rows = write_predictions(out, class_names(loaded), batches, guard_formulas=not no_formula_guard)
+    loaded = Fitted.load(model)
+    batches = loaded.predict(data, ReadOptions(**reading), keep or ())
+    rows = write_predictions(out, loaded.plan.classes, batches, guard_formulas=not no_formula_guard)
     if out not in (None, "-"):
         logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
 
 
-@common.reads_files
+@common.flags()
 def evaluate(
     model: common.ModelPath,
     data: common.DataPath,
@@ -53,8 +48,8 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Judge a model's goal and requirements on labeled rows."""
-    from everyclass.files import check_output
-    from everyclass.model.model import load
+    from everyclass.api import load
+    from everyclass.io.files import check_output
 
     if report is not None:
         check_output(report, [data, model_folder(model)])
@@ -64,6 +59,60 @@ def evaluate(
     common.finish(result, as_json)
 
 
-def model_folder(model: str) -> Path:
-    """A model may also be named by its model.json, and all of its folder is then an input."""
-    return Path(model).parent if Path(model).is_file() else Path(model)
+@common.flags()
+def suggest(
+    model: common.ModelPath,
+    pool: Annotated[
+        str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
+    ],
+    count: Annotated[int, typer.Option("-n", "--count", help="How many rows.", metavar="N")] = 50,
+    out: Out = None,
+    label: OtherLabel = None,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Write the rows most worth labeling next, the best first."""
+    from everyclass.errors import named
+    from everyclass.io.files import check_output
+    from everyclass.io.writing import write_predictions
+    from everyclass.labeling import suggest_rows
+    from everyclass.model import Fitted
+
+    if out not in (None, "-"):
+        check_output(out, [pool, model_folder(model)])
+    loaded, log = Fitted.load(model), logging.getLogger("everyclass")
+    table, rows = suggest_rows(loaded, pool, count, label, ReadOptions(**reading))
+    chunk = table.cells(rows.positions), rows.codes, rows.probabilities
+    written = write_predictions(
+        out, loaded.plan.classes, [chunk], guard_formulas=not no_formula_guard
+    )
+    if out not in (None, "-"):
+        log.info(f"Wrote {written:,} rows to {out}.")
+    predicted = Counter(loaded.plan.classes[code] for code in rows.codes).most_common()
+    log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
+    log.info(
+        "These rows are no random sample: train on them, and judge the new model on other rows."
+    )
+
+
+def export(
+    model: common.ModelPath, out: Annotated[str, text("The file to write.", "FILE.onnx")]
+) -> None:
+    """Write a model as one ONNX file.
+
+    The learners, the decision rule and the class names are inside, and so is an image network that
+    was trained end to end. Reading files, turning dates into numbers, and frozen encoders stay
+    outside.
+    """
+    from everyclass.api import Model
+    from everyclass.errors import listed
+    from everyclass.io.files import check_output
+    from everyclass.model import Fitted
+
+    check_output(out, [model_folder(model)])
+    loaded, log = Fitted.load(model), logging.getLogger("everyclass")
+    Model(loaded).export(out)
+    log.info(f"Wrote {out}, which gives 'prediction' and 'probabilities'.")
+    for name, columns in loaded.onnx_inputs.describe().items():
+        if columns:
+            log.info(f"Its input {name!r} takes {listed(list(columns))}.")

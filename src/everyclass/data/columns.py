@@ -1,86 +1,41 @@
-"""The kinds of feature column. Each turns its cells into a block of floats.
-
-To add a kind, write a class like these, list it in KINDS, and propose it in `guessing.py`.
-"""
+"""The kinds of feature column. Each turns its cells into a block of floats."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from everyclass.data import dates
-from everyclass.data.cells import (
+from everyclass.errors import InputError, quoted
+from everyclass.io import parsing
+from everyclass.io.cells import (
     MISSING,
     SPREADSHEET_ERRORS,
+    as_text,
     canonical,
     clean,
+    is_opaque,
     map_distinct,
+    matches,
     texts_at,
+    without_missing,
 )
-from everyclass.data.embedded import (
-    EmbeddingColumn,
-    ImageColumn,
-    NetworkColumn,
-    TextColumn,
-    TfidfColumn,
+from everyclass.io.parsing import is_number, parse_numbers
+from everyclass.io.spelling import Cells
+from everyclass.modalities import MODALITIES, NetworkColumn
+from everyclass.modalities.base import (
+    BlockColumn,
 )
-from everyclass.data.numbers import is_number, parse_numbers
-from everyclass.data.remarks import quoted
-from everyclass.data.spelling import Spelling
-from everyclass.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column of one chunk, and where it comes from."""
-
-    values: pa.Array
-    lines: np.ndarray
-    index: int
-    spelling: Spelling
-    training: bool
-    alone: bool  # the model has no other column, so a row without this cell is of no use
-    faults: dict[int, str]  # filled by `reject`
-    advance: Callable[[int], None]  # hears of rows that are done, where that is slow
-
-    @property
-    def name(self) -> str:
-        return self.spelling.table.names[self.index]
-
-    def flag(self, mask: np.ndarray, what: str) -> None:
-        sentence = f"column {quoted(self.name)} has {what}."
-        self.spelling.table.remarks.flag(sentence, self.lines[mask], texts_at(self.values, mask))
-
-    def tally(self, rows: np.ndarray, what: str, names: Iterable[str] | None = None) -> None:
-        """Like `flag`, and the warning gives the count."""
-        table = self.spelling.table
-        sentence = what if table.files else f"in column {quoted(self.name)}, {what}"
-        table.remarks.flag(sentence, self.lines[rows], names, is_counted=True)
-
-    def reject(self, rows: list[int], what: str, names: Iterable[str]) -> None:
-        """These rows are not trained on, counted or answered."""
-        self.faults.update(dict.fromkeys(rows, what))
-        self.tally(np.array(rows, dtype=np.int64), f"skipped {what}", names)
-
-    def flag_strays(self, strays: np.ndarray, values: np.ndarray, wanted: str) -> None:
-        if not strays.any():
-            return
-        if not self.training and strays.sum() >= 10 and np.isnan(values).all():
-            table = self.spelling.table
-            raise InputError(
-                f"{table.remarks.place(self.lines[strays][0])}: column "
-                f"{quoted(table.names[self.index])} held {wanted} in training, but here it holds "
-                f"cells such as {quoted(next(texts_at(self.values, strays)))}. "
-                "Check that the header matches the columns."
-            )
-        self.flag(strays, f"cells that are not {wanted}, which are treated as missing")
+_ITEM = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_SPELLED = rf"\[\s*{_ITEM}([,\s]+({_ITEM}|\.\.\.))+[,\s]*\]"
 
 
 class Column(Protocol):
@@ -198,16 +153,16 @@ class DateColumn:
     def encode(self, cells: Cells) -> np.ndarray:
         seconds, strays = cells.spelling.dates(cells.index, cells.values)
         if strays.any():
-            serial = dates.from_serial(parse_numbers(cells.values)[0])
+            serial = parsing.from_serial(parse_numbers(cells.values)[0])
             counted = strays & ~np.isnan(serial)
             cells.flag(counted, "numbers for dates, which are read as a spreadsheet counts days")
             seconds = np.where(counted, serial, seconds)
             cells.flag_strays(strays & ~counted, seconds, "dates")
         known = ~np.isnan(seconds)
-        days, rest = np.divmod(np.where(known, seconds, 0), dates.DAY)
+        days, rest = np.divmod(np.where(known, seconds, 0), parsing.DAY)
         months = days.astype(np.int64).astype("datetime64[D]").astype("datetime64[M]")
         parts = [
-            days - self.origin + rest / dates.DAY,
+            days - self.origin + rest / parsing.DAY,
             months.astype(np.int64) % 12 + 1,
             (days + 3) % 7,  # Monday is 0
             rest / 3600,
@@ -215,15 +170,81 @@ class DateColumn:
         return np.where(known[:, None], np.column_stack(parts[: 3 + self.has_time]), np.nan)
 
 
-KINDS: dict[str, type[Column]] = {
-    "number": NumberColumn,
-    "category": CategoryColumn,
-    "date": DateColumn,
-    "text": TextColumn,
-    "tfidf": TfidfColumn,
-    "image": ImageColumn,
-    "network": NetworkColumn,
-    "embedding": EmbeddingColumn,
-    "dimension": DimensionColumn,
-}
-EMBEDDED_KINDS = frozenset({"text", "tfidf", "image", "network", "embedding", "dimension"})
+@dataclass(frozen=True)
+class EmbeddingColumn(BlockColumn):
+    kind: ClassVar[str] = "embedding"
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        vectors, wrong = read_vectors(cells.values, self.width)
+        if not cells.training and wrong.any() and np.isnan(vectors).all():
+            width = usual_width(cells.values)
+            if width > 1 and width != self.width:
+                raise InputError(
+                    f"Column {quoted(cells.name)} of {cells.spelling.table.source} holds lists of "
+                    f"{width} numbers, but in training they had {self.width}. "
+                    "Embed the rows as in training."
+                )
+        wrong = np.isnan(vectors[:, 0]) if cells.alone else wrong
+        what = f"cells that are not a list of {self.width} finite numbers"
+        cells.reject(np.flatnonzero(wrong).tolist(), what, texts_at(cells.values, wrong))
+        return vectors
+
+
+def are_spelled_lists(text: pa.Array) -> bool:
+    return bool(len(text)) and matches(text, _SPELLED).mean() >= 0.8
+
+
+def as_lists(cells: pa.Array) -> pa.Array:
+    """A list for each cell, or null for an empty one."""
+    if isinstance(cells, pa.ExtensionArray):
+        cells = cells.storage
+    kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    if any(test(cells.type) for test in kinds):
+        return cells
+    inner = pc.utf8_trim(without_missing(as_text(cells)), "[], \t\r\n")
+    return pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
+
+
+def usual_width(cells: pa.Array) -> int:
+    """How many numbers nearly all of the cells hold, or 0."""
+    lists = as_lists(cells)
+    lengths = _lengths(lists)
+    if not lengths.any() or is_opaque(pc.list_flatten(lists)):
+        return 0
+    width = int(np.bincount(lengths[lengths > 0]).argmax())
+    vectors, _ = read_vectors(cells, width)
+    return width if np.isfinite(vectors[:, 0]).sum() >= 0.8 * np.count_nonzero(lengths) else 0
+
+
+def read_vectors(cells: pa.Array, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The vectors, and which cells hold something else. These, and empty cells, give NaN."""
+    lists = as_lists(cells)
+    lengths = _lengths(lists)
+    fitting = lengths == width
+    vectors = np.full((len(cells), width), np.nan, np.float32)
+    vectors[fitting] = _floats(pc.list_flatten(lists.filter(pa.array(fitting))), width)
+    unusable = ~np.isfinite(vectors).all(axis=1)
+    vectors[unusable] = np.nan
+    return vectors, unusable & (lengths > 0)
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return np.asarray(pc.list_value_length(lists).fill_null(0))
+
+
+def _floats(items: pa.Array, width: int) -> np.ndarray:
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        numbers = items.cast(pa.float32(), safe=False)
+        return np.asarray(numbers.to_numpy(zero_copy_only=False)).reshape(-1, width)
+    if len(items) <= width:
+        return np.full((len(items) // width, width), np.nan, np.float32)
+    middle = len(items) // width // 2 * width  # halved until the cell at fault stands alone
+    return np.concatenate([_floats(items[:middle], width), _floats(items[middle:], width)])
+
+
+_PLAIN: Sequence[Any] = NumberColumn, CategoryColumn, DateColumn, EmbeddingColumn, DimensionColumn
+_ENCODED: Sequence[Any] = [
+    NetworkColumn,
+    *(kind for modality in MODALITIES.values() for kind in modality.columns),
+]
+KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in [*_PLAIN, *_ENCODED]}

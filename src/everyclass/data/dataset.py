@@ -1,50 +1,213 @@
-"""What the readers return."""
+"""Rows as arrays, and how a plan turns a table's chunks into them."""
 
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from everyclass.errors import counted
+from everyclass.data.labels import UNLABELED, ClassIndex, subgroup_codes
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError, choices_hint, counted, listed, quoted
+from everyclass.io import folders
+from everyclass.io.spelling import Cells, Spelling
+from everyclass.io.table import NO_HEADER_HINT, Chunk, Table
+from everyclass.modalities import modality_of
+from everyclass.progress import Progress
+
+_PER_ROW = ("inputs", "labels", "subgroups", "keys")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
-    inputs: np.ndarray  # float32 (rows, features); finite or NaN; a category is its level's code
-    labels: np.ndarray  # int64 codes into plan.classes, -1 for unlabeled
-    subgroups: np.ndarray | None = None  # int64 codes into plan.subgroups, -1 for unseen
+    """Rows as arrays: a whole table, or consecutive rows of one.
+
+    `inputs` are float32 (rows, features), finite or NaN; a category is its level's code. `labels`
+    and `subgroups` are codes into the plan's, with -1 for unlabeled and for unseen. `keys` stand
+    for contents that a network reads.
+    """
+
+    inputs: np.ndarray
+    labels: np.ndarray
+    subgroups: np.ndarray | None = None
+    keys: np.ndarray | None = None
     rejected: int = 0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    identifying: slice = field(default_factory=lambda: slice(None))  # as in the plan
+
+    @classmethod
+    def joined(cls, parts: Sequence[Dataset]) -> Dataset:
+        """Their rows. An array that some part lacks is left out."""
+        arrays = ([getattr(part, name) for part in parts] for name in _PER_ROW)
+        whole: list[Any] = [
+            None if any(a is None for a in own) else np.concatenate(own) for own in arrays
+        ]
+        return cls(*whole)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray | slice) -> Dataset:
+        arrays = {name: getattr(self, name) for name in _PER_ROW}
+        return replace(self, **{name: own[rows] for name, own in arrays.items() if own is not None})
+
+    @property
+    def identity(self) -> np.ndarray:
+        """What a row is known by. A network's scores would vary in their last bits."""
+        return self.inputs if self.keys is None else self.keys
+
+    @property
+    def row_counts(self) -> dict[str, int]:
+        labeled = int((self.labels >= 0).sum())
+        return {"labeled": labeled, "unlabeled": len(self) - labeled, "rejected": self.rejected}
 
 
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows to predict. Unreadable ones keep their place, with every input NaN."""
 
-    inputs: np.ndarray
-    subgroups: np.ndarray | None
+    rows: Dataset
     kept: dict[str, pa.Array]
-    warnings: list[str]
     unreadable: np.ndarray
 
 
-def fingerprints(dataset: Dataset) -> np.ndarray:
-    """64 bits for each labeled row's inputs, by which a model knows its training rows again."""
+def fingerprints(rows: np.ndarray) -> np.ndarray:
+    """64 bits for each row, by which it is known again."""
     # Equal numbers must have equal bytes: -0.0 becomes 0.0, and every NaN the same infinity.
-    inputs = dataset.inputs[dataset.labels >= 0, dataset.identifying]
-    rows = np.ascontiguousarray(inputs + np.float32(0), dtype="<f4")
+    rows = np.ascontiguousarray(rows + np.float32(0), dtype="<f4")
     rows[np.isnan(rows)] = np.inf
     digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows if len(row))
     return np.frombuffer(b"".join(digests), dtype="<i8")
 
 
+def labeled_fingerprints(dataset: Dataset) -> np.ndarray:
+    return fingerprints(dataset.identity[dataset.labels >= 0])
+
+
 def sharing(dataset: Dataset, role: str, known: np.ndarray, other: str) -> list[str]:
     """A warning if labeled rows of `dataset` are among the fingerprints `known`."""
-    count = int(np.isin(fingerprints(dataset), known).sum())
+    count = int(np.isin(labeled_fingerprints(dataset), known).sum())
     rows = f"{counted(count, 'row')} of the {role} {'is' if count == 1 else 'are'}"
     return [f"{rows} also in the {other}, which flatters its figures."] if count else []
+
+
+class RowEncoder:
+    """`rows` is the size of the table, if it is known."""
+
+    def __init__(
+        self, plan: Plan, spelling: Spelling, *, training: bool = False, rows: int | None = None
+    ) -> None:
+        self.plan, self.spelling, self.training = plan, spelling, training
+        self.table = spelling.table
+        self.positions = find_columns(plan, self.table)
+        require_columns(self.table, [column.name for column in plan.columns], self.positions)
+        self.width = len(plan.categories)
+        self._classes = ClassIndex(plan.classes)
+        doing = "Reading" if plan.network_column else "Embedding"
+        self._progress = [
+            Progress(f"{quoted(column.name)} of {self.table.source}", rows, doing)
+            for column in plan.columns
+        ]
+
+    def encode(self, chunk: Chunk, label_at: int | None = None) -> tuple[Dataset, dict[int, str]]:
+        """Every row, and the reason for each one that is of no use: its inputs are NaN."""
+        places, sound = np.flatnonzero(chunk.sound()), chunk.without_faults()
+        # Filled feature by feature and turned once, which is far kinder to the cache.
+        features, start = np.empty((self.width, len(sound)), dtype=np.float32), 0
+        faults: dict[int, str] = {}
+        keys: list[np.ndarray] = []
+        for column, progress in zip(self.plan.columns, self._progress, strict=True):
+            index, alone = self.positions[column.name], len(self.plan.columns) == 1
+            where = sound.columns[index], sound.lines, index, self.spelling
+            block = column.encode(Cells(*where, self.training, alone, faults, keys, progress))
+            features[start : (start := start + block.shape[1])] = block.T
+        features[:, list(faults)] = np.nan
+
+        def in_place(values: np.ndarray) -> np.ndarray:
+            if not chunk.faults:
+                return np.ascontiguousarray(values)
+            whole = np.full((len(chunk), values.shape[1]), np.nan, np.float32)
+            whole[places] = values
+            return whole
+
+        labels, subgroups = np.full(len(chunk), UNLABELED), None
+        if label_at is not None:
+            labels = self._classes.codes(chunk.columns[label_at])
+        if (at := self.positions.get(str(self.plan.subgroup))) is not None and self.plan.subgroups:
+            subgroups = subgroup_codes(chunk.columns[at], self.plan.subgroups)
+        rows = Dataset(in_place(features.T), labels, subgroups, in_place(keys[0]) if keys else None)
+        return rows, chunk.faults | {int(places[row]): why for row, why in faults.items()}
+
+    def usable(self, chunk: Chunk, label_at: int | None) -> Dataset:
+        """Without the rows that are of no use."""
+        rows, faults = self.encode(chunk, label_at)
+        return rows.take(replace(chunk, faults=faults).sound()) if faults else rows
+
+
+def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict[str, int]:
+    """Where each of the training table's columns is in `table`; absent ones are left out.
+
+    Columns go by name. Where either side has no names, they go by position.
+    """
+    by_name = {name: index for name in header if (index := table.find(name)) is not None}
+    features = [name for name in header if name != label]
+    if table.named and (named or any(name in by_name for name in features)):
+        return by_name
+    width = len(table.names)
+    for names in (header, features):
+        if len(names) == width:
+            return {name: index for index, name in enumerate(names)}
+    raise InputError(
+        f"{table.source} has {counted(width, 'column')}, but training had "
+        f"{len(features)} besides the label. Without names on both sides, columns are matched by "
+        "position: give the same columns in the same order."
+    )
+
+
+def require_columns(table: Table, names: Sequence[str], positions: dict[str, int]) -> None:
+    missing = [name for name in names if name not in positions]
+    if not missing:
+        return
+    unused = [name for index, name in enumerate(table.names) if index not in positions.values()]
+    hint = choices_hint(missing[0], unused, otherwise=f"It has {listed(table.names)}.")
+    if not positions and table.header_line:
+        hint += f" {NO_HEADER_HINT}"
+    raise InputError(
+        f"{table.source} lacks the column{'s' if len(missing) > 1 else ''} {listed(missing)}, "
+        f"which the model needs. {hint} A column whose values are unknown may be left empty."
+    )
+
+
+def find_columns(plan: Plan, table: Table) -> dict[str, int]:
+    """Like `locate`. A model of one text or image column also finds it under another name."""
+    sole = plan.columns[0] if len(plan.columns) == 1 else None
+    if sole is None or (modality := modality_of(sole)) is None:
+        if table.files:
+            raise InputError(
+                f"{table.source} holds {table.files} files, but the model reads the columns "
+                f"{listed([column.name for column in plan.columns])}. Give a table with them."
+            )
+        return locate(table, plan.header, plan.label, plan.named)
+    if table.files == (kind := modality.name):
+        return {sole.name: folders.CONTENT_AT, plan.label: folders.LABEL_AT}
+    if table.files:
+        raise InputError(
+            f"{table.source} holds {table.files} files, but the model reads {kind} files. "
+            "Give a folder of those, or another model."
+        )
+    if not table.named and table.names[1:] in ([], ["label"]):  # a plain list, perhaps with labels
+        return dict(zip((sole.name, plan.label), range(len(table.names)), strict=False))
+    was_folder = plan.header == (folders.FILE, kind, plan.label)
+    was_named_by_us = was_folder or (not plan.named and len(plan.header) == 2)
+    if table.named and table.find(sole.name) is None and (was_named_by_us or modality.suffix):
+        columns = enumerate(table.first_chunk.columns if table.first_chunk else [])
+        holding = (index for index, cells in columns if modality.holds(cells, table.folder))
+        candidates = [index for index in holding if index != table.find(plan.label)]
+        if len(candidates) == 1:
+            table.remarks.note(f"column {quoted(table.names[candidates[0]])} gives the {kind}s.")
+            return locate(table, plan.header, plan.label, True) | {sole.name: candidates[0]}
+    return locate(table, plan.header, plan.label, plan.named)

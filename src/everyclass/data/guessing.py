@@ -1,4 +1,4 @@
-"""Chooses the kind of each column from a count of its values."""
+"""Chooses the kind of each column from a count of its values and from what the user says."""
 
 from __future__ import annotations
 
@@ -10,29 +10,98 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.data import dates, recognition, vectors
-from everyclass.data.cells import matches, to_mask
-from everyclass.data.columns import CategoryColumn, Column, DateColumn, NumberColumn, level_of
-from everyclass.data.embedded import EmbeddingColumn, ImageColumn, TextColumn
-from everyclass.data.options import MAX_COLUMNS, MAX_LEVELS
+from everyclass.data import columns
+from everyclass.data.columns import (
+    CategoryColumn,
+    Column,
+    DateColumn,
+    EmbeddingColumn,
+    NumberColumn,
+    level_of,
+)
 from everyclass.data.plan import LeftOut
-from everyclass.data.survey import SAMPLE_SIZE, Survey
+from everyclass.errors import InputError, quoted
+from everyclass.io import folders, parsing
+from everyclass.io.cells import (
+    as_text,
+    is_opaque,
+    matches,
+    to_mask,
+    without_missing,
+)
+from everyclass.io.parsing import parse_numbers
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import MAX_COLUMNS, MAX_LEVELS, Table
+from everyclass.modalities import MODALITIES
+from everyclass.modalities.text import (
+    TextColumn,
+    are_words,
+    is_text,
+)
+from everyclass.settings import DataSettings
 
+SAMPLE_SIZE = 64
+_MOST_BYTES = 1 << 25
 IGNORED = "ignored as asked"
 EMPTY = "empty"
 CONSTANT = "constant"
 ROW_ID = "a row id"
 ROW_COUNT = "a count of the rows"
 SHORT_TEXT = "names or short texts, which --text would read"
-ABSENT_IMAGES = "names of image files that are not found from the table's folder"
+_ABSENT = "names of {} files that are not found from the table's folder"
+ABSENT_FILES = frozenset(map(_ABSENT.format, MODALITIES))
 OPAQUE = "lists, records or bytes"
-
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|row[\W_]?(id|no|num|number)?|index|idx|key|no\.?|#)"
     r"|.*[a-z](Id|ID)"
 )
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _NUMBER_AND_UNIT = r"^[-+(]?\d[\d.,]* ?(?P<unit>[A-Za-z°µμΩ][A-Za-z°/²³.]{0,9})$"
+_FEWEST_DIMENSIONS, _FEWEST_IF_UNIT_LENGTH = 128, 16
+
+
+class Survey:
+    """Counts one column's values in one table, up to the row that brings one too many.
+
+    Stopping at a row, and not at a chunk, makes the guess the same in every file format.
+    """
+
+    def __init__(self, spelling: Spelling, index: int, most_values: int) -> None:
+        self.spelling, self.index, self.most_values = spelling, index, most_values
+        self.values = pa.array([], pa.string())
+        self.counts = np.zeros(0, dtype=np.int64)
+        self.missing = 0
+        self.full = self.opaque = self.declared_category = False
+        self.opaque_sample: pa.Array | None = None
+
+    def add(self, cells: pa.Array) -> None:
+        self.opaque |= is_opaque(cells)
+        if self.opaque_sample is None and is_opaque(cells) and cells.null_count < len(cells):
+            rows = np.flatnonzero(to_mask(cells.is_valid()))[:SAMPLE_SIZE]
+            self.opaque_sample = pa.concat_arrays([cells.slice(row, 1) for row in rows])
+        self.declared_category |= pa.types.is_dictionary(cells.type)
+        for start in range(0, len(cells), self.most_values + 1):
+            if self.full or self.opaque:
+                return
+            self._count(cells.slice(start, self.most_values + 1))
+
+    def _count(self, cells: pa.Array) -> None:
+        if not pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_encode()  # so that each distinct value is spelled once
+        text = without_missing(as_text(cells.dictionary)).take(cells.indices)
+        encoded = pa.concat_arrays([self.values, text]).dictionary_encode()
+        codes = encoded.indices.fill_null(-1).to_numpy()[len(self.values) :]
+        if len(encoded.dictionary) > self.most_values:
+            self.full, codes = True, codes[: np.argmax(codes == self.most_values)]
+        self.values = encoded.dictionary.slice(0, self.most_values)
+        counts = np.bincount(codes[codes >= 0], minlength=len(self.values))
+        counts[: len(self.counts)] += self.counts
+        self.counts = counts
+        self.missing += int((codes < 0).sum())
+        self.full |= self.values.nbytes > _MOST_BYTES  # only long texts come this far
+
+    def numbers(self, unit: str) -> np.ndarray:
+        return parse_numbers(self.values, self.spelling.decimal(self.index) or ".", unit)[0]
 
 
 def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
@@ -46,19 +115,19 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
         return LeftOut(name, EMPTY)
     if _FRAME_INDEX.fullmatch(name) and _mostly_distinct(surveys[0].counts):
         return LeftOut(name, ROW_ID)
-    if recognition.are_image_names(values[:1000]):
-        if any(recognition.holds_images(s.values, s.spelling.table.folder) for s in surveys):
-            return ImageColumn(name)
+    for modality in (one for one in MODALITIES.values() if one.names_files(values[:1000])):
+        if any(modality.holds(s.values, s.spelling.table.folder) for s in surveys):
+            return modality.columns[0](name)
         if _mostly_distinct(surveys[0].counts):
-            return LeftOut(name, ABSENT_IMAGES)
-    if vectors.are_spelled_lists(sample := values[:SAMPLE_SIZE]):
+            return LeftOut(name, _ABSENT.format(modality.name))
+    if columns.are_spelled_lists(sample := values[:SAMPLE_SIZE]):
         is_varied = len(values) > MAX_LEVELS or len(values) > counts.sum() / 2
         if is_varied:  # or else they are categories, such as the range [0, 10]
             return _as_embedding(name, sample)
     if not surveys[0].declared_category:
         if number := _as_number(name, surveys, values, counts, has_gaps):
             return number
-        if counts[matches(values, dates.DATE)].sum() >= 0.8 * counts.sum():
+        if counts[matches(values, parsing.DATE)].sum() >= 0.8 * counts.sum():
             seconds = np.concatenate([s.spelling.dates(s.index, s.values)[0] for s in surveys])
             if counts[~np.isnan(seconds)].sum() >= 0.5 * counts.sum():
                 return _as_date(name, np.unique(seconds[~np.isnan(seconds)]), has_gaps)
@@ -68,14 +137,15 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
 def _as_opaque(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
     for survey in surveys:
         if (sample := survey.opaque_sample) is not None:
-            if recognition.holds_images(sample, survey.spelling.table.folder):
-                return ImageColumn(name)
+            for modality in MODALITIES.values():
+                if modality.holds(sample, survey.spelling.table.folder):
+                    return modality.columns[0](name)
             return _as_embedding(name, sample)
     return LeftOut(name, EMPTY)
 
 
 def _as_embedding(name: str, sample: pa.Array) -> Column | LeftOut:
-    width = vectors.usual_width(sample)
+    width = columns.usual_width(sample)
     return EmbeddingColumn(name, width) if 2 <= width <= MAX_COLUMNS else LeftOut(name, OPAQUE)
 
 
@@ -135,8 +205,8 @@ def _shared_unit(values: pa.Array, counts: np.ndarray) -> str:
 def _as_date(name: str, seconds: np.ndarray, has_gaps: bool) -> Column | LeftOut:
     if len(seconds) == 1 and not has_gaps:
         return LeftOut(name, CONSTANT)
-    origin = float(seconds[len(seconds) // 2] // dates.DAY)
-    return DateColumn(name, origin, has_time=bool((seconds % dates.DAY).any()))
+    origin = float(seconds[len(seconds) // 2] // parsing.DAY)
+    return DateColumn(name, origin, has_time=bool((seconds % parsing.DAY).any()))
 
 
 def _as_category(
@@ -152,9 +222,82 @@ def _as_category(
         return LeftOut(name, CONSTANT)
     variety = len(sizes) / sizes.total()
     is_id = _ID_NAME.fullmatch(name)
-    if recognition.is_text(name, sizes):
+    if is_text(name, sizes):
         return TextColumn(name)
     if variety > 0.9 and len(sizes) >= (3 if is_id else 20):
-        return LeftOut(name, SHORT_TEXT if recognition.are_words(sizes) and not is_id else ROW_ID)
+        return LeftOut(name, SHORT_TEXT if are_words(sizes) and not is_id else ROW_ID)
     levels = sorted(sizes, key=lambda level: (-sizes[level], level))
     return CategoryColumn(name, tuple(levels[:MAX_LEVELS]))
+
+
+def stated_roles(table: Table, label_at: int, said: DataSettings) -> dict[str, Column | LeftOut]:
+    """The columns that need no guess."""
+    flags = {table.names[label_at]: "--label"}
+    roles: dict[str, Column | LeftOut] = {}
+    for kind, modality in MODALITIES.items():
+        flag, given = f"--{kind}", [*[kind] * (table.files == kind), *getattr(said, kind, ())]
+        for name in (table.names[table.require(one, flag)] for one in given):
+            if flags.setdefault(name, flag) != flag:
+                raise InputError(f"{flag} and {flags[name]} both name {quoted(name)}. Change one.")
+            roles[name] = modality.columns[0](name)
+    for name in (table.names[table.require(given, "--ignore")] for given in said.ignore):
+        if name in roles and not isinstance(roles[name], LeftOut):
+            raise InputError(f"--ignore and {flags[name]} both name {quoted(name)}. Change one.")
+        roles[name] = LeftOut(name, IGNORED)
+    roles.pop(table.names[label_at], None)
+    return roles
+
+
+def feature_positions(table: Table, label_at: int) -> dict[str, int]:
+    no_features = {label_at, folders.FILE_AT} if table.files else {label_at}
+    return {name: index for index, name in enumerate(table.names) if index not in no_features}
+
+
+def sort_guesses(
+    guesses: Sequence[Column | LeftOut], table: Table, need_features: bool
+) -> tuple[tuple[Column, ...], tuple[LeftOut, ...]]:
+    usable = [guess for guess in guesses if not isinstance(guess, LeftOut)]
+    if not usable:
+        guesses = [_last_resort(guess) for guess in guesses]
+    elif len(usable) == 1 and _has_many_phrases(usable[0]):
+        guesses = [TextColumn(guess.name) if guess is usable[0] else guess for guess in guesses]
+    columns = tuple(guess for guess in guesses if not isinstance(guess, LeftOut))
+    left_out = [guess for guess in guesses if isinstance(guess, LeftOut)]
+    guessed = [entry for entry in left_out if entry.reason != IGNORED]
+    reasons = {entry.reason for entry in guessed}
+    unread = {OPAQUE, *ABSENT_FILES}
+    if need_features and not columns and (CONSTANT not in reasons or reasons & unread):
+        why = "; ".join(f"{quoted(entry.name)} is {entry.reason}" for entry in guessed[:8])
+        raise InputError(
+            f"{table.source} has no column to learn from: {why or 'only the label is left'}. "
+            "Add columns of numbers, categories or dates, or name one with --text or --image."
+        )
+    ignored = sorted(set(left_out) - set(guessed), key=lambda entry: entry.name)
+    return columns, (*guessed, *ignored)
+
+
+def _last_resort(guess: Column | LeftOut) -> Column | LeftOut:
+    """With nothing else to learn from, these were more likely meant as features."""
+    reason = guess.reason if isinstance(guess, LeftOut) else None
+    if reason == SHORT_TEXT:
+        return TextColumn(guess.name)
+    return NumberColumn(guess.name) if reason == ROW_COUNT else guess
+
+
+def _has_many_phrases(column: Column) -> bool:
+    """A table's only column, with so many values, is short texts of which some recur."""
+    levels = column.levels if isinstance(column, CategoryColumn) else ()
+    return len(levels) >= 200 and are_words(levels)
+
+
+def is_embedding(array: np.ndarray) -> bool:
+    """Whether an array's columns are many, continuous and on one scale."""
+    rows = array[:: max(1, len(array) // 2000)].astype(float)
+    if rows.shape[1] < _FEWEST_IF_UNIT_LENGTH or not np.isfinite(rows).all():
+        return False
+    if (rows[rows != 0] % 1 == 0).mean() > 0.05:
+        return False
+    if np.allclose(np.linalg.norm(rows, axis=1), 1, atol=0.02):
+        return True
+    narrow, wide = np.quantile(rows.std(axis=0), [0.1, 0.9])
+    return rows.shape[1] >= _FEWEST_DIMENSIONS and bool(wide < 10 * narrow)

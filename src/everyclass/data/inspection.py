@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from everyclass.data import guessing
-from everyclass.data.columns import CategoryColumn, DimensionColumn, NumberColumn
+from everyclass.data.columns import CategoryColumn, DimensionColumn, EmbeddingColumn, NumberColumn
 from everyclass.data.dataset import Dataset
-from everyclass.data.embedded import (
-    EmbeddingColumn,
-    NetworkColumn,
-    PretrainedColumn,
-    TfidfColumn,
-    holds,
-)
-from everyclass.data.options import MAX_LEVELS
 from everyclass.data.plan import Plan
-from everyclass.data.remarks import listed, quoted
-from everyclass.errors import counted
+from everyclass.errors import counted, listed, quoted
+from everyclass.io.table import MAX_LEVELS
+from everyclass.modalities import NetworkColumn, modality_of
+from everyclass.modalities.base import (
+    PretrainedColumn,
+)
+from everyclass.modalities.text import (
+    TfidfColumn,
+)
 
 # Leaving these out loses nothing, so it is a note and no warning.
 _HARMLESS = (guessing.IGNORED, guessing.EMPTY, guessing.CONSTANT, guessing.ROW_ID)
@@ -42,11 +41,7 @@ def describe(plan: Plan, dataset: Dataset) -> dict[str, Any]:
     if dataset.subgroups is not None:
         subgroups = _counts(plan.subgroups, dataset.subgroups[dataset.subgroups >= 0])
     return {
-        "rows": {
-            "labeled": len(labeled),
-            "unlabeled": len(dataset.labels) - len(labeled),
-            "rejected": dataset.rejected,
-        },
+        "rows": dataset.row_counts,
         "label": plan.label,
         "classes": list(plan.classes),
         "labels": _counts(plan.classes, labeled),
@@ -67,7 +62,7 @@ def column_remarks(plan: Plan) -> tuple[list[str], list[str]]:
     """Notes and warnings on the kind that each column was given."""
     notes: list[str] = []
     warnings: list[str] = []
-    kinds = {c.name: holds(c) for c in plan.columns}
+    kinds = {c.name: one.name if (one := modality_of(c)) else c.kind for c in plan.columns}
     for kind in dict.fromkeys(kinds.values()):
         names = [name for name in kinds if kinds[name] == kind]
         if kind == DimensionColumn.kind:

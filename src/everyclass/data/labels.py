@@ -10,10 +10,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data.cells import as_text, canonical, clean, map_distinct
-from everyclass.data.options import MAX_CLASSES, MAX_LABEL_CHARACTERS
-from everyclass.data.remarks import listed, quoted
-from everyclass.errors import InputError, counted
+from everyclass.errors import InputError, counted, listed, quoted
+from everyclass.io.cells import as_text, canonical, clean, map_distinct
+from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS
 
 UNLABELED = -1
 UNKNOWN = -2

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import Field, dataclass, fields, is_dataclass
+from dataclasses import Field, dataclass, fields, is_dataclass, replace
 from typing import Any, cast
 
-from everyclass.data.columns import EMBEDDED_KINDS, KINDS, Column
-from everyclass.data.embedded import NetworkColumn, TfidfColumn
-from everyclass.encoders.keyed import KEY_WIDTH
+from everyclass.data.columns import KINDS, Column, DimensionColumn
 from everyclass.errors import InputError
+from everyclass.modalities import NetworkColumn
+from everyclass.modalities.base import (
+    BlockColumn,
+    Store,
+    TrainedEncoder,
+)
+from everyclass.modalities.text import (
+    TfidfColumn,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ class Plan:
     @property
     def embedded(self) -> tuple[bool, ...]:
         """For each feature, whether it is a dimension of an encoder's or a given embedding."""
-        return tuple(c.kind in EMBEDDED_KINDS for c in self.columns for _ in c.features)
+        return tuple(
+            isinstance(c, BlockColumn | DimensionColumn) for c in self.columns for _ in c.features
+        )
 
     @property
     def on_one_scale(self) -> tuple[int, ...]:
@@ -63,9 +72,18 @@ class Plan:
         return next((c for c in self.columns if isinstance(c, NetworkColumn)), None)
 
     @property
-    def identifying(self) -> slice:
-        """The features that a row is known by. A network's scores vary in their last bits."""
-        return slice(KEY_WIDTH if self.network_column else None)
+    def store(self) -> Store | None:
+        """Where the contents wait, until the network that is to read them has been trained."""
+        reader = self.network_column and self.network_column.reader
+        return reader if isinstance(reader, Store) else None
+
+    def reading_with(self, encoder: TrainedEncoder | None) -> Plan:
+        """The plan that reads rows through a trained network, if there is one."""
+        if (column := self.network_column) is None and encoder is None:
+            return self
+        if encoder is None or column is None:
+            raise ValueError("its network does not match its columns")
+        return replace(self, columns=(replace(column, width=len(self.classes), reader=encoder),))
 
     def to_json(self) -> dict[str, Any]:
         stored = _to_json(self)

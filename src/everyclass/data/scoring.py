@@ -8,24 +8,19 @@ from dataclasses import replace
 from itertools import chain, pairwise, repeat
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from everyclass.data import folders
-from everyclass.data.cells import clean, texts_at
-from everyclass.data.dataset import Batch, Dataset
-from everyclass.data.embedded import holds
-from everyclass.data.encoder import RowEncoder
-from everyclass.data.formats import is_column_name, open_table, open_with_labels
+from everyclass.data.dataset import Batch, Dataset, RowEncoder, find_columns, require_columns
 from everyclass.data.labels import UNKNOWN, ClassIndex
-from everyclass.data.matching import find_columns, require_columns
-from everyclass.data.options import DEFAULT_OPTIONS, Data, ReadOptions
 from everyclass.data.plan import Plan
-from everyclass.data.remarks import listed, quoted
-from everyclass.data.spelling import Spelling
-from everyclass.data.table import Chunk, Expected, Table
-from everyclass.encoders.source import IMAGE
-from everyclass.errors import InputError
+from everyclass.errors import InputError, listed, quoted
+from everyclass.io import folders
+from everyclass.io.cells import clean, texts_at
+from everyclass.io.formats import is_column_name, open_table, open_with_labels
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import Chunk, Data, Expected, Table
+from everyclass.modalities import modality_of
+from everyclass.settings import DEFAULT_OPTIONS, ReadOptions
 
 REASON = "reason"
 
@@ -46,8 +41,7 @@ def read_labeled(
     else:
         table, label_at = open_with_labels(data, label, options, _expected(plan))
     encoder, classes = _encoder(table, plan, options), ClassIndex(plan.classes)
-    inputs, codes, subgroups = [], [], []
-    rejected = 0
+    parts, rows = [], 0
     unknown_names: dict[str, None] = {}
     for whole in table.chunks():
         table.report_faults(whole, "are left out")
@@ -59,25 +53,18 @@ def read_labeled(
         table.remarks.flag(
             "rows of a class that was not in training are left out.", chunk.lines[unknown], names
         )
-        block, chunk = encoder.usable(chunk.select(~unknown))
-        rejected += len(whole) - len(chunk)
-        inputs.append(block)
-        codes.append(classes.codes(chunk.columns[label_at]))
-        if encoder.has_subgroups:
-            subgroups.append(encoder.subgroups(chunk))
-    if not any((part >= 0).any() for part in codes):
-        if not unknown_names and not any(map(len, codes)):
+        parts.append(encoder.usable(chunk.select(~unknown), label_at))
+        rows += len(whole)
+    if not any((part.labels >= 0).any() for part in parts):
+        if not unknown_names and not any(map(len, parts)):
             raise table.no_rows()
         raise _no_known_label(table, table.names[label_at], list(unknown_names), plan)
-    return Dataset(
-        np.concatenate(inputs),
-        np.concatenate(codes),
-        np.concatenate(subgroups) if subgroups else None,
-        rejected,
+    dataset, notes, warnings = (
+        Dataset.joined(parts),
         table.remarks.notes,
         table.remarks.new_warnings(),
-        plan.identifying,
     )
+    return replace(dataset, rejected=rows - len(dataset), notes=notes, warnings=warnings)
 
 
 def read_batches(
@@ -109,29 +96,19 @@ def _batches(encoder: RowEncoder, keep: list[int]) -> Iterator[Batch]:
     table = encoder.table
     # Skipped and truncated rows are counted to the end, so the last batch has to be known.
     chunks = _with_last_marked(table.chunks(), look_ahead=any(encoder.plan.embedded))
-    gives_reasons = any(holds(column) == IMAGE for column in encoder.plan.columns)
+    gives_reasons = any(one and one.suffix for one in map(modality_of, encoder.plan.columns))
     rows = 0
     for chunk, is_last in chunks:
         table.report_faults(chunk, "get no prediction")
-        sound = chunk.sound()
-        inputs, faults = encoder.encode(chunk.select(sound))
-        if chunk.faults:
-            inputs, readable = np.full((len(chunk), encoder.width), np.nan, np.float32), inputs
-            inputs[sound] = readable
-        places = np.flatnonzero(sound)
-        chunk = replace(chunk, faults=chunk.faults | {int(places[r]): faults[r] for r in faults})
+        encoded, faults = encoder.encode(chunk)
+        chunk = replace(chunk, faults=faults)
         kept = {table.names[index]: chunk.columns[index] for index in keep}
         if gives_reasons:
             kept = {f"input_{n}" if n == REASON else n: cells for n, cells in kept.items()}
             kept[REASON] = _reasons(chunk)
         rows += len(chunk)
-        yield Batch(
-            inputs,
-            encoder.subgroups(chunk) if encoder.has_subgroups else None,
-            kept,
-            table.remarks.new_warnings(is_final=is_last),
-            unreadable=~chunk.sound(),
-        )
+        warnings = table.remarks.new_warnings(is_final=is_last)
+        yield Batch(replace(encoded, warnings=warnings), kept, unreadable=~chunk.sound())
     if not rows:
         raise table.no_rows()
 

@@ -1,131 +1,308 @@
-"""Reads training tables: one pass to decide the plan, a second to apply it."""
+"""The one way from training data to rows: a pass to survey it, a plan, and a pass to apply that."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from everyclass.data import labels, recognition, roles
-from everyclass.data.choosing import with_encoders
-from everyclass.data.columns import DimensionColumn, NumberColumn
-from everyclass.data.dataset import Dataset
-from everyclass.data.embedded import NetworkColumn
-from everyclass.data.formats import open_table, open_with_labels
-from everyclass.data.guessing import guess_column
+from everyclass.data import guessing, labels
+from everyclass.data.columns import Column, DimensionColumn, NumberColumn
+from everyclass.data.dataset import Dataset, RowEncoder, find_columns, locate, require_columns
+from everyclass.data.guessing import Survey
 from everyclass.data.inspection import column_remarks, label_copies
-from everyclass.data.matching import locate, require_columns
-from everyclass.data.options import DEFAULT_OPTIONS, MAX_SUBGROUPS, Data, ReadOptions
-from everyclass.data.paraphrases import gather_paraphrases
-from everyclass.data.passes import Pass, encode
 from everyclass.data.plan import Plan
-from everyclass.data.remarks import listed, quoted
-from everyclass.data.roles import Names
-from everyclass.data.table import Expected, Table
-from everyclass.errors import InputError
+from everyclass.errors import InputError, listed, quoted
+from everyclass.io import folders
+from everyclass.io.formats import open_table, open_with_labels
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Data, Expected, Table
+from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
+from everyclass.modalities.base import (
+    Modality,
+    PretrainedColumn,
+    frozen_encoder,
+)
+from everyclass.modalities.hub import Pin
+from everyclass.modalities.text import (
+    TEXT,
+    TFIDF,
+    TextStore,
+    TfidfColumn,
+    texts_of,
+)
+from everyclass.modalities.text.tfidf import Tfidf
+from everyclass.settings import DEFAULT_OPTIONS, DataSettings, ReadOptions, Settings
+
+_TEXTS_PER_TABLE, _CHARACTERS_PER_TEXT = 20_000, 5_000  # that TF-IDF is fitted on
 
 
-def read_training(
-    data: Data,
-    *,
-    label: Any = "label",
-    unlabeled: Data | None = None,
-    ignore: Names = (),
-    subgroup: str | None = None,
-    text: Names = (),
-    image: Names = (),
-    encoder: str | os.PathLike[str] | Callable[[Plan], NetworkColumn] | None = None,
-    paraphrases: Names = (),
-    options: ReadOptions = DEFAULT_OPTIONS,
-    need_features: bool = True,
-    before_embedding: Callable[[Plan, np.ndarray], object] | None = None,
-) -> tuple[Plan, Dataset]:
-    """Decide how to read `data`, and return its rows followed by those of `unlabeled`.
+class Pass:
+    """The first pass over one table: its size, labels, subgroups and a survey of each feature."""
 
-    `label` names a column or holds one label per row. With `need_features` off, which is for
-    inspecting, no encoder is loaded and a table whose columns are all left out is still read.
-    An `encoder` that is a function gives the column for a network to train on, and `paraphrases`
-    name columns that say its texts in other words.
-    `before_embedding` gets the guesses and the class sizes ahead of that slow step, if it comes.
+    def __init__(self, table: Table, options: ReadOptions, features: dict[str, int]) -> None:
+        self.table = table
+        self.spelling = Spelling(table, options)
+        most_values = min(20_000, max(2_000, 2_000_000 // len(table.names)))
+        self.surveys = {n: Survey(self.spelling, i, most_values) for n, i in features.items()}
+        self.labels: Counter[str] = Counter()
+        self.subgroups: Counter[str] = Counter()
+        self.label_types: set[str] = set()
+        self.rows = self.rejected = 0
+
+    def run(self, label: int | None, subgroup: int | None, for_classes: bool = False) -> None:
+        for whole in self.table.chunks():
+            self.table.report_faults(whole, "are left out")
+            chunk = whole.without_faults()
+            self.rows += len(chunk)
+            self.rejected += len(whole.faults)
+            for survey in self.surveys.values():
+                survey.add(chunk.columns[survey.index])
+            for index, counts in ((label, self.labels), (subgroup, self.subgroups)):
+                if index is not None and len(counts) <= 2 * MAX_CLASSES:
+                    labels.count_names(chunk.columns[index], counts)
+            if label is not None and chunk.columns[label].null_count < len(chunk):
+                self.label_types.add(labels.type_of(chunk.columns[label]))
+            if for_classes and len(self.labels) > 2 * MAX_CLASSES:
+                return  # enough to refuse it
+
+    def class_sizes(self, label: int) -> Counter[str]:
+        """Refuses labels that cannot be classes."""
+        table, sizes = self.table, labels.class_sizes(self.labels)
+        if not self.rows:
+            raise table.no_rows()
+        if table.files:
+            folders.check_class_folders(table, list(sizes))
+        labels.check_classes(sizes, f"column {quoted(table.names[label])} of {table.source}")
+        return sizes
+
+
+class TrainingData:
+    """The labeled table, and then that of `said.unlabeled`. Opening them surveys them.
+
+    `plan` has the classes and no columns: `guessed` or the caller adds those, and `read` applies
+    them. `paraphrases` name columns that say a text in other words.
     """
-    ignore, text, image, paraphrases = map(roles.as_names, (ignore, text, image, paraphrases))
-    is_path = isinstance(unlabeled, str | os.PathLike)
-    pool_path = Path(str(unlabeled)).expanduser().resolve() if is_path else None
-    expected = Expected([*ignore, *text, *image], apart=pool_path)
-    table, label_at = open_with_labels(data, label, options, expected)
-    label_name = table.names[label_at]
-    ignore += [name for name in paraphrases if table.find(name) is not None]
-    stated = roles.stated_roles(table, label_at, ignore, text, image)
-    subgroup_at = None if subgroup is None else table.require(str(subgroup), "--subgroup")
-    subgroup = None if subgroup_at is None else table.names[subgroup_at]
-    if subgroup_at == label_at:
-        raise InputError(f"--subgroup and --label both name {quoted(label_name)}. Change one.")
-    features = roles.feature_positions(table, label_at)
-    unknown = {name: index for name, index in features.items() if name not in stated}
 
-    passes = [Pass(table, options, unknown)]
-    passes[0].run(label_at, subgroup_at, for_classes=True)
-    sizes = passes[0].class_sizes(label_at)
-    if unlabeled is not None:
-        passes.append(_survey_pool(unlabeled, table, label_name, unknown, subgroup, options))
+    def __init__(
+        self,
+        data: Data,
+        said: DataSettings,
+        options: ReadOptions = DEFAULT_OPTIONS,
+        paraphrases: Sequence[str] = (),
+    ) -> None:
+        is_path = isinstance(said.unlabeled, str | os.PathLike)
+        pool_path = Path(str(said.unlabeled)).expanduser().resolve() if is_path else None
+        expected = Expected([*said.ignore, *said.text, *said.image], apart=pool_path)
+        self.table, self.label_at = table, label_at = open_with_labels(
+            data, said.label, options, expected
+        )
+        self._options, self._paraphrases = options, paraphrases
+        present = [name for name in paraphrases if table.find(name) is not None]
+        self._stated = guessing.stated_roles(
+            table, label_at, replace(said, ignore=[*said.ignore, *present])
+        )
+        subgroup_at = (
+            None if said.subgroup is None else table.require(str(said.subgroup), "--subgroup")
+        )
+        label, subgroup = (
+            table.names[label_at],
+            None if subgroup_at is None else table.names[subgroup_at],
+        )
+        if subgroup_at == label_at:
+            raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
+        self._features = guessing.feature_positions(table, label_at)
+        unknown = {name: at for name, at in self._features.items() if name not in self._stated}
+        self.passes = [Pass(table, options, unknown)]
+        self.passes[0].run(label_at, subgroup_at, for_classes=True)
+        sizes = self.passes[0].class_sizes(label_at)
+        if said.unlabeled is not None:
+            self.passes.append(self._survey_pool(said.unlabeled, subgroup))
+        for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
+            self.passes[-1].table.require(name, "--paraphrases")
+        self.plan = Plan(
+            label=label,
+            classes=labels.in_order(sizes),
+            subgroup=subgroup,
+            subgroups=_subgroups(self.passes, subgroup),
+            header=tuple(table.names),
+            named=table.named,
+            label_type=labels.label_type(self.passes[0].label_types, sizes),
+        )
+        self.class_sizes = np.array([sizes[name] for name in self.plan.classes])
 
-    for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
-        passes[-1].table.require(name, "--paraphrases")
+    def _survey_pool(self, unlabeled: Data, subgroup: str | None) -> Pass:
+        labeled, features = self.table, self.passes[0].surveys
+        label = labeled.names[self.label_at]
+        expected = Expected(labeled.names, label, maybe_headerless=not labeled.named)
+        table = open_table(unlabeled, self._options, expected, "the unlabeled data")
+        if features and not table.files and (table.named or len(table.names) > 1):
+            positions = locate(table, labeled.names, label, labeled.named)
+        else:  # nothing here to guess from; the plan will find its own columns
+            positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
+        if subgroup is not None:
+            require_columns(table, [subgroup], positions)
+        pool = Pass(table, self._options, {n: positions[n] for n in features if n in positions})
+        pool.run(positions.get(label), None if subgroup is None else positions[subgroup])
+        if any(pool.labels):
+            table.remarks.warn("its labels are not used, since it was given as unlabeled data.")
+        if not pool.rows:
+            table.remarks.warn("it has no rows.")
+        return pool
 
-    guesses = [
-        stated.get(name)
-        or guess_column(name, [p.surveys[name] for p in passes if name in p.surveys])
-        for name in dict.fromkeys([*features, *stated])
-    ]
-    columns, left_out = roles.sort_guesses(guesses, table, need_features)
-    plan = Plan(
-        label=label_name,
-        classes=labels.in_order(sizes),
-        columns=columns,
-        subgroup=subgroup,
-        subgroups=_subgroups(passes, subgroup),
-        left_out=left_out,
-        header=tuple(table.names),
-        named=table.named,
-        label_type=labels.label_type(passes[0].label_types, sizes),
-    )
-    if need_features:
-        if before_embedding and any(plan.embedded):
-            before_embedding(plan, np.array([sizes[name] for name in plan.classes]))
-        if callable(encoder):
-            plan = replace(plan, columns=(encoder(plan),))
-            gather_paraphrases(plan, passes, paraphrases)
-        else:
-            plan = with_encoders(plan, passes, None if encoder is None else os.fspath(encoder))
-    return _apply(plan, passes, label_at)
+    def guessed(self, need_features: bool = True) -> Plan:
+        """With a kind for each column, and no encoder yet."""
+        guesses = [
+            self._stated.get(name)
+            or guessing.guess_column(
+                name, [p.surveys[name] for p in self.passes if name in p.surveys]
+            )
+            for name in dict.fromkeys([*self._features, *self._stated])
+        ]
+        columns, left_out = guessing.sort_guesses(guesses, self.table, need_features)
+        return replace(self.plan, columns=columns, left_out=left_out)
+
+    def equipped(self, plan: Plan, settings: Settings) -> Plan:
+        """With an encoder for each text and image column, or with a network to train on one."""
+        if settings.is_end_to_end:
+            column = NetworkColumn.to_train(*_only_column(plan), settings)
+            if isinstance(column.reader, TextStore):
+                self._gather_paraphrases(plan, column.name, column.reader.paraphrases)
+            return replace(plan, columns=(column,))
+        present = [one for one in MODALITIES.values() if one in map(modality_of, plan.columns)]
+        pins = (
+            {}
+            if settings.encoder is None
+            else self._asked_for(os.fspath(settings.encoder), present)
+        )
+        pins |= {one: one.find(one.default_encoder)[0] for one in present if one not in pins}
+
+        def equip(column: Column) -> Column:
+            if not isinstance(column, PretrainedColumn):
+                return column
+            if (pin := pins[column.modality]) is None:
+                return self._fit_tfidf(plan, column.name)
+            width = frozen_encoder(pin, column.modality).width
+            return replace(column, encoder=pin.name, revision=pin.revision, width=width)
+
+        return replace(plan, columns=tuple(map(equip, plan.columns)))
+
+    def _asked_for(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
+        """`encoder` serves the columns of its own modality. TF-IDF has no pin."""
+        if not present:
+            raise InputError(
+                f"--encoder {encoder} has nothing to encode: no column of {self.table.source} is "
+                "read as text or images. Name one with --text or --image, or leave --encoder out."
+            )
+        served: Modality = TEXT
+        pin = None
+        if encoder.lower() not in (TFIDF, "tf-idf"):
+            pin, folder = present[0].find(encoder)
+            served = served_by(folder)
+        if served not in present:
+            raise InputError(
+                f"--encoder {encoder} is no {present[0].name} encoder that can be run here, and "
+                f"{self.table.source} has no {served.name} column. "
+                f"Give one such as {present[0].default_encoder}."
+            )
+        return {served: pin}
+
+    def _fit_tfidf(self, plan: Plan, name: str) -> TfidfColumn:
+        """On rows drawn from all through each table, since a table may be sorted by class."""
+        random, texts = np.random.default_rng(0), []
+        for current in self.passes:
+            at = _position(plan, current.table, name)
+            for whole in current.table.chunks():
+                cells = whole.without_faults().columns[at]
+                drawn = random.random(len(cells)) * current.rows < _TEXTS_PER_TABLE
+                texts += [t[:_CHARACTERS_PER_TEXT] for t in texts_of(cells.filter(pa.array(drawn)))]
+        if (tfidf := Tfidf.fit(texts)) is None:
+            raise InputError(
+                f"Column {quoted(name)} of {self.table.source} holds no words for --encoder "
+                "tfidf to count. Leave it out with --ignore, or name another with --text."
+            )
+        return TfidfColumn.of(name, tfidf)
+
+    def _gather_paraphrases(self, plan: Plan, name: str, gathered: dict[str, list[str]]) -> None:
+        for table in (current.table for current in self.passes if self._paraphrases):
+            at = _position(plan, table, name)
+            found = [index for one in self._paraphrases if (index := table.find(one)) is not None]
+            for whole in table.chunks() if found else ():
+                cells = whole.without_faults().columns
+                for index in found:
+                    for text, other in zip(
+                        texts_of(cells[at]), texts_of(cells[index]), strict=True
+                    ):
+                        if other.strip():
+                            gathered.setdefault(text, []).append(other)
+
+    def read(self, plan: Plan) -> tuple[Plan, Dataset]:
+        """All rows, and the plan as they leave it. Those found broken only now are rejected."""
+        encoders = [RowEncoder(plan, p.spelling, training=True, rows=p.rows) for p in self.passes]
+        # Filled in place, as joining the parts would need the memory twice.
+        inputs = np.empty((sum(p.rows for p in self.passes), len(plan.categories)), np.float32)
+        parts, end = [], 0
+        for current, encoder in zip(self.passes, encoders, strict=True):
+            seen = 0
+            for chunk in (whole.without_faults() for whole in current.table.chunks()):
+                if (seen := seen + len(chunk)) > current.rows:
+                    break
+                part = encoder.usable(chunk, self.label_at if current is self.passes[0] else None)
+                inputs[end : (end := end + len(part))] = part.inputs
+                parts.append(replace(part, inputs=np.empty((len(part), 0))))
+            if seen != current.rows or any((part.labels == labels.UNKNOWN).any() for part in parts):
+                raise InputError(f"{current.table.source} changed while it was read. Try again.")
+        dataset, spelling = Dataset.joined(parts), self.passes[0].spelling
+        plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
+        plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
+        numbers = [column for column in plan.columns if isinstance(column, NumberColumn)]
+        if (
+            self.table.is_array
+            and len(numbers) == len(plan.columns)
+            and guessing.is_embedding(inputs[:end])
+        ):
+            plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numbers))
+        sizes = Counter(
+            dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+        )
+        notes, warnings = column_remarks(plan)
+        warnings += labels.class_warnings(sizes) + label_copies(plan, inputs[:end], codes)
+        return plan, replace(
+            dataset,
+            inputs=inputs[:end],
+            labels=codes,
+            rejected=sum(p.rejected for p in self.passes) + len(inputs) - end,
+            notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
+            warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
+        )
 
 
-def _apply(plan: Plan, passes: Sequence[Pass], label_at: int) -> tuple[Plan, Dataset]:
-    table, spelling = passes[0].table, passes[0].spelling
-    inputs, codes, subgroups = encode(plan, passes, label_at)
-    plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
-    plan, codes = _without_lost_classes(plan, codes, table)
-    numbers = [column for column in plan.columns if isinstance(column, NumberColumn)]
-    if table.is_array and len(numbers) == len(plan.columns) and recognition.is_embedding(inputs):
-        plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numbers))
+def _position(plan: Plan, table: Table, name: str) -> int:
+    require_columns(table, [name], positions := find_columns(plan, table))
+    return positions[name]
 
-    sizes = Counter(dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
-    notes, warnings = column_remarks(plan)
-    warnings += labels.class_warnings(sizes) + label_copies(plan, inputs, codes)
-    return plan, Dataset(
-        inputs,
-        codes,
-        subgroups,
-        rejected=sum(p.rejected for p in passes),
-        notes=[note for p in passes for note in p.table.remarks.notes] + notes,
-        warnings=[w for p in passes for w in p.table.remarks.new_warnings()] + warnings,
-        identifying=plan.identifying,
-    )
+
+def _only_column(plan: Plan) -> tuple[str, Modality]:
+    readable = [(c.name, modality) for c in plan.columns if (modality := modality_of(c))]
+    if not readable:
+        raise InputError(
+            "Training end to end needs texts or images, and no column is read as either. Name one "
+            "with --text or --image, or leave out --recipe, --fine-tune and --encoder."
+        )
+    name, modality = readable[0]
+    if others := [c.name for c in plan.columns if c.name not in (name, plan.subgroup)]:
+        other_words = ", name other wordings with --paraphrases" * (modality is TEXT)
+        raise InputError(
+            f"A network that is trained end to end reads one column, such as {quoted(name)}, and "
+            f"there are more: {listed(others)}. "
+            f"Leave those out with --ignore{other_words}, or use a frozen encoder."
+        )
+    return name, modality
 
 
 def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[Plan, np.ndarray]:
@@ -142,31 +319,6 @@ def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[
     table.remarks.warn(f"no row of {listed(lost)} can be used, so the model has no such class.")
     plan = replace(plan, classes=tuple(name for name in plan.classes if name not in lost))
     return plan, np.where(codes >= 0, np.cumsum(is_left)[codes] - 1, codes)
-
-
-def _survey_pool(
-    unlabeled: Data,
-    labeled: Table,
-    label: str,
-    features: Collection[str],
-    subgroup: str | None,
-    options: ReadOptions,
-) -> Pass:
-    expected = Expected(labeled.names, label, maybe_headerless=not labeled.named)
-    table = open_table(unlabeled, options, expected, "the unlabeled data")
-    if features and not table.files and (table.named or len(table.names) > 1):
-        positions = locate(table, labeled.names, label, labeled.named)
-    else:  # nothing here to guess from; the plan will find its own columns
-        positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
-    if subgroup is not None:
-        require_columns(table, [subgroup], positions)
-    pool = Pass(table, options, {name: positions[name] for name in features if name in positions})
-    pool.run(positions.get(label), None if subgroup is None else positions[subgroup])
-    if any(pool.labels):
-        table.remarks.warn("its labels are not used, since it was given as unlabeled data.")
-    if not pool.rows:
-        table.remarks.warn("it has no rows.")
-    return pool
 
 
 def _subgroups(passes: Sequence[Pass], column: str | None) -> tuple[str, ...]:

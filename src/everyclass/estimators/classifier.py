@@ -13,19 +13,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from everyclass import api
-from everyclass.data import read_costs, read_mix
-from everyclass.data.image_cells import is_picture
 from everyclass.data.labels import in_order
-from everyclass.data.table import position_name
+from everyclass.data.stated_goal import read_costs, read_mix
 from everyclass.errors import InputError
-from everyclass.estimators.common import PartlyLabeledClassifier, seed_of, warn_if_not_met
-from everyclass.estimators.targets import (
+from everyclass.estimators.common import (
+    PartlyLabeledClassifier,
     class_names,
     read_training_targets,
     require_two_classes,
+    seed_of,
     tail_names,
+    warn_if_not_met,
 )
 from everyclass.goals.goal import ObjectiveLike
+from everyclass.io.cells import is_picture
+from everyclass.io.table import position_name
 
 _MOST_DENSE_CELLS = 250_000_000
 

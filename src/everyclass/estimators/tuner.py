@@ -13,26 +13,24 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from everyclass.data import Dataset, Plan
-from everyclass.data.remarks import listed
-from everyclass.errors import InputError
+from everyclass.data.dataset import Dataset
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError, listed
 from everyclass.estimators.common import (
     PartlyLabeledClassifier,
+    Targets,
+    class_names,
     read_subgroups,
+    read_training_targets,
+    require_two_classes,
     seed_of,
     stated_goal,
     warn_if_not_met,
 )
-from everyclass.estimators.rule import Tuning, is_exact_by_default, logit_scale
-from everyclass.estimators.splitter import LabeledKFold
-from everyclass.estimators.targets import (
-    Targets,
-    class_names,
-    read_training_targets,
-    require_two_classes,
-)
+from everyclass.estimators.selection import LabeledKFold
 from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
+from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
 
 
 class GoalTuner(PartlyLabeledClassifier):
@@ -104,8 +102,9 @@ class GoalTuner(PartlyLabeledClassifier):
         scale = logit_scale(scores[~unscored]) if is_raw else None
         data = Dataset(_probabilities(scores, scale), codes, subgroups)
         exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
-        tuning = Tuning(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
-        self._rule, self.report_ = tuning.run()
+        self._rule, self.report_ = tune_scores(
+            plan, data, goal, mix, exact, seed, None if is_fitted else unscored
+        )
         self._scale, self._subgroups = scale, groups if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
         warn_if_not_met(self.report_)

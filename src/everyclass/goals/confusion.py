@@ -1,4 +1,4 @@
-"""A confusion matrix under a class mix, and the per-class figures that follow from it."""
+"""A confusion matrix under a class mix, and the per-class metrics that follow from it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Confusion:
 
     Counts may be fractional. A class with no rows is not measured: its recall is NaN.
     `counted_coverage` holds predicted shares counted on unlabeled rows of that mix.
-    Leading axes on `counts` and `mix` hold a batch of matrices, and carry over to every figure.
+    Leading axes on `counts` and `mix` hold a batch of matrices, and carry over to every metric.
     """
 
     counts: np.ndarray
@@ -117,5 +117,5 @@ class Confusion:
 
 
 def rates_gradient(by_recall: np.ndarray, by_coverage: np.ndarray, mix: np.ndarray) -> np.ndarray:
-    """∂f/∂R of a figure f, from its derivatives by each class's recall and coverage."""
+    """∂f/∂R of a metric f, from its derivatives by each class's recall and coverage."""
     return np.diag(by_recall) + np.outer(mix, by_coverage)

@@ -1,25 +1,62 @@
-"""Tune a decision rule to a goal, from class scores on held-out rows and on the pool."""
+"""Decision rules: a gain matrix applied to class probabilities, and tuned to a goal from class
+scores on held-out rows and on the pool.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from everyclass.goals import figures
+from everyclass.goals import metrics
 from everyclass.goals.calibration import softmax
 from everyclass.goals.confusion import Confusion, ratio, tally
-from everyclass.goals.gain import decide
 from everyclass.goals.goal import Goal
-from everyclass.goals.objective import Objective, Steering
+from everyclass.goals.lagrangian import Lagrangian, Steering
 
+_LEAST_DIAGONAL = 1e-3
+_WIDEST_RANGE = 1e-8
 TRUST_PER_ROW = 0.15
 # The pool's account of a class counts as at most this many labeled rows.
 _POOL_WORTH = 60.0
 # A small class's rows are repeated, with noise, until it has about this many.
 _SMOOTH_ROWS = 200
 _MOST_CELLS = 400_000
+
+
+def condition(gain: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """A gain with no negative entry, a positive diagonal and a fixed scale.
+
+    Adding a constant to a row and scaling the whole leave the best decision alone. The floor on
+    the diagonal does not, but only binds for a class that the gain has all but given up.
+    Leading axes hold one matrix per subgroup.
+    """
+    gain = gain - np.minimum(gain.min(axis=-1, keepdims=True), 0)
+    columns = np.einsum("i,...ij->...j", prior, gain)
+    total = columns.sum(axis=-1, keepdims=True)
+    total = np.where(total > 0, total, 1.0)
+    floor = np.maximum(_LEAST_DIAGONAL * columns, _WIDEST_RANGE * total) / prior
+    diagonal = np.arange(len(prior))
+    gain[..., diagonal, diagonal] = np.maximum(gain[..., diagonal, diagonal], floor)
+    return gain / np.einsum("i,...ij->...", prior, gain)[..., None, None]
+
+
+def decide(probabilities: np.ndarray, gain: np.ndarray, subgroups: np.ndarray | None) -> np.ndarray:
+    """argmax Gᵀp for each row, with `gain[subgroup]`. An unknown subgroup takes their mean."""
+    if len(gain) == 1 or subgroups is None:
+        return _best(probabilities, gain.mean(axis=0))
+    decisions = np.empty(len(probabilities), dtype=np.int64)
+    for subgroup in np.unique(subgroups):
+        rows = subgroups == subgroup
+        own = gain[subgroup] if subgroup >= 0 else gain.mean(axis=0)
+        decisions[rows] = _best(probabilities[rows], own)
+    return decisions
+
+
+def _best(probabilities: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(gain) == np.count_nonzero(gain.diagonal()):
+        return (probabilities * gain.diagonal()).argmax(axis=1)
+    return (probabilities @ gain).argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +115,8 @@ class Evidence:
         )
 
     def _pool_counts(self, decisions: np.ndarray) -> np.ndarray:
+        from scipy import sparse
+
         n_classes, rows = len(self.mix), len(decisions)
         cells = self._pool_subgroups * n_classes + decisions
         shape = self.n_subgroups * n_classes, rows
@@ -129,7 +168,7 @@ def tune_rule(
     """The gain whose argmax Gᵀp stands best, for probabilities p under the evidence's mix."""
     shares = np.ones((1, 1)) if subgroup_shares is None else subgroup_shares
     aimed = goal if evidence.exact else _with_margins(goal, evidence)
-    objective = Objective(aimed, evidence.mix, evidence.mix, shares)
+    objective = Lagrangian(aimed, evidence.mix, evidence.mix, shares)
     state = objective.start()
     n_updates = _updates_needed(goal, evidence)
     # The scores are calibrated per class but not per subgroup, so those have further to move.
@@ -138,7 +177,7 @@ def tune_rule(
     # The way to the damped rule passes undamped ones, which would win on these rows by luck.
     first_eligible = 0 if evidence.exact or goal.requirements else n_updates // 2
     # A user's function may have kinks, as min has. Its gradient then jumps, but their mean settles.
-    is_averaged = isinstance(goal.figure, figures.Custom)
+    is_averaged = isinstance(goal.metric, metrics.Custom)
     steering = replace(steering, averaging=1.0) if is_averaged else steering
     best, gain = None, objective.gain(state)
     for update in range(n_updates):
@@ -154,9 +193,9 @@ def tune_rule(
 
 
 def _updates_needed(goal: Goal, evidence: Evidence) -> int:
-    if goal.requirements or isinstance(goal.figure, figures.Custom):
+    if goal.requirements or isinstance(goal.metric, metrics.Custom):
         return 120 if len(evidence.mix) <= 100 else 60
-    if isinstance(goal.figure, figures.Cost | figures.Accuracy) or goal.name == "mean-recall":
+    if goal.metric and goal.metric.is_linear:
         return 1  # a linear goal's gain does not depend on the confusion matrix
     return 60 if len(evidence.mix) <= 100 else 20
 

@@ -1,4 +1,4 @@
-"""Two-sided 95% intervals for every figure of a confusion matrix."""
+"""Two-sided 95% intervals for every metric of a confusion matrix."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaincinv
 
-from everyclass.goals import figures
+from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, ratio
 from everyclass.goals.requirements import MEASURES
 
@@ -27,7 +27,7 @@ def binomial(hits: np.ndarray, rows: np.ndarray, upper_tail: float = TAIL) -> np
 
 
 class Intervals:
-    """A figure that is one count over another gets the exact binomial interval.
+    """A metric that is one count over another gets the exact binomial interval.
 
     Any other is computed on Dirichlet draws of the matrix, with one more row added where it hurts
     most for the low end and where it helps most for the high end. For a single count that too
@@ -70,7 +70,7 @@ class Intervals:
             mixes = self._rng.gamma(shape, mix / shape, mixes.shape)
         return weights + 1e-12, self._rng.exponential(size=size), mixes / mixes.sum(1)[:, None]
 
-    def _drawn(self, figure: figures.Smooth, added: tuple[np.intp, ...]) -> np.ndarray:
+    def _drawn(self, metric: metrics.Metric, added: tuple[np.intp, ...]) -> np.ndarray:
         n_batches = min(self._n_draws, self._n_draws * self._counts.size // 1_000_000 + 1)
         values = []
         for weights, extra, mixes in zip(
@@ -79,38 +79,38 @@ class Intervals:
             counts = np.zeros((len(extra), 1, *self._counts.shape))
             counts[:, 0, self._cells[0], self._cells[1]] = weights
             counts[:, 0, added[0], added[1]] += extra
-            values.append(figure.value(Confusion(counts, mixes)))
+            values.append(metric.value(Confusion(counts, mixes)))
         return np.concatenate(values)
 
-    def of(self, figure: figures.Figure) -> Interval:
-        if isinstance(figure, figures.Worst):
-            return self._worst(figure)
-        if isinstance(figure, figures.MeanRecall | figures.Overlap) and figure.members.sum() == 1:
-            if isinstance(figure, figures.MeanRecall):
-                return self.mean("recall", np.flatnonzero(figure.members))
-            if not figure.miss_weight:
-                return self.mean("precision", np.flatnonzero(figure.members))
-        if isinstance(figure, figures.Accuracy) and self.as_counted:
+    def of(self, metric: metrics.Metric) -> Interval:
+        if isinstance(metric, metrics.Worst):
+            return self._worst(metric)
+        if isinstance(metric, metrics.PowerMean | metrics.Overlap) and metric.members.sum() == 1:
+            if isinstance(metric, metrics.PowerMean):
+                return self.mean("recall", np.flatnonzero(metric.members))
+            if not metric.miss_weight:
+                return self.mean("precision", np.flatnonzero(metric.members))
+        if isinstance(metric, metrics.Accuracy) and self.as_counted:
             return _pair(binomial(self._hits.sum(), self._rows.sum()))
-        slopes = figure.gradient(self.confusion)
+        slopes = metric.gradient(self.confusion)
         effect = slopes - (slopes * self.confusion.rates).sum(axis=1, keepdims=True)
         effect = np.where(self._rows[:, None] > 0, effect / (self._rows[:, None] + 1), np.nan)
         ends = (
             np.unravel_index(pick(effect), effect.shape) for pick in (np.nanargmin, np.nanargmax)
         )
-        drawn = np.array([self._drawn(figure, cell) for cell in ends])
+        drawn = np.array([self._drawn(metric, cell) for cell in ends])
         low, high = np.nanquantile(drawn, [TAIL, 1 - TAIL], axis=1)
-        value = figure.value(self.confusion)
+        value = metric.value(self.confusion)
         return float(min(*low, value)), float(max(*high, value))
 
-    def _worst(self, figure: figures.Worst) -> Interval:
+    def _worst(self, metric: metrics.Worst) -> Interval:
         """The truly worst group is above its own low end, so that end needs no correction for
         their number. Any group may look worst by luck, so the high end does.
         """
-        rows, recalls = figure.rows(self.confusion), figure.recalls(self.confusion)
+        rows, recalls = metric.rows(self.confusion), metric.recalls(self.confusion)
         seen = np.flatnonzero(rows > 0)
-        if figure.size < figure.groups.size:
-            bounds = np.array([self.of(figures.MeanRecall(figure.groups[0] == g)) for g in seen]).T
+        if metric.size < metric.groups.size:
+            bounds = np.array([self.of(metrics.PowerMean(metric.groups[0] == g)) for g in seen]).T
         else:
             bounds = binomial(
                 self.worth * np.round(recalls * rows)[seen],
@@ -176,9 +176,9 @@ class Intervals:
             return _pair(self.per_class[measure][:, members[0]])
         chosen = np.isin(np.arange(len(self._rows)), members)
         if measure == "recall":
-            return self.of(figures.MeanRecall(chosen))
+            return self.of(metrics.PowerMean(chosen))
         if measure == "precision":
-            return self.of(figures.Overlap(chosen, 0.0, 1.0))
+            return self.of(metrics.Overlap(chosen, 0.0, 1.0))
         if self.coverage_rows:
             return _pair(self._covered(self.confusion.coverage[members].sum()) / len(members))
         low, high = (draws[:, members].mean(axis=1) for draws in self._class_draws[measure])

@@ -1,1 +1,133 @@
 """A trained model: what it holds, how it predicts and how it is stored. It never needs torch."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from everyclass.data.dataset import Batch, Dataset, sharing
+from everyclass.data.plan import Plan
+from everyclass.data.scoring import read_batches
+from everyclass.errors import InputError
+from everyclass.goals.decision import decide
+from everyclass.goals.goal import Goal
+from everyclass.io.files import replacing_file
+from everyclass.io.table import Data
+from everyclass.model import folder
+from everyclass.model.classifier import GOAL, Classifier, pack, unpack
+from everyclass.model.onnx_inputs import Inputs, Pixels
+from everyclass.report import page
+from everyclass.report.record import Evaluation, Outcomes, evaluate
+from everyclass.settings import Location, ReadOptions
+
+log = logging.getLogger("everyclass")
+NO_ANSWER = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that a model folder holds. `trained_on` are the fingerprints of its labeled rows."""
+
+    plan: Plan
+    goal: Goal
+    classifier: Classifier
+    record: Evaluation
+    trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+
+    @property
+    def by_subgroup(self) -> bool:
+        return self.goal.n_subgroups > 1
+
+    def read(self, data: Data, options: ReadOptions, keep: Iterable[str] = ()) -> Iterator[Batch]:
+        for batch in read_batches(
+            data, self.plan, keep=keep, need_subgroup=self.by_subgroup, options=options
+        ):
+            for warning in batch.rows.warnings:
+                log.warning(warning)
+            yield batch
+
+    def predict(
+        self, data: Data, options: ReadOptions, keep: Iterable[str] = ()
+    ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        """Kept columns, class codes and probabilities, batch by batch."""
+        for batch in self.read(data, options, keep):
+            codes, probabilities = self.classifier.predict(batch.rows.inputs, batch.rows.subgroups)
+            codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
+            yield batch.kept, codes, probabilities
+
+    def evaluate(self, dataset: Dataset) -> Evaluation:
+        require_subgroups(self.plan, self.goal, dataset, "data to evaluate")
+        rows, rules = dataset.take(dataset.labels >= 0), self.classifier.rules
+        codes, probabilities = self.classifier.predict(rows.inputs, rows.subgroups)
+        others = {n: decide(probabilities, rules[n], rows.subgroups) for n in rules if n != GOAL}
+        outcomes = Outcomes(rows.labels, codes, rows.subgroups, **others)
+        result = evaluate(self.goal, outcomes, self.plan.subgroups)
+        shared = sharing(dataset, "data", self.trained_on, "training data")
+        warnings = [*dataset.warnings, *shared, *result["warnings"]]
+        result.update(rows=dataset.row_counts, notes=list(dataset.notes), warnings=warnings)
+        return result
+
+    @property
+    def onnx_inputs(self) -> Inputs | Pixels:
+        if encoder := self.classifier.encoder:
+            return Pixels.of(self.plan, encoder, self.by_subgroup)
+        return Inputs.of(self.plan, self.by_subgroup)
+
+    def save(self, path: Location, overwrite: bool) -> None:
+        folder.check_destination(path, overwrite)
+        members, arrays = pack(self.classifier)
+        arrays["trained_on"] = np.unique(self.trained_on)
+        manifest = {
+            "written_by": version("everyclass"),
+            "plan": self.plan.to_json(),
+            "goal": self.goal.to_json(),
+            "members": members,
+            # A test file is only ever reported on, so it leaves no trace in the model.
+            "report": {name: part for name, part in self.record.items() if name != "test"},
+        }
+        # The report takes its place last, so a failed save leaves the old one with the old model.
+        with replacing_file(page.place_in(Path(path))) as temporary:
+            temporary.write_bytes(page.as_page(self.record))
+            folder.write_folder(path, manifest, arrays)
+
+    @classmethod
+    def load(cls, path: Location) -> Fitted:
+        manifest, arrays = folder.read_folder(path)
+        plan = Plan.from_json(manifest.get("plan", {}))
+        try:
+            goal = Goal.from_json(manifest["goal"], plan.classes, len(plan.subgroups))
+            classifier = unpack(manifest["members"], arrays)
+            plan = plan.reading_with(classifier.encoder)
+            _try_out(classifier, plan, goal)
+            record = Evaluation(manifest["report"])
+            if tuple(record["classes"]) != plan.classes or not str(record):
+                raise ValueError("its report is of other classes")
+            return cls(plan, goal, classifier, record, arrays["trained_on"].astype(np.int64))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"{folder.MANIFEST} does not describe a whole model ({str(error).rstrip('.')})"
+            raise folder.damaged(path, cause) from error
+
+
+def _try_out(classifier: Classifier, plan: Plan, goal: Goal) -> None:
+    """One empty row shows whether the parts fit together."""
+    _, probabilities = classifier.predict(np.full((1, len(plan.categories)), np.nan, np.float32))
+    n_classes = len(plan.classes)
+    shapes = {(1, n_classes, n_classes), (goal.n_subgroups, n_classes, n_classes)}
+    if probabilities.shape != (1, n_classes) or not np.isfinite(probabilities).all():
+        raise ValueError("its weights give no probability for each class")
+    if any(gain.shape not in shapes for gain in classifier.rules.values()):
+        raise ValueError("its decision rule does not fit its classes")
+
+
+def require_subgroups(plan: Plan, goal: Goal, dataset: Dataset, role: str) -> None:
+    if goal.n_subgroups > 1 and dataset.subgroups is None:
+        raise InputError(
+            f"The {role} has no column {plan.subgroup!r}, which the objective {goal.name!r} "
+            "decides by. Add that column."
+        )

@@ -1,31 +1,27 @@
-"""The numeric core of a model: learners, their blend into probabilities, and decision rules."""
+"""The numeric core of a model: learners, their blend into probabilities, and decision rules; and
+all that as JSON and named arrays.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
+from everyclass.errors import InputError
 from everyclass.goals.calibration import Blend, Recovery, softmax
-from everyclass.goals.gain import decide
+from everyclass.goals.decision import decide
+from everyclass.learners import LEARNERS
+from everyclass.learners.base import Member
+from everyclass.learners.end_to_end import EndToEnd
+from everyclass.modalities.base import TrainedEncoder
 
 GOAL, ORDINARY, SHARED = "goal", "ordinary", "shared"
 _BLOCK_ROWS = 4096
-
-
-class Predictor(Protocol):
-    def probabilities(self, inputs: np.ndarray) -> np.ndarray: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    """A trained learner. `recovery` takes its cost-adjusted outputs back to probabilities."""
-
-    name: str
-    predictor: Predictor
-    recovery: Recovery
+_KINDS = {learner.stores.kind: learner.stores for learner in LEARNERS} | {EndToEnd.kind: EndToEnd}
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +44,12 @@ class Classifier:
             return own_choices, probabilities
         return decide(probabilities, self.rules[GOAL], subgroups), probabilities
 
+    @property
+    def encoder(self) -> TrainedEncoder | None:
+        """The network that was trained end to end, through which rows must be read."""
+        predictor = self.members[0].predictor
+        return predictor.encoder if isinstance(predictor, EndToEnd) else None
+
     def _blocks(self, inputs: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in range(0, max(len(inputs), 1), _BLOCK_ROWS):
             block = inputs[start : start + _BLOCK_ROWS]
@@ -56,3 +58,44 @@ class Classifier:
             probabilities = softmax(self.blend.scores(np.array(supports)) + np.log(self.mix))
             # Rounding removes the last bits, which vary with a row's place in its batch.
             yield outputs[0].argmax(axis=1), probabilities.astype(np.float32).astype(float)
+
+
+def pack(classifier: Classifier) -> tuple[list[dict[str, Any]], Arrays]:
+    members = []
+    arrays = {
+        "blend/weights": classifier.blend.weights,
+        "blend/bias": classifier.blend.bias,
+        "mix": classifier.mix,
+        **{f"rules/{name}": gain for name, gain in classifier.rules.items()},
+    }
+    for number, member in enumerate(classifier.members):
+        if not member.predictor.kind:
+            raise InputError(
+                f"The learner {member.name!r} cannot be stored without running its code on loading."
+                " Pickle the estimator instead, or fit with one of the built-in learners."
+            )
+        members.append(
+            {"name": member.name, "kind": member.predictor.kind, "floor": member.recovery.floor}
+        )
+        own = member.predictor.arrays() | {"recovery": member.recovery.undo}
+        arrays |= {f"members/{number}/{name}": array for name, array in own.items()}
+    return members, arrays
+
+
+def unpack(members: list[dict[str, Any]], arrays: Arrays) -> Classifier:
+    def under(prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    unpacked = []
+    for number, member in enumerate(members):
+        own = under(f"members/{number}/")
+        predictor = _KINDS[member["kind"]].from_arrays(own)
+        unpacked.append(
+            Member(
+                str(member["name"]), predictor, Recovery(own["recovery"], float(member["floor"]))
+            )
+        )
+    blend = Blend(arrays["blend/weights"], arrays["blend/bias"])
+    if len(blend.weights) != len(unpacked) or ORDINARY not in under("rules/"):
+        raise ValueError("its learners or rules are incomplete")
+    return Classifier(tuple(unpacked), blend, arrays["mix"], under("rules/"))

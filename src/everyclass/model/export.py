@@ -10,17 +10,14 @@ import numpy as np
 import onnx
 from google.protobuf.message import EncodeError
 
-from everyclass.encoders.onnx_session import open_session
 from everyclass.errors import InputError
-from everyclass.files import check_output, check_suffix, replacing_file
-from everyclass.model.classifier import Classifier
-from everyclass.model.dense import Dense
-from everyclass.model.folder import Location
-from everyclass.model.graph import Graph
-from everyclass.model.graph_classifier import add_classifier
-from everyclass.model.graph_inputs import Inputs
-from everyclass.model.graph_pixels import Pixels
-from everyclass.model.trees import Forest
+from everyclass.goals.calibration import Recovery
+from everyclass.io.files import check_output, check_suffix, replacing_file
+from everyclass.io.onnx import Graph, open_session
+from everyclass.learners.base import Member
+from everyclass.model.classifier import GOAL, Classifier
+from everyclass.model.onnx_inputs import Inputs, Pixels
+from everyclass.settings import Location
 
 log = logging.getLogger("everyclass")
 _TRIAL_ROWS, _TRIAL_IMAGES, _TOLERANCE = 200, 4, 1e-4
@@ -53,7 +50,7 @@ def write_onnx(
 
 def _build(classifier: Classifier, inputs: Inputs | Pixels, objective: str) -> onnx.ModelProto:
     graph, classes = Graph(), inputs.plan.classes
-    codes, probabilities = add_classifier(graph, classifier, *inputs.add_to(graph))
+    codes, probabilities = _add_classifier(graph, classifier, *inputs.add_to(graph))
     graph.output("prediction", graph("Gather", np.array(classes, dtype=object), codes), object)
     graph.output("probabilities", probabilities, np.float32, len(classes))
     graph.model.producer_name, graph.model.producer_version = "everyclass", version("everyclass")
@@ -86,18 +83,57 @@ def _trial_rows(classifier: Classifier, inputs: Inputs) -> tuple[np.ndarray, np.
     """Rows around the values that the learners know, with gaps and an unknown subgroup."""
     rng, plan = np.random.default_rng(0), inputs.plan
     matrix = rng.standard_normal((_TRIAL_ROWS, len(plan.categories)))
-    for predictor in (member.predictor for member in classifier.members):
-        if isinstance(predictor, Dense):
-            own = predictor.features
-            noise = rng.standard_normal((_TRIAL_ROWS, len(own.scaled_columns)))
-            matrix[:, own.scaled_columns] = own.centres + own.spreads * noise
-        elif isinstance(predictor, Forest):
-            nodes = predictor.nodes
-            splits = np.flatnonzero(np.isin(nodes.features, range(len(predictor.inputs.columns))))
-            splits = rng.permutation(splits)[: 5 * matrix.size]
-            columns = predictor.inputs.columns[nodes.features[splits]]
-            matrix[rng.integers(_TRIAL_ROWS, size=len(splits)), columns] = nodes.thresholds[splits]
+    for member in classifier.members:
+        member.predictor.plant(matrix, rng)
     for position, levels in zip(inputs.categorical, inputs.levels, strict=True):
         matrix[:, position] = rng.integers(len(levels), size=_TRIAL_ROWS)
     matrix[rng.random(matrix.shape) < 0.05] = np.nan
     return matrix.astype(np.float32), rng.integers(-1, len(plan.subgroups), size=_TRIAL_ROWS)
+
+
+def _add_classifier(
+    graph: Graph, classifier: Classifier, inputs: str, subgroups: str | None
+) -> tuple[str, str]:
+    """Class codes and float32 probabilities, as `Classifier.predict` gives them."""
+    outputs = [_outputs(graph, member, inputs) for member in classifier.members]
+    n_classes = len(classifier.mix)
+    scores: str | np.ndarray = classifier.blend.bias + np.log(classifier.mix)
+    for member, own, weight in zip(
+        classifier.members, outputs, classifier.blend.weights, strict=True
+    ):
+        support = _support(graph, member.recovery, own, n_classes)
+        scores = graph("Add", graph("Mul", support, float(weight)), scores)
+    probabilities = graph.cast(graph("Softmax", scores), np.float32)
+    if GOAL not in classifier.rules:
+        return graph.argmax(outputs[0]), probabilities
+    gains = _gains(graph, graph.cast(probabilities, float), classifier.rules[GOAL], subgroups)
+    return graph.argmax(gains), probabilities
+
+
+def _gains(graph: Graph, probabilities: str, gain: np.ndarray, subgroups: str | None) -> str:
+    if subgroups is None:
+        return graph("MatMul", probabilities, gain.mean(axis=0))
+    # An unknown subgroup has the code -1, which picks the last rule: the mean of the others.
+    gain = np.concatenate([gain, gain.mean(axis=0, keepdims=True)])
+    diagonals = gain.diagonal(axis1=1, axis2=2)
+    if np.count_nonzero(gain) == np.count_nonzero(diagonals):
+        return graph("Mul", probabilities, graph("Gather", diagonals, subgroups))
+    rows = graph("Unsqueeze", probabilities, [1])
+    return graph("Squeeze", graph("MatMul", rows, graph("Gather", gain, subgroups)), [1])
+
+
+def _support(graph: Graph, recovery: Recovery, outputs: str, n_classes: int) -> str:
+    undone = graph(
+        "Mul" if recovery.undo.ndim == 1 else "MatMul", outputs, recovery.undo.astype(float)
+    )
+    shares = graph.normalised(graph("Max", undone, 1e-30))
+    return graph("Log", graph("Add", shares, recovery.floor / n_classes))
+
+
+def _outputs(graph: Graph, member: Member, inputs: str) -> str:
+    if not member.predictor.kind:
+        raise InputError(
+            f"The learner {member.name!r} is Python code, which an ONNX file cannot hold. "
+            "Fit with one of the built-in learners."
+        )
+    return member.predictor.add_to(graph, inputs)

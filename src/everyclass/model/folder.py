@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from everyclass.errors import InputError
-from everyclass.files import check_output, replacing_file
+from everyclass.io.files import check_output, replacing_file
+from everyclass.settings import Location
 
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
@@ -22,8 +22,6 @@ CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
 _PENDING = ".model.pending.json"
 PRODUCT, FORMAT_VERSION = "everyclass", 1
 MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
-
-Location = str | os.PathLike[str]
 
 
 def check_destination(path: Location, overwrite: bool) -> None:

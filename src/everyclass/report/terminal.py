@@ -12,8 +12,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from everyclass.report.charts import worst_first
-from everyclass.report.wording import Record
+from everyclass.report.wording import Record, worst_first
 
 MOST_CLASSES_SHOWN = 30
 _MOST_OF_MANY = 10

@@ -8,10 +8,10 @@ import numpy as np
 
 from everyclass.goals.intervals import TAIL, Intervals, binomial
 from everyclass.goals.requirements import Requirement
-from everyclass.report.cautions import FEW_ROWS
 
 MET, NOT_MET, CANNOT_TELL = "met", "not met", "cannot tell"
 _MOST_LABELS = 100_000
+FEW_ROWS = 10
 
 
 def judge(
@@ -48,7 +48,7 @@ def judge(
 
 
 def _unmeasured(requirement: Requirement, intervals: Intervals) -> np.ndarray:
-    """The classes without rows that the figure depends on."""
+    """The classes without rows that the metric depends on."""
     missing = np.flatnonzero(~intervals.confusion.measured)
     if requirement.measure == "coverage":
         return missing[:0] if intervals.coverage_rows else missing
@@ -78,9 +78,9 @@ def _to_settle(
     value: float,
     interval: tuple[float, float],
 ) -> dict[str, Any]:
-    """More rows that would decide it if the figure stayed where it is.
+    """More rows that would decide it if the metric stayed where it is.
 
-    `class` is None where rows of any class do, and `labels` where the figure is too near the bound.
+    `class` is None where rows of any class do, and `labels` where the metric is too near the bound.
     """
     members, bound, rows = requirement.members, requirement.bound, intervals.confusion.rows
     if requirement.measure == "recall" and len(members) == 1:
@@ -102,7 +102,7 @@ def _to_settle(
 
 
 def _least_sure_class(requirement: Requirement, intervals: Intervals) -> int | None:
-    """The class whose few labels add most to the figure's variance."""
+    """The class whose few labels add most to the metric's variance."""
     confusion, members, rows = intervals.confusion, requirement.members, intervals.confusion.rows
     if requirement.measure == "recall":
         return int(members[np.where(rows[members] > 0, rows[members], np.inf).argmin()])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from everyclass.goals.metrics import kind_of
+
 Record = dict[str, Any]
 
 
@@ -13,50 +15,6 @@ class GoalWords(NamedTuple):
     meaning: str
 
 
-_GOALS = {
-    "min-recall": GoalWords(
-        "Recall of the weakest class",
-        "The model finds some share of each class's rows. This is the lowest of those shares.",
-    ),
-    "mean-recall": GoalWords(
-        "Mean recall",
-        "The share of a class's rows that the model finds, with every class counting alike.",
-    ),
-    "min-head-tail-recall": GoalWords(
-        "Recall of the weaker group of classes",
-        "The common classes and the rare ones each have a mean recall. This is the lower one.",
-    ),
-    "min-subgroup-recall": GoalWords(
-        "Recall of the weakest class in any subgroup",
-        "The model finds some share of each class's rows in each subgroup. This is the lowest.",
-    ),
-    "accuracy": GoalWords("Accuracy", "The share of all rows that get the right class."),
-    "macro-f1": GoalWords(
-        "Mean F1 score", "High only if each class's rows are found, and with few false alarms."
-    ),
-    "mean-iou": GoalWords(
-        "Mean overlap",
-        "Of the rows that are of a class or predicted as it, the share that are both.",
-    ),
-    "g-mean": GoalWords(
-        "Geometric mean of the recalls", "An average that falls quickly if any class is missed."
-    ),
-    "h-mean": GoalWords(
-        "Harmonic mean of the recalls", "An average that stays close to the weakest classes."
-    ),
-    "q-mean": GoalWords(
-        "Quadratic mean of the recalls", "An average in which large misses count the most."
-    ),
-    "cost": GoalWords("Mean cost per row", "Each mistake is priced as given. Lower is better."),
-    "recall": GoalWords("Recall of {}", "The share of this class's rows that the model finds."),
-    "precision": GoalWords(
-        "Precision of {}", "How often the model is right when it predicts this class."
-    ),
-    "f1": GoalWords(
-        "F1 score of {}", "High only if this class's rows are found, and with few false alarms."
-    ),
-}
-_OWN_GOAL = GoalWords("Custom goal", "A function of the confusion matrix. Higher is better.")
 _REQUIREMENTS = {
     "recall": "Find {bound} of the rows of {subject}",
     "precision": "Be right {bound} of the time when predicting {subject}",
@@ -67,9 +25,8 @@ _RULE = re.compile(r"(\w+)\[(.*)\]([<>])=(\S+)", re.DOTALL)
 
 
 def goal(name: str) -> GoalWords:
-    kind, _, subject = name.partition("[")
-    title, meaning = _GOALS.get(kind, _OWN_GOAL)
-    return GoalWords(title.format(f"“{subject[:-1]}”"), meaning)
+    kind, subject = kind_of(name), name.partition("[")[2][:-1]
+    return GoalWords(kind.title.format(f"“{subject}”"), kind.meaning)
 
 
 def requirement(rule: str, classes: list[str]) -> str:
@@ -83,7 +40,7 @@ def requirement(rule: str, classes: list[str]) -> str:
 
 
 def is_share(objective: str) -> bool:
-    return objective != "cost" and goal(objective) != _OWN_GOAL
+    return kind_of(objective).is_share
 
 
 def percent(share: float | None, digits: int = 1) -> str:
@@ -111,3 +68,13 @@ def span(interval: list[float] | None) -> str:
     low, high = interval
     digits = 0 if high - low > 0.02 else 1
     return f"{100 * low:.{digits}f}–{100 * high:.{digits}f}%"
+
+
+def worst_first(record: Record) -> list[str]:
+    """Classes without a figure come last, or at 150 classes they would hide the weak ones."""
+
+    def standing(name: str) -> tuple[float, int]:
+        entry = record["per_class"][name]
+        return 2 if entry["recall"] is None else entry["recall"], -entry["n"]
+
+    return sorted(record["per_class"], key=standing)

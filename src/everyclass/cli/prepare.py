@@ -1,0 +1,171 @@
+"""The commands on data alone: `inspect`, `paraphrase` and `split`."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from everyclass.cli import common
+from everyclass.cli.common import NoFormulaGuard, text
+from everyclass.settings import DataSettings, ReadOptions
+
+log = logging.getLogger("everyclass")
+
+
+@common.flags(DataSettings)
+def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: Any) -> None:
+    """Show how data will be read. Trains nothing and loads no encoder."""
+    from everyclass.data.inspection import describe
+    from everyclass.data.training import TrainingData
+
+    source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
+    plan, dataset = source.read(source.guessed(need_features=False))
+    for warning in dataset.warnings:
+        logging.getLogger("everyclass").warning(warning)
+    description = describe(plan, dataset)
+    if as_json:
+        common.print_json(description)
+    else:
+        _show(description)
+
+
+def _show(description: dict[str, Any]) -> None:
+    from everyclass.report.terminal import console, plain, table
+
+    target = console()
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in description["rows"].items())
+    for sentence in (f"Rows: {counts}.", *description["notes"]):
+        target.print(plain(sentence), soft_wrap=True)
+    columns = table("column", "read as", "missing", names=2)
+    for column in description["columns"]:
+        if (kind := column["kind"]) == "dimension":
+            continue  # hundreds of them, and a note has said so
+        if "levels" in column:
+            kind += f" of {column['levels']:,}: {', '.join(column['examples'])}"
+        if "dimensions" in column:
+            kind += f" of {column['dimensions']:,} numbers"
+        columns.add_row(plain(column["name"]), plain(kind), f"{column['missing']:,}")
+    for column in description["left_out"]:
+        columns.add_row(plain(column["name"]), plain(f"left out: {column['reason']}"), "")
+    classes = table("class", "labels")
+    for name, count in sorted(description["labels"].items(), key=lambda item: -item[1]):
+        classes.add_row(plain(name), f"{count:,}")
+    target.print("", columns, "", classes)
+
+
+@common.flags()
+def paraphrase(
+    data: common.DataPath,
+    out: Annotated[str, common.text("Where to write the table.", "FILE")],
+    text: Annotated[str | None, common.text("The column of English text.", "COL")] = None,
+    translator: Annotated[
+        str | None,
+        common.text("OUT,BACK or one T5 model: hub names or folders. By default MarianMT.", "NAME"),
+    ] = None,
+    copies: Annotated[int, typer.Option(help="Paraphrases of each text.", metavar="N", min=1)] = 1,
+    seed: Annotated[int, typer.Option(help="Seeds the sampling.", metavar="N")] = 0,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Copy a table, adding a paraphrase of each text.
+
+    Texts are translated into French and back. A run that was stopped goes on from where it was.
+    Train with fit --paraphrases paraphrase.
+    """
+    from everyclass.io.files import check_output
+    from everyclass.io.writing import output_format
+    from everyclass.modalities.text.augment import back_translate
+    from everyclass.modalities.text.table import TextTable
+    from everyclass.progress import Progress
+
+    if out != "-":
+        check_output(out, [data])
+        output_format(out)
+    table = TextTable(data, text, ReadOptions(**reading))
+    names = [f"paraphrase_{copy + 1}" if copy else "paraphrase" for copy in range(copies)]
+    table.check_free(names)
+    texts = table.texts()
+    log.info(f"Paraphrasing {len(texts):,} rows. If this is stopped, run it again to go on.")
+    advance = Progress("the texts", len(texts) * copies, "Paraphrasing")
+    columns = {
+        name: back_translate(texts, translator, seed=seed, copy=copy, advance=advance)
+        for copy, name in enumerate(names)
+    }
+    table.write(out, columns, not no_formula_guard)
+    same = sum(
+        new == old != "" for made in columns.values() for new, old in zip(made, texts, strict=True)
+    )
+    place = "standard output" if out == "-" else out
+    log.info(f"Wrote {len(texts):,} rows to {place}. Paraphrases that equal their text: {same:,}.")
+
+
+@common.flags()
+def split(
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA",
+            help="A labeled table or folder; a folder with a train and a test or val part, as "
+            "ImageNet's; or an official CIFAR archive.",
+        ),
+    ],
+    out: Annotated[str, text("The folder for the Parquet files.", "FOLDER")],
+    label: Annotated[str, typer.Option(metavar="COL", help="The label column.")] = "label",
+    recipe: Annotated[
+        str | None,
+        text(
+            "The paper's proportions: cifar10, cifar100, imagenet100, imdb10, imdb100 or "
+            "dbpedia14.",
+            "NAME",
+        ),
+    ] = None,
+    imbalance: Annotated[
+        float | None, text("Rows of the head class per row of the last; by default 10.", "RATIO")
+    ] = None,
+    labeled_rows: Annotated[
+        int | None, text("Labeled rows of the head class; by default a fifth of what fits.", "N")
+    ] = None,
+    unlabeled_rows: Annotated[
+        int | None, text("Unlabeled rows of the head class; by default all that fit.", "N")
+    ] = None,
+    val_rows: Annotated[
+        int | None,
+        text("Validation rows per class; by default a tenth of the smallest, up to 500.", "N"),
+    ] = None,
+    classes: Annotated[int | None, text("Keep only the first N classes.", "N")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides which rows go where.")] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a split at --out.")
+    ] = False,
+    **reading: Any,
+) -> None:
+    """Cut a long-tailed split from labeled data."""
+    from everyclass.data.split import TEST, TRAIN, VAL, write_split
+    from everyclass.data.split.long_tail import Request
+    from everyclass.report import terminal
+
+    request = Request(recipe, imbalance, labeled_rows, unlabeled_rows, val_rows, classes, seed)
+    options = ReadOptions(**reading)
+    made = write_split(data, out, request, label=label, options=options, overwrite=overwrite)
+    log = logging.getLogger("everyclass")
+    for note in made.notes:
+        log.info(note)
+    for warning in made.warnings:
+        log.warning(warning)
+
+    headers = ["labeled", "unlabeled", "validation", *["test"] * (TEST in made.files)]
+    table = terminal.table("class", *headers)
+    for name, counts in made.counts.items():
+        table.add_row(name, *(f"{count:,}" for count in counts[: len(headers)]))
+    totals = [sum(column) for column in zip(*made.counts.values(), strict=True)]
+    table.add_section()
+    table.add_row("all", *(f"{total:,}" for total in totals[: len(headers)]), style="bold")
+    terminal.console().print(table)
+
+    flags = {TRAIN: [], VAL: ["--val"], TEST: ["--test"]}
+    words = [w for name in made.files for w in (*flags[name], str(Path(out).expanduser() / name))]
+    log.info(f"Wrote the split to {out}. Try:\n  everyclass fit {shlex.join(words)} --out model")

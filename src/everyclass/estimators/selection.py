@@ -1,0 +1,102 @@
+"""Model selection on partly labeled rows: any goal as a scorer, and folds for cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import _safe_indexing, check_consistent_length
+
+from everyclass.data.folds import deal
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError
+from everyclass.estimators.common import (
+    class_names,
+    read_subgroups,
+    read_targets,
+    seed_of,
+    stated_goal,
+)
+from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.goal import ObjectiveLike
+from everyclass.goals.lagrangian import Lagrangian
+
+
+@dataclass(frozen=True, eq=False)
+class GoalScorer:
+    """A goal's value on the labeled rows, for `scoring=`. Greater is better, so cost is negated.
+
+    A result that misses a requirement scores below every result that meets them all, and the
+    lower the further it misses. Rows count as they are, unless `class_mix` says otherwise.
+    The parameters are those of `CSSTClassifier`.
+    """
+
+    objective: ObjectiveLike | None = None
+    _: KW_ONLY
+    require: str | Sequence[str] = ()
+    costs: Any = None
+    class_mix: Any = "labeled"
+    tail: Any = ()
+    subgroup: str | int | None = None
+    unlabeled: Any = None
+
+    def __post_init__(self) -> None:
+        # A search turns a scorer's errors into NaN, so a typo has to fail before it starts.
+        stated_goal(self)
+
+    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+        targets = read_targets(y, self.unlabeled)
+        check_consistent_length(X, targets.codes)
+        rows = targets.labeled
+        X = X if len(rows) == len(targets.codes) else _safe_indexing(X, rows)
+        predicted = read_targets(estimator.predict(X))
+        known = class_names(getattr(estimator, "classes_", ()))
+        names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
+        labels = targets.codes_among(names)[rows]
+        subgroups, groups = (0, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
+        goal, mix = stated_goal(self).checked(Plan("label", names, subgroups=groups), labels)
+        counts = tally(
+            labels, predicted.codes_among(names), len(names), subgroups, len(groups) or 1
+        )
+        measured = Confusion.of(counts, mix.shares if mix else None)
+        closeness, value = Lagrangian(goal, measured.mix, measured.mix).assess(measured)
+        assert goal.metric is not None
+        return value if closeness == 0 else goal.metric.least - float(np.sqrt(-closeness))
+
+
+class LabeledKFold(BaseCrossValidator):
+    """Shuffled, stratified folds of the labeled rows. Unlabeled rows always stay in training.
+
+    So does the only row of a class, which nothing else could teach. None, NaN, `pd.NA` and the
+    value `unlabeled` in `y` mark a row as unlabeled.
+    """
+
+    def __init__(self, n_splits: int = 5, *, unlabeled: Any = None, random_state: Any = 0) -> None:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
+            raise InputError(f"The number of folds is a whole number from 2, not {n_splits!r}.")
+        self.n_splits = n_splits
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Positions of the training and the test rows, for each fold."""
+        if groups is not None:
+            raise InputError("LabeledKFold does not keep groups together. Leave `groups` out.")
+        codes = read_targets(y, self.unlabeled).codes
+        check_consistent_length(X, codes)
+        folds = deal(codes, self.n_splits, seed_of(self.random_state))
+        if (n_held := np.count_nonzero(folds >= 0)) < self.n_splits:
+            raise InputError(
+                f"Only {n_held} labeled samples of y can be held out, too few for "
+                f"{self.n_splits} folds. Label more rows, or use fewer folds."
+            )
+        for fold in range(self.n_splits):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)

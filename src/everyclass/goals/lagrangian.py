@@ -1,0 +1,159 @@
+"""From a goal to a gain matrix: start the multipliers, update them, and rank the results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from everyclass.goals import metrics
+from everyclass.goals.confusion import Confusion, rates_gradient
+from everyclass.goals.goal import Goal
+
+# A goal on one class says nothing of the others: this much mean recall settles them.
+_TIE_BREAK = 0.01
+# A requirement that cannot be reached ends with a multiplier of this times its shortfall.
+_PENALTY = 2000.0
+_LEAST_LOG_WEIGHT = -20.0
+
+
+@dataclass(frozen=True)
+class Steering:
+    """How multipliers move. The defaults are the paper's rule, with step ω.
+
+    `trust_per_row` damps the worst-recall multipliers: a group measured on n rows settles where
+    log λ = −trust · n · (its recall − the level of the others), so little evidence moves it little.
+    `adaptive` halves a multiplier's step when it turns round and grows it otherwise.
+    `anchor` is the share of mean recall's gain that a network is trained with besides the goal's.
+    A goal on one class would otherwise teach it too little to recover probabilities from.
+    """
+
+    step: float = 0.25
+    trust_per_row: float | None = None
+    adaptive: bool = False
+    averaging: float = 0.1
+    anchor: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Multipliers:
+    """All that changes while steering."""
+
+    worst: np.ndarray
+    required: np.ndarray
+    average: Confusion
+    pace: np.ndarray
+    last_move: np.ndarray
+
+    @property
+    def joined(self) -> np.ndarray:
+        return np.concatenate([self.worst, self.required])
+
+
+class Standing(NamedTuple):
+    """The one ordering of results: feasible first, then by value. Greater is better."""
+
+    closeness: float
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Lagrangian:
+    """A goal for a learner whose rows have the class mix `prior`, to be met under `mix`.
+
+    `subgroup_shares[s, i]` is P(subgroup s | class i), for a goal with a gain per subgroup.
+    """
+
+    goal: Goal
+    prior: np.ndarray
+    mix: np.ndarray
+    subgroup_shares: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
+
+    def start(self) -> Multipliers:
+        metric, n_classes = self.goal.metric, len(self.prior)
+        n_worst = metric.size if isinstance(metric, metrics.Worst) else 0
+        n_required = len(self.goal.requirements)
+        guess = np.eye(n_classes) / 2 + self.mix / 2
+        return Multipliers(
+            worst=np.ones(n_worst) / max(n_worst, 1),
+            required=np.zeros(n_required),
+            average=Confusion(np.tile(guess, (self.goal.n_subgroups, 1, 1)), self.mix),
+            pace=np.ones(n_worst + n_required),
+            last_move=np.zeros(n_worst + n_required),
+        )
+
+    def update(self, state: Multipliers, measured: Confusion, steering: Steering) -> Multipliers:
+        """One step, from a confusion matrix of rows that the learner did not train on."""
+        steps = np.split(steering.step * state.pace, [len(state.worst)])
+        worst, worst_move = self._update_worst(state.worst, measured, steps[0], steering)
+        required = self._update_required(state.required, measured, steps[1], steering)
+        move, pace = np.concatenate([worst_move, required - state.required]), state.pace
+        if steering.adaptive:
+            turn = np.sign(move * state.last_move)
+            pace = np.clip(pace * np.select([turn > 0, turn < 0], [1.25, 0.5], 1.0), 1e-4, 1e3)
+        # The starting guess has one row per class, so the first measurement all but replaces it.
+        average = state.average.toward(measured, steering.averaging)
+        return Multipliers(worst, required, average, pace, move)
+
+    def _update_worst(
+        self, weights: np.ndarray, measured: Confusion, steps: np.ndarray, steering: Steering
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Algorithm 1: λ ← λ · exp(−ω · recall), normalised. A group with no rows keeps its λ."""
+        metric, weights, move = self.goal.metric, weights.copy(), np.zeros(len(weights))
+        if not isinstance(metric, metrics.Worst) or not (seen := metric.rows(measured) > 0).any():
+            return weights, move
+        old, steps, pull = weights[seen], steps[seen], metric.recalls(measured)[seen]
+        if steering.trust_per_row is not None:
+            trust = steering.trust_per_row * metric.rows(measured)[seen]
+            pull, steps = pull + np.log(old * len(weights)) / trust, steps / (1 + steps / trust)
+        move[seen] = np.clip(-steps * (pull - np.average(pull, weights=old * steps)), -1, 1)
+        new = np.exp(np.maximum(np.log(old) + move[seen], _LEAST_LOG_WEIGHT))
+        weights[seen] = new * old.sum() / new.sum()
+        return weights, move
+
+    def _update_required(
+        self, weights: np.ndarray, measured: Confusion, steps: np.ndarray, steering: Steering
+    ) -> np.ndarray:
+        """Algorithm 2: λ ← max(0, λ − ω · slack)."""
+        slack = np.array([requirement.slack(measured) for requirement in self.goal.requirements])
+        if steering.trust_per_row is None:
+            return np.maximum(0, weights - steps * slack)
+        move = -steps * (slack / self._scales() + weights / _PENALTY)
+        reach = 0.05 + 0.5 * weights
+        return np.maximum(0, weights + np.clip(move, -reach, reach))
+
+    def _scales(self) -> np.ndarray:
+        """A coverage of 0.005 where 0.01 is required is half missing, not all but met."""
+        return np.array(
+            [
+                max(requirement.bound, 1e-3) if requirement.measure == "coverage" else 1.0
+                for requirement in self.goal.requirements
+            ]
+        )
+
+    def gain(self, state: Multipliers) -> np.ndarray:
+        """G[s, i, j] = (∂L / ∂R[i, j]) / prior[i], with one matrix per subgroup s."""
+        metric, n_classes = self.goal.metric, len(self.prior)
+        assert metric is not None
+        by_recall = np.full(n_classes, _TIE_BREAK / n_classes * self.goal.is_one_class)
+        by_coverage = np.zeros(n_classes)
+        for weight, requirement in zip(state.required, self.goal.requirements, strict=True):
+            recall_slope, coverage_slope = requirement.slopes(self.mix)
+            by_recall[requirement.members] += weight * recall_slope
+            by_coverage[requirement.members] += weight * coverage_slope
+        gradient = rates_gradient(by_recall, by_coverage, self.mix)[None]
+        if isinstance(metric, metrics.Worst):
+            cells = metric.cell_weights(state.worst) / self.subgroup_shares
+            gradient = gradient + cells[:, :, None] * np.eye(n_classes)
+        else:
+            gradient = gradient + metric.gradient(state.average)
+        return gradient / self.prior[:, None]
+
+    def assess(self, measured: Confusion) -> Standing:
+        metric = self.goal.metric
+        assert metric is not None
+        slack = np.array([requirement.slack(measured) for requirement in self.goal.requirements])
+        shortfall = np.minimum(slack + 1e-9, 0) / self._scales()
+        value = metric.value(measured) * metric.sign
+        return Standing(-float(shortfall @ shortfall), -np.inf if np.isnan(value) else value)

@@ -1,0 +1,1 @@
+"""Bytes to chunks of a table and back, and safe writes. It knows nothing of classes."""

@@ -1,0 +1,127 @@
+"""Opens whatever the user gave as a Table. A file's content decides its format, not its name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from everyclass.errors import InputError
+from everyclass.io import delimited, folders, frames, json_lines, parquet, spreadsheets
+from everyclass.io.cells import starts_as_image
+from everyclass.io.streams import File, reading
+from everyclass.io.table import Chunk, Data, Expected, Remarks, Table
+from everyclass.settings import ReadOptions
+
+LABELS_GIVEN_APART = "label"
+
+
+def open_table(
+    data: Data, options: ReadOptions, expected: Expected, role: str = "the data"
+) -> Table:
+    """`role` stands in messages for a table that has no file name."""
+    if not isinstance(data, str | os.PathLike):
+        return frames.open_frame(data, Remarks(role), expected)
+    name = "standard input" if data == "-" else os.fspath(data)
+    with reading(name):
+        table = _open_path(data, name, options, expected)
+
+    def chunks() -> Iterator[Chunk]:
+        with reading(name):
+            yield from table.chunks()
+
+    path = Path(data).expanduser()
+    folder = table.folder if table.files else path if path.is_dir() else path.parent
+    return replace(table, chunks=chunks, folder=folder)
+
+
+def _open_path(
+    data: str | os.PathLike[str], name: str, options: ReadOptions, expected: Expected
+) -> Table:
+    if data != "-" and os.fspath(data) and Path(data).expanduser().is_dir():
+        folder = Path(data).expanduser()
+        parts = parquet.open_folder(folder, name)
+        if parts and not _lies_beside_classes(parts, folder, expected):
+            return parts
+        return folders.open_files(folder, name, options, expected)
+    file = File(data, name)
+    if starts_as_image(file.start):
+        return folders.open_image(file.unpacked().path, name, options, expected)
+    if file.start.startswith(b"PAR1"):
+        return parquet.open_file(file.unpacked())
+    if file.start.startswith(b"ARROW1"):
+        return parquet.open_feather(file.unpacked())
+    if file.start.startswith(b"\x93NUMPY"):
+        return frames.open_npy(file.unpacked())
+    if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return spreadsheets.open_workbook(file, options, expected)
+    if json_lines.looks_like_json(file, options):
+        return json_lines.open_json(file, options)
+    return delimited.open_delimited(file, options, expected)
+
+
+def _lies_beside_classes(parts: Table, folder: Path, expected: Expected) -> bool:
+    """Whether Parquet files with none of the wanted columns have strayed among class folders."""
+    if not expected.names or any(parts.find(name) is not None for name in expected.names):
+        return False
+    subfolders = [path for path in folder.iterdir() if path.is_dir() and path.name[0] not in "._"]
+    return len(subfolders) > 1 and not any(any(path.rglob("*.parquet")) for path in subfolders)
+
+
+def is_column_name(label: Any) -> bool:
+    return isinstance(label, str | int | np.integer)
+
+
+def open_with_labels(
+    data: Data, label: Any, options: ReadOptions, expected: Expected
+) -> tuple[Table, int]:
+    """The table and the position of its labels. `label` is a column or one label per row."""
+    if not is_column_name(label):
+        return _add_labels(open_table(data, options, expected), label)
+    name = str(label)
+    table = open_table(data, options, replace(expected, names=[name, *expected.names], label=name))
+    if table.files:
+        return table, folders.LABEL_AT
+    if not table.named and table.find(name) is None and name.endswith((".npy", ".txt")):
+        return _add_labels(table, _labels_in(name, options))
+    if not table.named and name in ("label", "last", "-1"):
+        if name == "label" and not isinstance(data, str | os.PathLike):
+            raise InputError("An array has no column 'label'. Pass its labels as label=y.")
+        table.remarks.note("the last column is taken as the label; --label takes another's number.")
+        return table, len(table.names) - 1
+    return table, table.require(name, "--label")
+
+
+def _labels_in(path: str, options: ReadOptions) -> Any:
+    """The labels of an array's rows, from a file of their own: `.npy`, or one on each line."""
+    with reading(path):
+        file = File(path, path)
+        if file.start.startswith(b"\x93NUMPY"):
+            return frames.load_array(file.unpacked())
+        with file.text(options.encoding) as stream:
+            return list(stream)
+
+
+def _add_labels(table: Table, labels: Any) -> tuple[Table, int]:
+    cells = frames.label_cells(labels)
+    name = LABELS_GIVEN_APART
+    while table.find(name) is not None:
+        name += "'"
+
+    def chunks() -> Iterator[Chunk]:
+        rows = 0
+        for chunk in table.chunks():
+            rows += len(chunk)
+            if rows <= len(cells):
+                yield replace(chunk, columns=[*chunk.columns, cells[rows - len(chunk) : rows]])
+        if rows != len(cells):
+            raise InputError(
+                f"There are {len(cells):,} labels for the {rows:,} rows of {table.source}. "
+                "Give one for each row, and None for an unlabeled one."
+            )
+
+    return replace(table, names=[*table.names, name], chunks=chunks), len(table.names)

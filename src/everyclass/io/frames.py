@@ -1,0 +1,211 @@
+"""Tables that are already in memory: pandas, polars, Arrow and numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.errors import InputError
+from everyclass.io.cells import encodable, is_picture, picture_cells
+from everyclass.io.streams import File
+from everyclass.io.table import Chunk, Expected, Remarks, Table, position_name, rows_per_chunk
+
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_PICTURES_PER_CHUNK = 64
+
+
+def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
+    import pandas as pd
+
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
+        data = data.collect()  # a lazy polars frame
+    if hasattr(data, "to_frame") and not isinstance(data, pd.DataFrame | pd.Series):
+        data = data.to_frame().to_pandas().iloc[:, 0]  # a polars series
+    if not isinstance(data, pd.DataFrame | pd.Series) and hasattr(data, "__arrow_c_stream__"):
+        try:
+            return open_arrow(pa.table(data), remarks)
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    data = [data] if is_picture(data) else data
+    if _are_pictures(data):
+        return _open_pictures(data, remarks)
+    if _is_one_column_of_objects(data):
+        data = data.tolist()
+    if isinstance(data, np.ndarray) and not data.dtype.names:
+        if np.ma.is_masked(data):
+            data = np.where(np.ma.getmaskarray(data), np.nan, data)
+        return _open_array(np.asarray(data), remarks)
+    if not isinstance(data, pd.DataFrame | np.ndarray | Mapping | list | tuple):
+        raise InputError(
+            f"Cannot read {remarks.source}, which is a {type(data).__name__}. "
+            "Give a path, a pandas or polars frame, or a dense numpy array."
+        )
+    try:
+        frame = pd.DataFrame(list(data) if isinstance(data, tuple) else data)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    if any(name in expected.names and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    named = list(frame.columns) != list(range(frame.shape[1]))
+    named |= isinstance(data, pd.DataFrame) and any(n.isdecimal() for n in expected.names)
+    names = [str(name) if named else position_name(i) for i, name in enumerate(frame.columns)]
+    columns = [to_cells(column) for _, column in frame.items()]
+    return _in_memory(names, columns, len(frame), remarks, named)
+
+
+def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
+    return _in_memory(table.column_names, table.columns, table.num_rows, remarks)
+
+
+def open_npy(file: File) -> Table:
+    return open_frame(load_array(file), Remarks(file.name), Expected())
+
+
+def load_array(file: File) -> Any:
+    try:
+        return np.load(file.path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, SyntaxError, TypeError, TokenError) as error:
+        raise InputError(f"Cannot read {file.name}: {error}. Save a plain array.") from error
+
+
+def _in_memory(
+    names: list[str], columns: list[Any], rows: int, remarks: Remarks, named: bool = True
+) -> Table:
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, rows, step := rows_per_chunk(len(names))):
+            stop = min(rows, start + step)
+            yield Chunk([plain(c[start:stop]) for c in columns], np.arange(start, stop) + 1)
+
+    return Table(names, chunks, remarks, named)
+
+
+def _is_one_column_of_objects(data: Any) -> bool:
+    """A series or a flat array of texts, paths or vectors."""
+    return getattr(data, "ndim", 0) == 1 and data.dtype.kind in "OUT"
+
+
+def _are_pictures(data: Any) -> bool:
+    if isinstance(data, np.ndarray) and data.dtype == np.uint8:
+        is_grey = data.ndim == 3 and min(data.shape[1:]) > 4
+        return is_grey or (data.ndim == 4 and data.shape[3] in (1, 3, 4))
+    is_flat = isinstance(data, list | tuple) or _is_one_column_of_objects(data)
+    return is_flat and any(is_picture(one) or _are_pixels(one) for one in islice(data, 100))
+
+
+def _are_pixels(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and _are_pictures(value[None])
+
+
+def _open_pictures(pictures: Any, remarks: Remarks) -> Table:
+    pictures = pictures if isinstance(pictures, np.ndarray) else list(pictures)
+
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, len(pictures), _PICTURES_PER_CHUNK):
+            cells = picture_cells(pictures[start : start + _PICTURES_PER_CHUNK])
+            yield Chunk([cells], np.arange(len(cells)) + start + 1)
+
+    return Table([position_name(0)], chunks, remarks, named=False)
+
+
+def _open_array(array: np.ndarray, remarks: Remarks) -> Table:
+    if array.ndim > 2:
+        raise InputError(
+            f"Cannot read {remarks.source}, a {array.dtype} array of shape {array.shape}. Give "
+            "images as uint8 of shape (rows, height, width, channels), and other rows flat."
+        )
+    if array.ndim != 2:
+        raise InputError(
+            f"Cannot read {remarks.source}, an array of shape {array.shape}. Give one row per "
+            "example and one column per feature; reshape(-1, 1) does so for a single feature."
+        )
+
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, len(array), step := rows_per_chunk(array.shape[1])):
+            block = np.ascontiguousarray(array[start : start + step].T)
+            lines = np.arange(block.shape[1]) + start + 1
+            yield Chunk([plain(to_cells(column)) for column in block], lines)
+
+    return Table([position_name(i) for i in range(array.shape[1])], chunks, remarks, named=False)
+
+
+def to_cells(values: Any) -> pa.Array:
+    """A series or an array in Arrow's form; values of mixed types become text."""
+    import pandas as pd
+
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        codes = values.cat.codes.to_numpy()
+        levels = to_cells(values.cat.categories)
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+    if values.dtype == object and any(map(is_picture, islice(values, 100))):
+        return picture_cells(values)
+    if not _needs_spelling(values):
+        with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            return pa.array(values, from_pandas=True)
+    text = (None if pd.isna(value) is True else str(value) for value in values)
+    return pa.array([t and encodable(t) for t in text], pa.string())
+
+
+def _needs_spelling(values: Any) -> bool:
+    """Arrow would read 7 beside a date as a date, and a month or a range as a record."""
+    from pandas.api.types import infer_dtype
+
+    return values.dtype.kind == "O" and infer_dtype(values) in (
+        "mixed-integer",
+        "period",
+        "interval",
+    )
+
+
+def label_cells(labels: Any) -> pa.Array:
+    if hasattr(labels, "to_arrow"):
+        return plain(labels.to_arrow())
+    if isinstance(labels, pa.Array | pa.ChunkedArray):
+        return plain(labels)
+    values = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise InputError("label must be the name of a column, or hold one label for each row.")
+    return plain(to_cells(values))
+
+
+def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, in one of the few types that the column kinds know."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        levels = plain(cells.dictionary)
+        return pa.DictionaryArray.from_arrays(cells.indices.cast(pa.int32()), levels)
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        return cells.cast(pa.string())
+    if pa.types.is_float16(kind):
+        return cells.cast(pa.float32())
+    if pa.types.is_duration(kind):
+        ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, float(_PER_SECOND[kind.unit]))
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
+        try:
+            return cells.cast(pa.string())  # older writers store text as bytes
+        except pa.ArrowInvalid:
+            return cells.cast(pa.large_binary())
+    return cells if (usual := _without_views(kind)) == kind else cells.cast(usual)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """polars nests types from which Arrow cannot pick rows."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        inner = _without_views(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind

@@ -1,0 +1,94 @@
+"""Parquet files and folders, and Arrow (Feather) files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from everyclass.errors import InputError, listed
+from everyclass.io.cells import SUFFIX
+from everyclass.io.frames import open_arrow, plain
+from everyclass.io.streams import File
+from everyclass.io.table import Chunk, Remarks, Table, rows_per_chunk
+
+_BYTES_PER_CHUNK = 1 << 25
+
+
+def open_file(file: File) -> Table:
+    return _open_parts({file.path: {}}, file.name)
+
+
+def open_feather(file: File) -> Table:
+    table = pa.ipc.open_file(pa.memory_map(str(file.path))).read_all()
+    table.validate(full=True)
+    return open_arrow(table, Remarks(file.name))
+
+
+def open_folder(folder: Path, name: str) -> Table | None:
+    """Every Parquet file below `folder`, if any. Subfolders named `column=value` give a column."""
+    parts = {}
+    for path in sorted(folder.rglob("*"), key=natural_order):
+        steps = path.relative_to(folder).parts
+        if not any(step.startswith((".", "_")) for step in steps) and _is_parquet(path):
+            pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
+            parts[path] = {unquote(key): unquote(value) for key, value in pairs}
+    return _open_parts(parts, name) if parts else None
+
+
+def _is_parquet(path: Path) -> bool:
+    if re.fullmatch(rf"{SUFFIX}|\.txt", path.suffix) or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".parquet" or stream.read(4) == b"PAR1"
+
+
+def natural_order(path: Path) -> str:
+    """part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _open_parts(parts: dict[Path, dict[str, str]], source: str) -> Table:
+    names: list[str] = []
+    for path, keys in parts.items():
+        stored = pq.read_schema(path).names
+        found = stored + [key for key in keys if key not in stored]
+        names = names or found
+        if differing := sorted(set(names) ^ set(found)):
+            raise InputError(
+                f"The files in {source} have different columns: {path.name} differs in "
+                f"{listed(differing)}. Give a folder that holds one table."
+            )
+
+    def chunks() -> Iterator[Chunk]:
+        rows = 0
+        for path, keys in parts.items():
+            # Without a buffer size, Arrow holds a whole row group in memory.
+            with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+                for batch in file.iter_batches(_batch_rows(file, len(names)), use_threads=False):
+                    batch.validate(full=True)  # or damaged text would fail far from here
+                    columns = {key: _repeated(value, len(batch)) for key, value in keys.items()}
+                    columns |= dict(zip(batch.schema.names, batch.columns, strict=True))
+                    lines = np.arange(rows, rows := rows + len(batch)) + 1
+                    yield Chunk([plain(columns[name]) for name in names], lines)
+
+    return Table(list(names), chunks, Remarks(source))
+
+
+def _batch_rows(file: pq.ParquetFile, width: int) -> int:
+    """Fewer rows where cells are large, as images and long texts are."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    row_bytes = max((g.total_byte_size // g.num_rows for g in groups if g.num_rows), default=0)
+    if row_bytes < 64 * width:
+        return rows_per_chunk(width)
+    return max(1, min(rows_per_chunk(width), _BYTES_PER_CHUNK // max(row_bytes, 1)))
+
+
+def _repeated(value: str, rows: int) -> pa.Array:
+    cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+    return pa.repeat(pa.scalar(cell, pa.string()), rows)

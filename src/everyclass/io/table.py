@@ -1,0 +1,236 @@
+"""What every format is opened as: named columns, read in chunks as often as needed, and the
+remarks on them, so that a fault in many rows is said once.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.errors import InputError, choices_hint, quoted
+
+# A path ("-" is standard input), a pandas, polars or Arrow table, or a numpy array.
+Data: TypeAlias = Any
+MAX_CLASSES = 2_000  # rules and reports hold a matrix of classes by classes
+MAX_SUBGROUPS = 1_000
+MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 1_000_000
+MAX_LABEL_CHARACTERS = 1_000
+MAX_LEVELS = 1_000
+_PLACES_NAMED = 10
+NO_HEADER_HINT = "If the first row is data and not column names, pass --no-header."
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    last_line: int = 0
+    is_counted: bool = False
+    is_said: bool = False
+    places: list[str] = field(default_factory=list)
+
+
+class Remarks:
+    """What there is to say about one table. `unit` is what its places are called: line or row."""
+
+    def __init__(self, source: str, unit: str = "row") -> None:
+        self.source = source
+        self.unit = unit
+        self._notes: dict[str, None] = {}
+        self._warnings: dict[str, _Tally] = {}
+
+    def note(self, sentence: str) -> None:
+        self._notes[f"{self.source}: {sentence}"] = None
+
+    def warn(self, sentence: str) -> None:
+        self._warnings.setdefault(sentence, _Tally())
+
+    def flag(
+        self,
+        sentence: str,
+        lines: Sequence[int] | np.ndarray,
+        cells: Iterable[str] | None = None,
+        is_counted: bool = False,
+    ) -> None:
+        """Warn about `lines`, adding to those already flagged with the same sentence.
+
+        A counted sentence has no full stop, since the count will end it.
+        """
+        if len(lines) == 0:
+            return
+        tally = self._warnings.setdefault(sentence, _Tally(is_counted=is_counted))
+        if lines[-1] <= tally.last_line:
+            return  # met again on a second pass over the table
+        tally.last_line = int(lines[-1])
+        tally.count += len(lines)
+        places = [f"{self.unit} {line}" for line in lines[: _PLACES_NAMED - len(tally.places)]]
+        if cells is not None:
+            shown = islice(cells, len(places))
+            places = [f"{p} ({quoted(cell)})" for p, cell in zip(places, shown, strict=True)]
+        tally.places += places
+
+    def place(self, line: int) -> str:
+        return f"{self.source}, {self.unit} {line}"
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
+    def new_warnings(self, is_final: bool = True) -> list[str]:
+        """The warnings that no earlier call has returned. Counts wait for the final call."""
+        fresh = []
+        for sentence, tally in self._warnings.items():
+            if tally.is_said or (tally.is_counted and not is_final):
+                continue
+            tally.is_said = True
+            sentence += f": {tally.count:,}." if tally.is_counted else ""
+            unnamed = tally.count - len(tally.places)
+            more = f" and {unnamed:,} more" if unnamed else ""
+            where = f" See {', '.join(tally.places)}{more}." if tally.places else ""
+            fresh.append(f"{self.source}: {sentence}{where}")
+        return fresh
+
+
+def rows_per_chunk(width: int) -> int:
+    """About a million cells, but enough rows that the work per column stays vectorised."""
+    return min(65_536, max(1_024, 1_000_000 // max(width, 1)))
+
+
+@lru_cache(maxsize=4096)
+def name_key(name: str) -> str:
+    """Column names match whatever their letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def position_name(index: int) -> str:
+    return f"column_{index + 1}"
+
+
+@dataclass
+class Chunk:
+    """Consecutive rows. `faults` maps the index of each row that is not data to the reason."""
+
+    columns: list[pa.Array]
+    lines: np.ndarray
+    faults: dict[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def sound(self) -> np.ndarray:
+        mask = np.ones(len(self), dtype=bool)
+        mask[list(self.faults)] = False
+        return mask
+
+    def select(self, mask: np.ndarray) -> Chunk:
+        if mask.all():
+            return self
+        moved_to = np.cumsum(mask) - 1
+        faults = {int(moved_to[row]): why for row, why in self.faults.items() if mask[row]}
+        keep = pa.array(mask)
+        return Chunk([column.filter(keep) for column in self.columns], self.lines[mask], faults)
+
+    def without_faults(self) -> Chunk:
+        return self.select(self.sound())
+
+
+@dataclass
+class Table:
+    names: list[str]
+    chunks: Callable[[], Iterator[Chunk]]
+    remarks: Remarks
+    named: bool = True  # False when the names only give positions
+    separator: str | None = None
+    header_line: int | None = None
+    real_numbers: Container[int] = ()  # columns whose numbers were stored as such, now with a point
+    folder: Path = field(default_factory=Path)  # where the relative paths in its cells start
+    files: str | None = None  # "image" or "text", if the table is a folder of such files
+
+    def __post_init__(self) -> None:
+        if len(self.names) > MAX_COLUMNS:
+            raise InputError(
+                f"{self.source} has {len(self.names):,} columns, and the limit is "
+                f"{MAX_COLUMNS:,}. Check that each row is one example, or drop some columns."
+            )
+        typed = [unicodedata.normalize("NFC", name).strip() for name in self.names]
+        self.names = [name or f"Unnamed: {index}" for index, name in enumerate(typed)]
+        self._positions: dict[str, int] = {}
+        for index, name in enumerate(self.names):
+            first = self._positions.setdefault(name, index)
+            if first != index:
+                place = self.remarks.place(self.header_line) if self.header_line else self.source
+                hint = f" {NO_HEADER_HINT}" if self.header_line else ""
+                raise InputError(
+                    f"{place}: columns {first + 1} and {index + 1} are both named {quoted(name)}. "
+                    f"Rename or remove the duplicate.{hint}"
+                )
+
+    @property
+    def source(self) -> str:
+        return self.remarks.source
+
+    @property
+    def is_array(self) -> bool:
+        return not self.named and self.separator is None
+
+    @cached_property
+    def first_chunk(self) -> Chunk | None:
+        return next(self.chunks(), None)
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        groups: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            groups.setdefault(name_key(name), []).append(index)
+        return groups
+
+    def find(self, name: str) -> int | None:
+        if name in self._positions:
+            return self._positions[name]
+        if not self.named and name.isdecimal():
+            name = f"column_{name}"
+        matches = self._by_key.get(name_key(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, flag: str) -> int:
+        index = self.find(name)
+        if index is not None:
+            return index
+        hint = choices_hint(name, self.names)
+        if not self.named:
+            hint = f"Its columns are numbered 1 to {len(self.names)}."
+        elif self.header_line and (name.isdecimal() or max(map(len, self.names)) > 60):
+            hint += f" {NO_HEADER_HINT}"
+        elif self.separator and len(self.names) == 1:
+            hint += " It was read as one column; --separator says what parts its cells."
+        raise InputError(f"{self.source} has no column {quoted(name)} ({flag}). {hint}")
+
+    def no_rows(self) -> InputError:
+        if faults := self.remarks.new_warnings():
+            return InputError(f"No rows can be used. {faults[0]} Correct the file.")
+        return InputError(f"{self.source} has a header and no rows. Give a table with rows in it.")
+
+    def report_faults(self, chunk: Chunk, outcome: str) -> None:
+        for row, reason in sorted(chunk.faults.items()):
+            self.remarks.flag(f"{reason} {outcome}.", [chunk.lines[row]])
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of a table, which helps to find its header."""
+
+    names: Sequence[str] = ()
+    label: str | None = None
+    maybe_headerless: bool = False
+    every_row: bool = False  # the output must line up with the rows, even the empty ones
+    about_classes: bool = False  # class names, which may be numbers, head the columns
+    apart: Path | None = None  # a subfolder that is not part of this folder

@@ -1,0 +1,213 @@
+"""What every learner is: how it is fitted fold by fold, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from everyclass.data.folds import Rows
+from everyclass.goals.calibration import Recovery, normalised
+from everyclass.io.onnx import Graph
+from everyclass.progress import Clock
+
+_PSEUDO_LABEL_WEIGHT = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """One fold's training rows. Every class is among them."""
+
+    inputs: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    seed: int
+    is_late: Callable[[], bool]
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.labels, self.weights)
+
+    @property
+    def balanced_weights(self) -> np.ndarray:
+        weights = self.weights / self.class_sizes[self.labels]
+        return weights * self.weights.sum() / weights.sum()
+
+
+class Refit(Protocol):
+    """`is_balanced` says whether its probabilities are for equally common classes, or for the mix
+    of its training rows. `floor` is how little a probability of 0 is to be believed.
+    """
+
+    @property
+    def floor(self) -> float: ...
+
+    @property
+    def is_balanced(self) -> bool: ...
+
+    def fit(self, lesson: Lesson) -> Predictor: ...
+
+    def merge(self, folds: Sequence[Any]) -> Predictor:
+        """One predictor for the mean of the folds' probabilities."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """`family` is its name for --learner, and `cost` its rough share of the time.
+
+    `suits` says whether it joins the default blend for these rows, and `gains_from_pool` whether
+    it then self-trains, in the form that `for_pool` gives. `stores` is what its fits return.
+    """
+
+    name: str
+    family: str
+    cost: float
+    stores: type[Predictor]
+    make: Callable[[Rows, Clock], Refit]
+    suits: Callable[[Rows], bool] = lambda rows: True
+    gains_from_pool: Callable[[Rows], bool] = lambda rows: False
+    for_pool: Callable[[Rows, Refit], Refit] = lambda rows, refit: refit
+
+
+class Predictor:
+    """A trained learner. One with a `kind` is stored under that name, and can be exported."""
+
+    kind: ClassVar[str] = ""
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        """Those of a model whose inputs already are class probabilities."""
+        return inputs
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Predictor:
+        return cls()
+
+    def add_to(self, graph: Graph, inputs: str) -> str:
+        """`probabilities` in ONNX operators, step for step and in the same precision."""
+        return inputs
+
+    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        """Put values that it knows into made-up rows, on which an export is tried."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A trained learner. `recovery` takes its cost-adjusted outputs back to probabilities."""
+
+    name: str
+    predictor: Predictor
+    recovery: Recovery
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """`held` has each held-out row's outputs from the fold that never saw it.
+
+    `pool` has every fold's outputs on the pool, as (folds, rows, classes). `history` has an entry
+    per update or round: `step`, `recall`, `multipliers`, and per class `pseudo_labeled` and `kept`.
+    `views` are some pool rows as the member takes them, plain and augmented, if only it knows how.
+    """
+
+    member: Member
+    held: np.ndarray
+    pool: np.ndarray
+    history: list[dict[str, Any]] = field(default_factory=list)
+    uses_pool: bool = False
+    views: tuple[np.ndarray, np.ndarray] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def held_support(self) -> np.ndarray:
+        return self.member.recovery.support(self.held)
+
+    @cached_property
+    def pool_outputs(self) -> np.ndarray:
+        return self.pool.mean(axis=0)
+
+    @cached_property
+    def pool_support(self) -> np.ndarray:
+        return self.member.recovery.support(self.pool_outputs)
+
+    @cached_property
+    def unseen_pool_support(self) -> np.ndarray:
+        """From the fold that did not train on each row: the others are sure of it by heart."""
+        if not self.uses_pool:
+            return self.pool_support
+        positions = np.arange(self.pool.shape[1])
+        return self.member.recovery.support(self.pool[positions % len(self.pool), positions])
+
+    def calibrated(self, part: np.ndarray | slice) -> Trained:
+        """As it would be knowing only this part of the held-out rows, if it learns from them."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class PseudoLabels:
+    """Pool rows (as positions in the pool) and their classes, for one fold."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    offered: np.ndarray
+
+    def outside(self, fold: int, n_folds: int) -> PseudoLabels:
+        kept = self.rows % n_folds != fold
+        return replace(self, rows=self.rows[kept], labels=self.labels[kept])
+
+
+def cross_fit(
+    name: str,
+    refit: Refit,
+    rows: Rows,
+    seed: int,
+    clock: Clock,
+    pseudo_labels: list[PseudoLabels] | None = None,
+) -> Trained:
+    """Fit each fold on its labeled rows, and on the pool rows that its own teacher labeled."""
+    held = np.zeros((rows.n_folds, len(rows.held), rows.n_classes), dtype=np.float32)
+    pool = np.empty((rows.n_folds, len(rows.pool), rows.n_classes), dtype=np.float32)
+    pool_inputs = rows.inputs[len(rows.labels) :]
+    predictors, mixes = [], []
+    for fold in range(rows.n_folds):
+        chosen = rows.trained[rows.folds[rows.trained] != fold]
+        labels, weights = rows.labels[chosen], np.ones(len(chosen))
+        if pseudo_labels:
+            extra = pseudo_labels[fold].outside(fold, rows.n_folds)
+            chosen = np.concatenate([chosen, rows.pool[extra.rows]])
+            labels = np.concatenate([labels, extra.labels])
+            weights = np.concatenate([weights, np.full(len(extra.rows), _PSEUDO_LABEL_WEIGHT)])
+        is_late = partial(clock.is_past, (fold + 0.6) / rows.n_folds)
+        lesson = Lesson(rows.inputs[chosen], labels, weights, seed * rows.n_folds + fold, is_late)
+        predictor = refit.fit(lesson)
+        own = ((rows.folds == fold) | rows.asks_all_folds)[rows.held]
+        outputs = predictor.probabilities(
+            np.concatenate([rows.inputs[rows.held[own]], pool_inputs])
+        )
+        held[fold, own], pool[fold] = np.split(outputs, [own.sum()])
+        predictors.append(predictor)
+        mixes.append(normalised(lesson.class_sizes))
+        clock.advance((fold + 1) / rows.n_folds)
+    undo = np.ones(rows.n_classes) if refit.is_balanced else 1 / np.mean(mixes, axis=0)
+    member = Member(name, refit.merge(predictors), Recovery(undo, refit.floor))
+    trained = Trained(member, rows.held_outputs(held, rows.held).astype(float), pool)
+    if not pseudo_labels:
+        return trained
+    return replace(trained, uses_pool=True, history=[_round_entry(trained, rows, pseudo_labels)])
+
+
+def _round_entry(trained: Trained, rows: Rows, pseudo_labels: list[PseudoLabels]) -> dict[str, Any]:
+    decisions = trained.held_support.argmax(axis=1)
+    kept = [np.bincount(fold.labels, minlength=rows.n_classes) for fold in pseudo_labels]
+    return {
+        "step": 1,
+        "recall": rows.confusion(rows.held, decisions, rows.prior).recall,
+        "multipliers": np.empty(0),
+        "pseudo_labeled": np.mean([fold.offered for fold in pseudo_labels], axis=0),
+        "kept": np.mean(kept, axis=0),
+    }

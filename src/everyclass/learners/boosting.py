@@ -1,0 +1,120 @@
+"""Gradient boosting, by LightGBM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from everyclass.data.folds import Rows
+from everyclass.goals.calibration import softmax
+from everyclass.io.onnx import Graph
+from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
+
+if TYPE_CHECKING:
+    pass
+
+
+class Boosted(Forest):
+    """Each fold's trees add up to K scores of its own; the folds' softmaxes are averaged."""
+
+    kind: ClassVar[str] = "boosted"
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        return softmax(self._votes(inputs)).mean(axis=1)
+
+    def add_to(self, graph: Graph, inputs: str) -> str:
+        votes = graph("Reshape", self._add_votes(graph, inputs), [-1, *self.shape])
+        return graph("ReduceMean", graph("Softmax", votes), axes=[1], keepdims=0)
+
+
+class BoostingRefit:
+    """LightGBM with small trees; `is_random` draws thresholds at random, which smooths them."""
+
+    is_balanced, floor = True, 1e-3
+
+    def __init__(self, rows: Rows, is_random: bool) -> None:
+        self.inputs, self.is_random = TreeInputs.fit(rows.inputs, rows.categories), is_random
+
+    def fit(self, lesson: Lesson) -> Boosted:
+        import lightgbm
+
+        n_rows, n_classes = len(lesson.labels), len(lesson.class_sizes)
+        task = {"objective": "multiclass", "num_class": n_classes}
+        parameters = {
+            **({"objective": "binary"} if n_classes == 2 else task),
+            "learning_rate": 0.15,
+            "num_leaves": int(np.clip(n_rows / 250, 8, 48)),
+            "min_data_in_leaf": max(3, n_rows // 1000),
+            "min_sum_hessian_in_leaf": 0.01,
+            "lambda_l2": 1.0,
+            "max_delta_step": 8.0,
+            "feature_fraction": 1.0 if self.is_random else 0.6,
+            "extra_trees": self.is_random,
+            "max_bin": 127,
+            "min_data_in_bin": 1,
+            "use_missing": False,
+            "feature_pre_filter": False,
+            "seed": lesson.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": 0 if n_rows > 5000 else 1,
+            "verbosity": -1,
+        }
+        data = lightgbm.Dataset(
+            self.inputs(lesson.inputs),
+            lesson.labels,
+            weight=lesson.balanced_weights,
+            params=parameters,
+        )
+        booster = lightgbm.Booster(parameters, data)
+        for _ in range(50 if n_rows < 5000 else 100):
+            if booster.update() or lesson.is_late():
+                break
+        return Boosted(self.inputs, from_lightgbm(booster, n_classes), (1, n_classes))
+
+    def merge(self, folds: Sequence[Boosted]) -> Boosted:
+        n_classes = folds[0].shape[1]
+        nodes = [
+            replace(fold.nodes, vote_outputs=fold.nodes.vote_outputs + number * n_classes)
+            for number, fold in enumerate(folds)
+        ]
+        return Boosted(self.inputs, Nodes.join(nodes), (len(folds), n_classes))
+
+
+def from_lightgbm(booster: Any, n_classes: int) -> Nodes:
+    """A binary model has one score, which goes to the second class."""
+    trees = booster.dump_model()["tree_info"]
+    return Nodes.join(
+        [
+            _flattened(tree["tree_structure"], 1 if n_classes == 2 else number % n_classes)
+            for number, tree in enumerate(trees)
+        ]
+    )
+
+
+def _flattened(root: dict[str, Any], output: int) -> Nodes:
+    queue, flat = [root], []
+    for node in queue:
+        if "leaf_value" in node:
+            flat.append((LEAF, 0.0, LEAF, LEAF, node["leaf_value"]))
+        else:
+            flat.append((node["split_feature"], node["threshold"], len(queue), len(queue) + 1, 0.0))
+            queue += [node["left_child"], node["right_child"]]
+    features, thresholds, left, right, values = np.array(flat).T
+    return tree_nodes(features, thresholds, (left, right), values[:, None], output)
+
+
+def _learner(name: str, is_random: bool) -> Learner:
+    def suits(rows: Rows) -> bool:
+        return not rows.is_embedding and rows.n_classes <= 30  # it grows a tree per class and round
+
+    return Learner(
+        name, "boosting", 1.0, Boosted, lambda rows, _: BoostingRefit(rows, is_random), suits
+    )
+
+
+RANDOMISED, PLAIN = _learner("randomised boosting", True), _learner("boosting", False)

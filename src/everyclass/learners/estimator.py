@@ -1,0 +1,56 @@
+"""A user's scikit-learn classifier as a learner that is refitted in rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from everyclass.data.folds import Rows
+from everyclass.learners.base import Learner, Lesson, Predictor
+from everyclass.learners.trees import TreeInputs
+
+
+@dataclass(frozen=True, eq=False)
+class Estimators(Predictor):
+    inputs: TreeInputs
+    fitted: tuple[Any, ...]
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        features = self.inputs(inputs)
+        return np.mean([estimator.predict_proba(features) for estimator in self.fitted], axis=0)
+
+
+class EstimatorRefit:
+    """The estimator sees unscaled numbers with the gaps filled, and encoded categories."""
+
+    is_balanced, floor = False, 0.03
+
+    def __init__(self, rows: Rows, estimator: Any) -> None:
+        self.inputs, self.estimator = TreeInputs.fit(rows.inputs, rows.categories), estimator
+
+    def fit(self, lesson: Lesson) -> Estimators:
+        from sklearn.base import clone
+        from sklearn.utils.validation import has_fit_parameter
+
+        estimator = clone(self.estimator)
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if name.endswith("random_state") and value is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, lesson.seed))
+        takes_weights = has_fit_parameter(estimator, "sample_weight")
+        weights = {"sample_weight": lesson.weights} if takes_weights else {}
+        estimator.fit(self.inputs(lesson.inputs), lesson.labels, **weights)
+        return Estimators(self.inputs, (estimator,))
+
+    def merge(self, folds: Sequence[Estimators]) -> Estimators:
+        return Estimators(self.inputs, tuple(fold.fitted[0] for fold in folds))
+
+
+def learner_of(estimator: Any) -> Learner:
+    name = type(estimator).__name__
+    return Learner(name, name, 1.0, Estimators, lambda rows, _: EstimatorRefit(rows, estimator))

@@ -1,0 +1,134 @@
+"""Texts and images: each is recognised, encoded, augmented and fine-tuned behind one protocol."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from everyclass.errors import InputError, quoted
+from everyclass.io.spelling import Cells
+from everyclass.modalities import image, text
+from everyclass.modalities.base import (
+    BlockColumn,
+    Contents,
+    Embedded,
+    Modality,
+    Store,
+    TrainedEncoder,
+    in_blocks,
+)
+from everyclass.modalities.cache import key_of
+from everyclass.recipes import RECIPES
+from everyclass.settings import Settings, in_sections
+
+# Any folder passes for an encoder of text, so text is first here and is asked last.
+MODALITIES: dict[str, Modality] = {one.name: one for one in (text.TEXT, image.IMAGE)}
+KEY_WIDTH = 3  # numbers of 24 bits, which float32 holds exactly
+_BLOCK = 64
+
+
+def modality_of(column: Any) -> Modality | None:
+    return getattr(column, "modality", None)
+
+
+def served_by(folder: Path) -> Modality:
+    return next(one for one in reversed(MODALITIES.values()) if one.is_encoder(folder))
+
+
+@dataclass(frozen=True)
+class NetworkColumn(BlockColumn):
+    """Contents for a network that is trained on them. `encoder` names its start.
+
+    While training, `reader` stores them and the column gives no feature. Afterwards it is the
+    network, whose scores are the features. Either way a row is known by a key of its content.
+    """
+
+    kind: ClassVar[str] = "network"
+    reads: str = image.IMAGE.name
+    encoder: str = ""
+    reader: Store | TrainedEncoder | None = field(
+        default=None, compare=False, metadata={"stored": False}
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reads not in MODALITIES:
+            raise ValueError(f"{self.name!r} reads an unknown kind of cell")
+
+    @classmethod
+    def to_train(cls, name: str, modality: Modality, settings: Settings) -> NetworkColumn:
+        column = f"the {modality.name} column {quoted(name)}"
+        if settings.recipe and RECIPES[settings.recipe]["reads"] != modality.name:
+            fitting = [recipe for recipe in RECIPES if RECIPES[recipe]["reads"] == modality.name]
+            raise InputError(
+                f"--recipe {settings.recipe} is not for {column}. "
+                f"Choose among {', '.join(fitting)}."
+            )
+        others = (other.section for other in MODALITIES.values() if other is not modality)
+        if flags := settings.stated(in_sections(*others)):
+            raise InputError(f"{flags} does not apply to {column}. Drop it.")
+        encoder, start = _start(modality, settings)
+        return cls(name, 1, modality.name, encoder, modality.store(settings, start))
+
+    @property
+    def modality(self) -> Modality:
+        return MODALITIES[self.reads]
+
+    @cached_property
+    def features(self) -> dict[str, int]:
+        return {} if isinstance(self.reader, Store) else BlockColumn(self.name, self.width).features
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        return self.modality.encode(cells, partial(self._read, cells))
+
+    def _read(self, cells: Cells, contents: Contents) -> Embedded:
+        reader, result = self.reader, Embedded.empty((len(cells.values), len(self.features)))
+        keys = np.full((len(cells.values), KEY_WIDTH), np.nan, np.float32)
+        assert reader is not None
+        for present in in_blocks(contents, _BLOCK, cells.advance):
+            items, faults = self.modality.decode(list(present.values()), reader.size)
+            result.faults.update(
+                {row: faults[at] for at, row in enumerate(present) if at in faults}
+            )
+            if rows := [row for row in present if row not in result.faults]:
+                keys[rows] = [_key(present[row]) for row in rows]
+                if isinstance(reader, Store):
+                    reader.add(items, keys[rows])
+                elif (scores := reader.scores(items)).shape != result.vectors[rows].shape:
+                    raise InputError("The model's network does not fit its classes. Fit it again.")
+                else:
+                    result.vectors[rows] = scores
+                    result.truncated[rows] = reader.network.truncated(items)
+            cells.advance(len(present))
+        cells.keys.append(keys)
+        return result
+
+
+def _key(content: bytes) -> list[int]:
+    digest = key_of(content)
+    return [int.from_bytes(digest[3 * part : 3 * part + 3]) for part in range(KEY_WIDTH)]
+
+
+def _start(modality: Modality, settings: Settings) -> tuple[str, Any]:
+    """A name to show, and a built-in network's name, the user's module or an encoder's folder."""
+    start, suits = settings.encoder, modality is image.IMAGE
+    if settings.has_module:
+        name = type(start).__name__
+    elif (name := os.fspath(start or modality.default_encoder)).lower() == text.TFIDF:
+        suits = False
+    elif not settings.is_built_in:
+        start = modality.find(name)[1]
+        suits = served_by(start) is modality
+    if not suits:
+        raise InputError(
+            f"The encoder {name} cannot be trained on a column of the kind {modality.name!r}. "
+            f"Give --encoder another, such as {modality.default_encoder}."
+        )
+    if isinstance(start, Path):
+        modality.require()
+    return name, start

@@ -1,0 +1,345 @@
+"""FixMatch's weak and strong views of uint8 images (N, 3, H, W), on any device.
+
+Everything is drawn per image on the host. The images that drew the same op then take it together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everyclass.modalities.base import Size, Store
+from everyclass.nn.device import to_device
+
+# The range of each op's value, from the FixMatch paper. Translations are shares of the side.
+RANGES = {
+    "identity": (0, 0),
+    "autocontrast": (0, 0),
+    "equalize": (0, 0),
+    "brightness": (0.05, 0.95),
+    "color": (0.05, 0.95),
+    "contrast": (0.05, 0.95),
+    "sharpness": (0.05, 0.95),
+    "posterize": (4, 9),  # rounded down to 4 to 8 bits
+    "solarize": (0, 256),
+    "rotate": (-30, 30),
+    "shear_x": (-0.3, 0.3),
+    "shear_y": (-0.3, 0.3),
+    "translate_x": (-0.3, 0.3),
+    "translate_y": (-0.3, 0.3),
+}
+OPS = list(RANGES)
+OPS_PER_IMAGE = 2
+CUTOUT_GREY = 127
+_PIXELS_PER_PART = 2**20  # on a CPU, so that the work stays in its cache
+_LARGE_IMAGE = 100 * 100  # from here on, copying slices of each image beats one gather of all
+_SHARE_OF_GPU_MEMORY = 0.25
+_BYTES_SCORED_ON_A_CPU = 400_000  # at a time, so that a layer's maps stay in its cache
+_FIRST_WARP = OPS.index("rotate")
+_LOWEST, _HIGHEST = np.array(list(RANGES.values())).T
+_FRACTION_BITS = 16  # of the fixed-point numbers in which Pillow finds greys and positions
+
+
+class ImageViews:
+    """Images stay on a GPU that has room for them. Otherwise each batch is read from disk.
+
+    A GPU scores as many at once as it trains on, which is `batch`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        size: Size,
+        keys: np.ndarray,
+        device: torch.device,
+        flip: bool,
+        batch: int,
+    ) -> None:
+        self.store, self.positions, self.device, self._flip = (
+            store,
+            store.positions(keys),
+            device,
+            flip,
+        )
+        cached = max(4, _BYTES_SCORED_ON_A_CPU // (3 * size[0] * size[1]))
+        self.scoring_batch = cached if device.type == "cpu" else batch
+        self._resident = self._load((len(store), *size[::-1], 3)) if device.type == "cuda" else None
+
+    def _load(self, shape: tuple[int, ...]) -> Tensor | None:
+        if np.prod(shape) > _SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info(self.device)[0]:
+            return None
+        pixels = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        for block in np.array_split(np.arange(shape[0]), shape[0] // self.scoring_batch + 1):
+            pixels[to_device(block, self.device)] = to_device(self.store.take(block), self.device)
+        return pixels
+
+    def plain(self, rows: np.ndarray) -> Tensor:
+        if self._resident is None:
+            pixels = to_device(self.store.take(self.positions[rows]), self.device)
+        else:
+            pixels = self._resident[to_device(self.positions[rows], self.device)]
+        return pixels.permute(0, 3, 1, 2)
+
+    def weak(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return weak(self.plain(rows), rng, self._flip)
+
+    def strong(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return strong(self.plain(rows), rng, self._flip)
+
+
+def weak(images: Tensor, rng: np.random.Generator, flip: bool = True) -> Tensor:
+    """A shift by up to an eighth of each side, reflected at the edges, and half the time a flip."""
+    rows, columns = _draw_crops(images, rng, flip)
+    return _in_parts(images, lambda part: _crop(images[part], rows[part], columns[part]))
+
+
+def strong(images: Tensor, rng: np.random.Generator, flip: bool = True) -> Tensor:
+    """The weak view, then RandAugment, then Cutout."""
+    rows, columns = _draw_crops(images, rng, flip)
+    ops = rng.integers(len(OPS), size=(len(images), OPS_PER_IMAGE))
+    values = rng.uniform(_LOWEST[ops], _HIGHEST[ops])
+    patch_rows, patch_columns = _draw_patches(images, rng)
+
+    def view(part: slice) -> Tensor:
+        changed = apply(_crop(images[part], rows[part], columns[part]), ops[part], values[part])
+        return _cut_out(changed, patch_rows[part], patch_columns[part])
+
+    return _in_parts(images, view)
+
+
+def apply(images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    """Image i takes `OPS[ops[i, 0]]` with `values[i, 0]`, then the next column's, and so on."""
+    place = np.arange(len(images))  # where each image now stands
+    for op, value in zip(ops.T, values.T, strict=True):
+        order = np.argsort(op, kind="stable")
+        images = _apply_sorted(_select(images, place[order]), op[order], value[order])
+        place = np.argsort(order)
+    return _select(images, place)
+
+
+def _apply_sorted(images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    starts = np.searchsorted(ops, np.arange(_FIRST_WARP + 1)).tolist()
+    groups = [
+        recolour(images[start:stop], values[start:stop])
+        for recolour, start, stop in zip(_RECOLOURINGS, starts, starts[1:], strict=False)
+        if start < stop
+    ]
+    if (start := starts[-1]) < len(ops):
+        matrices = _matrices(ops[start:], values[start:], *images.shape[2:])
+        groups.append(warp(images[start:], matrices))
+    return torch.cat(groups)
+
+
+def _matrices(ops: np.ndarray, values: np.ndarray, height: int, width: int) -> np.ndarray:
+    """All five geometric ops are affine, so they make one group."""
+    degrees, shear_x, shear_y, right, down = values * (ops == np.c_[_FIRST_WARP : len(OPS)])
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    x, y = width / 2, height / 2
+    matrices = [
+        [cos, shear_x - sin, x - cos * x + sin * y + right * width],
+        [shear_y + sin, cos, y - sin * x - cos * y + down * height],
+    ]
+    return np.moveaxis(np.array(matrices), 2, 0)
+
+
+def _draw_crops(
+    images: Tensor, rng: np.random.Generator, flip: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (N, H) and the columns (N, W) that each view shows."""
+    rows, columns = (_draw_shifted(len(images), side, rng) for side in images.shape[2:])
+    is_flipped = (rng.random(len(images)) < 0.5) & flip
+    return rows, np.where(is_flipped[:, None], columns[:, ::-1], columns)
+
+
+def _draw_shifted(count: int, side: int, rng: np.random.Generator) -> np.ndarray:
+    margin = side // 8
+    shifted = np.arange(side) + rng.integers(-margin, margin + 1, (count, 1))
+    return side - 1 - abs(side - 1 - abs(shifted))
+
+
+def _draw_patches(images: Tensor, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of a square, up to half the shorter side and centred anywhere."""
+    length = rng.integers(min(images.shape[2:]) // 2 + 1, size=(len(images), 1))
+    rows, columns = (
+        np.arange(side) - rng.integers(side, size=length.shape) + length // 2
+        for side in images.shape[2:]
+    )
+    return (rows >= 0) & (rows < length), (columns >= 0) & (columns < length)
+
+
+def _crop(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+    if images.device.type == "cpu" and rows.shape[1] * columns.shape[1] >= _LARGE_IMAGE:
+        return torch.from_numpy(_crop_by_slices(images.numpy(), rows, columns))
+    starts = to_device(rows * images.shape[3], images.device)
+    return take(images, starts[:, :, None] + to_device(columns, images.device)[:, None])
+
+
+def _crop_by_slices(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    views = np.empty(images.shape, np.uint8)
+    for view, image, down, across in zip(views, images, rows, columns, strict=True):
+        for (to_rows, from_rows), (to_columns, from_columns) in product(_runs(down), _runs(across)):
+            view[:, to_rows, to_columns] = image[:, from_rows, from_columns]
+    return views
+
+
+def _runs(indices: np.ndarray) -> list[tuple[slice, slice]]:
+    """Reflected indices go one way, and perhaps back. For each run: where it is, what it picks."""
+    steps = np.diff(indices)
+    turn = int(np.argmax(steps != steps[0])) + 1 if len(steps) else 1
+    runs = []
+    for start, stop in ((0, turn), (turn, len(indices))):
+        if start < stop:
+            first, last = int(indices[start]), int(indices[stop - 1])
+            picks = (
+                slice(first, last + 1)
+                if first <= last
+                else slice(first, last - 1 if last else None, -1)
+            )
+            runs.append((slice(start, stop), picks))
+    return runs
+
+
+def _cut_out(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+    down, across = (to_device(mask.astype(np.uint8), images.device) for mask in (rows, columns))
+    patch = down[:, None, :, None] * across[:, None, None]
+    return images.mul_(1 - patch).add_(patch, alpha=CUTOUT_GREY)
+
+
+def _select(images: Tensor, indices: np.ndarray) -> Tensor:
+    return images.index_select(0, to_device(indices, images.device))
+
+
+def _in_parts(images: Tensor, view: Callable[[slice], Tensor]) -> Tensor:
+    """Ops run fastest on whole planes of one colour; the network wants channels last."""
+    count, _, height, width = images.shape
+    step = _PIXELS_PER_PART // (height * width) if images.device.type == "cpu" else count
+    step = max(step, 1)
+    views = images.new_empty((count, height, width, 3))
+    for start in range(0, count, step):
+        part = slice(start, start + step)
+        torch.stack(view(part).unbind(1), dim=3, out=views[part])
+    return views.permute(0, 3, 1, 2)
+
+
+def identity(images: Tensor, _: np.ndarray) -> Tensor:
+    return images
+
+
+def brightness(images: Tensor, factors: np.ndarray) -> Tensor:
+    return _bytes(images.float().mul_(_per_image(factors, np.float32, images)))
+
+
+def color(images: Tensor, factors: np.ndarray) -> Tensor:
+    levels = images.float()
+    return _blend(_grey(levels), levels, factors)
+
+
+def contrast(images: Tensor, factors: np.ndarray) -> Tensor:
+    levels = images.float()
+    return _blend(_grey(levels).mean((2, 3), keepdim=True).add_(0.5).floor_(), levels, factors)
+
+
+def sharpness(images: Tensor, factors: np.ndarray) -> Tensor:
+    """Blends with a smoothed copy: a 3 × 3 mean that counts the centre five times."""
+    width = images.shape[3]
+    # Sums run along all the rows laid end to end, which is faster. Only the border is spoilt.
+    line = functional.pad(images.flatten().short(), (width + 1, width + 1))
+    columns = (line[: -2 * width] + line[width:-width]).add_(line[2 * width :])
+    sums = (columns[:-2] + columns[1:-1]).add_(columns[2:]).view(images.shape)
+    levels = images.float()
+    smooth = sums.float().add_(levels, alpha=4).mul_(1 / 13).round_()
+    sharpened = images.clone()
+    sharpened[..., 1:-1, 1:-1] = _blend(smooth, levels, factors)[..., 1:-1, 1:-1]
+    return sharpened
+
+
+def autocontrast(images: Tensor, _: np.ndarray) -> Tensor:
+    levels = images.float()
+    low, high = levels.amin((2, 3), keepdim=True), levels.amax((2, 3), keepdim=True)
+    is_flat = low == high
+    span = (high - low).masked_fill_(is_flat, 255)
+    return _bytes(levels.sub_(low.masked_fill_(is_flat, 0)).mul_(255).div_(span))
+
+
+def equalize(images: Tensor, _: np.ndarray) -> Tensor:
+    levels = images.flatten(2).long()
+    counts = levels.new_zeros((len(images), 3, 256), dtype=torch.int32)
+    counts.scatter_add_(2, levels, counts.new_ones(1).expand_as(levels))
+    darker = counts.cumsum(2, dtype=torch.int32).sub_(counts)
+    step = darker.gather(2, images.flatten(2).amax(2, keepdim=True).long()) // 255
+    table = _bytes((darker + step // 2).float().div_(step.clamp(min=1)).clamp_(max=255))
+    unchanged = torch.arange(256, dtype=torch.uint8, device=images.device)
+    table = table.mul_(step > 0).add_(unchanged * (step == 0))
+    return table.gather(2, levels).view(images.shape)
+
+
+def posterize(images: Tensor, bits: np.ndarray) -> Tensor:
+    return images & _per_image(256 - 2 ** (8 - bits.astype(int)), np.uint8, images)
+
+
+def solarize(images: Tensor, thresholds: np.ndarray) -> Tensor:
+    """Inverts the levels at or above the threshold."""
+    levels = images.short()
+    # Shifting the sign down gives all ones or none, several times faster than `where`.
+    is_bright = (_per_image(np.ceil(thresholds) - 1, np.int16, images) - levels) >> 15
+    return levels.bitwise_xor_(is_bright).byte()
+
+
+def warp(images: Tensor, matrices: np.ndarray) -> Tensor:
+    """Each pixel takes the one nearest to `matrix @ (x, y, 1)`, or black if that lies outside."""
+    height, width = images.shape[2:]
+    along_x, along_y, shift = np.moveaxis(matrices, 2, 0)
+    first = shift + (along_x + along_y) / 2 + 1  # a pixel's centre, within the frame added below
+    along_x, along_y, first = (
+        np.floor(part[..., None] * 2**_FRACTION_BITS + 0.5).astype(np.int32)
+        for part in (along_x, along_y, first)
+    )
+    by_column = to_device(first + along_x * np.arange(width, dtype=np.int32), images.device)
+    by_row = to_device(along_y * np.arange(height, dtype=np.int32), images.device)
+    places = (by_row[..., None] + by_column[:, :, None]).bitwise_right_shift_(_FRACTION_BITS)
+    x, y = places[:, 0].clamp_(0, width + 1), places[:, 1].clamp_(0, height + 1)
+    return take(functional.pad(images, (1, 1, 1, 1)), x.add_(y, alpha=width + 2))
+
+
+def take(images: Tensor, places: Tensor) -> Tensor:
+    """The pixels at `places` (N, H, W), which count through each image row by row."""
+    index = places.flatten(1).long()[:, None].expand(-1, 3, -1)
+    return images.flatten(2).gather(2, index).unflatten(2, places.shape[1:])
+
+
+def _per_image(values: np.ndarray, dtype: type, images: Tensor) -> Tensor:
+    return to_device(values.astype(dtype).reshape(-1, 1, 1, 1), images.device)
+
+
+def _bytes(levels: Tensor) -> Tensor:
+    """Rounds down. By way of int16, as a CPU converts floats straight to bytes one at a time."""
+    return levels.short().byte()
+
+
+def _grey(levels: Tensor) -> Tensor:
+    red, green, blue = levels.split(1, dim=1)
+    weighted = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471)
+    return weighted.mul_(2.0**-_FRACTION_BITS).add_(0.5).floor_()
+
+
+def _blend(plain: Tensor, levels: Tensor, factors: np.ndarray) -> Tensor:
+    return _bytes(levels.sub_(plain).mul_(_per_image(factors, np.float32, levels)).add_(plain))
+
+
+# In the order of OPS.
+_RECOLOURINGS: list[Callable[[Tensor, np.ndarray], Tensor]] = [
+    identity,
+    autocontrast,
+    equalize,
+    brightness,
+    color,
+    contrast,
+    sharpness,
+    posterize,
+    solarize,
+]

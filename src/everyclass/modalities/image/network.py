@@ -1,0 +1,316 @@
+"""Image classifiers to train end to end (a built-in network, a pretrained encoder, or one's own),
+and the weights that they may start from.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from everyclass.errors import InputError, root_cause
+from everyclass.modalities.base import Job, Size, Store, StoredNetwork, TrainedEncoder, Training
+from everyclass.modalities.image.augment import ImageViews
+from everyclass.modalities.image.export import stored
+from everyclass.modalities.image.stored import StoredImageNetwork
+from everyclass.nn import networks
+from everyclass.nn.device import reusing_memory
+from everyclass.recipes import BUILT_IN
+
+Start = str | Path | nn.Module
+# Each built-in network, and the width of its features.
+_BODIES: dict[str, tuple[Callable[[], nn.Module], int]] = {
+    "small": (networks.small, 128),
+    "wrn-28-2": (partial(networks.wide_resnet, 2), 128),
+    "wrn-28-8": (partial(networks.wide_resnet, 8), 512),
+    "resnet-50": (networks.resnet_50, 2048),
+}
+_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_TRIAL_ROWS = 2
+# A CPU's convolutions are planned anew for each batch size, so kept rows come in few sizes.
+_IMAGES_AT_A_TIME = 8
+_HOLDERS = ("state_dict", "model_state_dict", "model")  # where checkpoints keep the weights
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # added by DDP and torch.compile
+_HEAD = re.compile(r"^(fc|head|classifier(\.\d+)?)\.(?=(weight|bias)$)")
+_BLOCK_OF_TRANSFORMERS = re.compile(
+    r"^encoder\.stages\.(\d)\.layers\.(\d+)\.(layer\.(\d)|shortcut)"
+)
+
+
+class ImageClassifier(nn.Module):
+    """From uint8 images (N, 3, H, W) to scores (N, classes)."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(
+        self, body: nn.Module, mean: float | Sequence[float], spread: float | Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.body = body
+        self.head: nn.Module = nn.Identity()
+        self.layout = torch.channels_last
+        self.resizes_to: tuple[int, int] | None = None
+        for name, values in (("mean", mean), ("spread", spread)):
+            levels = 255 * torch.tensor(values, dtype=torch.float32).reshape(1, -1, 1, 1)
+            self.register_buffer(name, levels, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images.float() - self.mean) / self.spread
+        if self.resizes_to:
+            pixels = nn.functional.interpolate(pixels, self.resizes_to[::-1], mode="bilinear")
+        features = _features(self.body(pixels.contiguous(memory_format=self.layout)))
+        if features.dtype == torch.float32:
+            return self.head(features)
+        # The decision rule is tuned on these scores, and the stored network's are not rounded.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features.float())
+
+    def lay_out(self, layout: torch.memory_format) -> None:
+        self.layout = layout
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and not nn.parameter.is_lazy(layer.weight):
+                layer.weight.data = layer.weight.data.to(memory_format=layout)
+
+
+def native_size(encoder: Start) -> tuple[int, int]:
+    """The width and height of the images that the network was made for."""
+    if isinstance(encoder, nn.Module):
+        return 224, 224
+    if isinstance(encoder, str):
+        return BUILT_IN[encoder], BUILT_IN[encoder]
+    from everyclass.modalities.image.encoder import trained_size
+
+    return trained_size(encoder)
+
+
+def build(
+    encoder: Start,
+    n_classes: int,
+    size: tuple[int, int],
+    weights: dict[str, np.ndarray] | None = None,
+) -> nn.Module:
+    """A classifier on the CPU, in training mode, for images of `size` (width, height)."""
+    if isinstance(encoder, nn.Module):
+        network = _own(encoder, n_classes, size)
+    elif isinstance(encoder, str):
+        make, width = _BODIES[encoder]
+        network = ImageClassifier(make(), _IMAGENET_MEAN, _IMAGENET_SPREAD)
+        network.head = nn.Linear(width, n_classes)
+        network.lay_out(torch.channels_last)
+    else:
+        network = _pretrained(encoder, n_classes, size)
+    if weights is not None:
+        load_weights(network, weights)
+    return network.train()
+
+
+def _pretrained(folder: Path, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
+    from everyclass.modalities.image.encoder import Backbone, normalisation, trained_size
+
+    backbone, native = Backbone(folder), trained_size(folder)
+    network = ImageClassifier(backbone, *normalisation(folder))
+    if tuple(size) != native:
+        # Some take any size, some must be told to stretch their positions, and some cannot.
+        for backbone.options in ({}, {"interpolate_pos_encoding": True}):
+            if _runs(network, size):
+                break
+        else:
+            backbone.options, network.resizes_to = {}, native
+    network.head = head = nn.Linear(_try_out(network, size), n_classes)
+    # A loud head would send noise into the pretrained features for the first steps.
+    nn.init.normal_(head.weight, std=1 / head.in_features)
+    nn.init.zeros_(head.bias)
+    return network
+
+
+def _own(module: nn.Module, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
+    try:
+        network = ImageClassifier(copy.deepcopy(module).cpu().float(), mean=0.0, spread=1.0)
+        width = _try_out(network, size)
+    except Exception as error:  # the user's code can fail in any way
+        raise InputError(
+            f"The module {type(module).__name__} fails on a trial batch of shape "
+            f"{(_TRIAL_ROWS, 3, *size[::-1])}: {root_cause(error)}. It must take RGB floats in "
+            "0..1 and return a row of scores or features for each image. Mend it, or set the image "
+            "size that it expects."
+        ) from error
+    if width != n_classes:
+        network.head = nn.Linear(width, n_classes)
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise InputError(
+            f"The module {type(module).__name__} has no parameter to train. Unfreeze some with "
+            "requires_grad_(True), or have it return features in place of scores."
+        )
+    return network
+
+
+def _features(output: Any) -> Tensor:
+    output = getattr(output, "logits", output)
+    if not isinstance(output, Tensor):
+        raise TypeError(f"it returns a {type(output).__name__}, not a tensor")
+    return output.mean((2, 3)) if output.ndim == 4 else output
+
+
+def _runs(network: ImageClassifier, size: tuple[int, int]) -> bool:
+    try:
+        with torch.no_grad():
+            network.eval()(torch.zeros((1, 3, *size[::-1]), dtype=torch.uint8))
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _try_out(network: ImageClassifier, size: tuple[int, int]) -> int:
+    """Settle the layout and freeze what goes unused. Returns the width of the output."""
+    try:
+        network.lay_out(torch.channels_last)
+        return _trial(network, size)
+    except RuntimeError:  # as when a module flattens its maps with `view`
+        network.lay_out(torch.contiguous_format)
+        return _trial(network, size)
+
+
+@torch.enable_grad()
+def _trial(network: ImageClassifier, size: tuple[int, int]) -> int:
+    shape = (_TRIAL_ROWS, 3, *size[::-1])
+    images = torch.from_numpy(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+    # Both modes count: stochastic depth skips at random some layers that evaluation runs.
+    outputs = [network.eval()(images)]
+    if outputs[0].ndim != 2 or len(outputs[0]) != _TRIAL_ROWS:
+        raise ValueError(f"it returns the shape {tuple(outputs[0].shape)}")
+    rehearsal = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    outputs.append(torch.func.functional_call(network.train(), rehearsal, images))
+    total = torch.cat(outputs).sum()
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    gradients: Sequence[Tensor | None] = [None] * len(trainable)
+    if total.requires_grad:
+        gradients = torch.autograd.grad(total, trainable, allow_unused=True)
+    for parameter, gradient in zip(trainable, gradients, strict=True):
+        parameter.requires_grad_(gradient is not None)  # DDP waits for every gradient
+    return outputs[0].shape[1]
+
+
+def read_weights(path: str | Path) -> dict[str, np.ndarray]:
+    """From a .safetensors file or a torch state dict. Neither runs any code."""
+    path = Path(path).expanduser()
+    remedy = "Give a .safetensors file, or one written by torch.save(network.state_dict(), path)."
+    if not path.is_file():
+        raise InputError(f"There is no file of weights at {path}. {remedy}")
+    try:
+        content: Any = (
+            load_file(path)
+            if path.suffix.lower() == ".safetensors"
+            else torch.load(path, map_location="cpu", weights_only=True)
+        )
+    except Exception as error:  # a damaged pickle can fail in any way
+        raise InputError(
+            f"Cannot read {path} as weights: it is damaged, or holds more than tensors. {remedy}"
+        ) from error
+    named = content if isinstance(content, Mapping) else {}
+    named = next((named[key] for key in _HOLDERS if isinstance(named.get(key), Mapping)), named)
+    weights = {
+        str(name): (value.float() if value.is_floating_point() else value).numpy(force=True)
+        for name, value in named.items()
+        if isinstance(value, Tensor)
+    }
+    if not weights:
+        raise InputError(f"{path} holds no named weights. {remedy}")
+    return weights
+
+
+def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    """Everything must fit, but for the head: that starts afresh if it is absent or differs."""
+    state = network.state_dict()
+    layers = [name for name, layer in network.named_modules() if _can_be_head(layer)]
+    head = {f"{last}.{part}" for last in layers[-1:] for part in ("weight", "bias")} & set(state)
+    given = {_own_name(name, state): (name, array) for name, array in weights.items()}
+    if not all(name in given and given[name][1].shape == state[name].shape for name in head):
+        given = {name: entry for name, entry in given.items() if name not in head}
+    for name, (theirs, array) in given.items():
+        if name not in state:
+            if not name.startswith("head."):
+                raise _misfit(f"the network has no {theirs!r}")
+        elif array.shape != (shape := tuple(state[name].shape)) and array.size + len(shape) > 1:
+            raise _misfit(f"{theirs!r} has the shape {array.shape} where the network has {shape}")
+        elif not np.isfinite(array).all():
+            raise _misfit(f"{theirs!r} holds values that are not finite")
+    for name, tensor in state.items():
+        if name in given:
+            tensor.copy_(torch.tensor(given[name][1]).reshape(tensor.shape))
+        elif name not in head and not name.endswith("num_batches_tracked"):
+            raise _misfit(f"they lack {name.removeprefix('body.')!r}")
+
+
+def _can_be_head(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Linear | nn.Conv2d)
+
+
+def _own_name(name: str, state: dict[str, Any]) -> str:
+    name = _WRAPPERS.sub("", name)
+    known = (name, f"body.{name}", f"body.{_from_transformers(name)}")
+    return next((own for own in known if own in state), _HEAD.sub("head.", name))
+
+
+def _from_transformers(name: str) -> str:
+    """The usual name of a weight in transformers' ResNet."""
+    name = name.removeprefix("resnet.")
+    *_, part = name.split(".")
+    is_convolution = ".convolution." in name
+    kind = "conv" if is_convolution else "bn"
+    if name.startswith("embedder."):
+        return f"{kind}1.{part}"
+    if not (found := _BLOCK_OF_TRANSFORMERS.match(name)):
+        return name
+    stage, block, _, layer = found.groups()
+    layer = f"{kind}{int(layer) + 1}" if layer else f"downsample.{0 if is_convolution else 1}"
+    return f"layer{int(stage) + 1}.{block}.{layer}.{part}"
+
+
+def _misfit(cause: str) -> InputError:
+    return InputError(
+        f"The pretrained weights do not fit the network: {cause}. Choose the network that they "
+        "were trained with, or give other weights."
+    )
+
+
+def first_weights(start: Path | StoredNetwork | None) -> dict[str, np.ndarray] | None:
+    if isinstance(start, StoredImageNetwork):
+        return start.weights()
+    if not (start is None or isinstance(start, Path)):
+        raise InputError(
+            "The model that --weights names has no image network that was trained end to end. "
+            "Give such a model, or a file of weights."
+        )
+    return None if start is None else read_weights(start)
+
+
+def image_training(job: Job, scorer: nn.Module, store: Store, size: Size) -> Training:
+    if not job.settings.is_built_in:
+        stored(scorer, size)  # what cannot be stored should fail before it is trained
+    return Training(
+        scorer,
+        ImageViews(store, size, job.keys, job.device, not job.settings.no_flip, job.batch),
+        job.settings.or_else(image_size=size[0]),
+        lambda: (TrainedEncoder(stored(scorer, size), size), []),
+        _IMAGES_AT_A_TIME,
+        while_running=_convolving,
+    )
+
+
+@contextmanager
+def _convolving() -> Iterator[None]:
+    """Batches have one shape on a GPU, so it pays to try out the ways to convolve."""
+    cudnn = torch.backends.cudnn
+    exact = cudnn.deterministic
+    with cudnn.flags(cudnn.enabled, benchmark=not exact, deterministic=exact), reusing_memory():
+        yield

@@ -1,0 +1,188 @@
+"""Text: how it is told from categories, read, and handed to an encoder or a network."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64decode, b64encode
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.errors import InputError, quoted
+from everyclass.io.cells import as_text, is_opaque, is_string, to_mask, without_missing
+from everyclass.io.spelling import Cells
+from everyclass.io.table import MAX_LEVELS
+from everyclass.modalities.base import (
+    BlockColumn,
+    Contents,
+    Embedded,
+    Encoder,
+    Job,
+    Modality,
+    PretrainedColumn,
+    Size,
+    Store,
+    TrainedEncoder,
+    Training,
+)
+from everyclass.modalities.text.stored import StoredTextNetwork
+from everyclass.modalities.text.tfidf import UNSPACED, Tfidf
+from everyclass.settings import TEXT_NETWORK, Settings
+
+TFIDF = "tfidf"
+_TEXT_NAME = re.compile(
+    r"(.*[\W_])?(text|sentence|review|comment|message|body|query|question|utterance|tweet)s?",
+    re.IGNORECASE,
+)
+_UNSPACED_PHRASE = re.compile(f"[{UNSPACED}]")
+
+
+class Text(Modality):
+    name, extra, library, section = "text", "text", "sentence_transformers", TEXT_NETWORK
+    default_encoder, stored_part = "intfloat/e5-small-v2", "tokenizer"
+    block, sample = 2048, b""  # many at a time, so that sorting them by length pays
+    without_download = ", or use --encoder tfidf, which needs no download and no extra"
+
+    @property
+    def columns(self) -> Sequence[type[Any]]:
+        return TextColumn, TfidfColumn
+
+    def holds(self, cells: pa.Array, folder: Path) -> bool:
+        return is_string(cells) and is_wordy(texts_of(cells[:1000]))
+
+    def encode(self, cells: Cells, embed: Callable[[Contents], Embedded] | None) -> np.ndarray:
+        if embed is None:
+            empty = to_mask(without_missing(as_text(cells.values)).is_null())
+            return np.where(empty, np.nan, 0.0)[:, None]
+        result = embed(text.encode() for text in _texts(cells))
+        cells.tally(result.truncated, "texts too long for the encoder, truncated to their start")
+        return result.vectors
+
+    def decode(
+        self, contents: Sequence[bytes], size: Size | None
+    ) -> tuple[list[Any], dict[int, str]]:
+        return [content.decode() for content in contents], {}
+
+    def is_encoder(self, folder: Path) -> bool:
+        return True
+
+    def encoder(self, folder: Path) -> Encoder:
+        from everyclass.modalities.text.encoder import TextEncoder
+
+        return TextEncoder(folder)
+
+    def store(self, settings: Settings, start: Any) -> Store:
+        return TextStore(start)
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> TrainedEncoder:
+        return TrainedEncoder(StoredTextNetwork.from_arrays(arrays))
+
+
+TEXT = Text()
+
+
+@dataclass(frozen=True)
+class TextColumn(PretrainedColumn):
+    kind, modality = TEXT.name, TEXT
+
+
+@dataclass(frozen=True)
+class TfidfColumn(BlockColumn):
+    """Holds its whole encoder. The arrays are in base 64, as a list of numbers is far larger."""
+
+    kind: ClassVar[str] = TFIDF
+    modality: ClassVar[Modality] = TEXT
+    terms: str = ""  # one to a line
+    weights: str = ""
+    directions: str = ""
+
+    @classmethod
+    def of(cls, name: str, tfidf: Tfidf) -> TfidfColumn:
+        arrays = (tfidf.weights.astype("<f4"), tfidf.directions)
+        stored = (b64encode(array.tobytes()).decode() for array in arrays)
+        return cls(name, tfidf.directions.shape[1], "\n".join(tfidf.terms), *stored)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        terms, weights = self._tfidf.terms, self._tfidf.weights
+        if not (len(set(terms)) == len(terms) == len(weights) and (np.abs(weights) < 1e3).all()):
+            raise ValueError(f"the terms of {self.name!r} do not match their weights")
+
+    @cached_property
+    def _tfidf(self) -> Tfidf:
+        terms = self.terms.split("\n")
+        weights = np.frombuffer(b64decode(self.weights, validate=True), "<f4")
+        directions = np.frombuffer(b64decode(self.directions, validate=True), np.int8)
+        return Tfidf(terms, weights, directions.reshape(len(terms), self.width))
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        cells.advance(0)
+        vectors = self._tfidf.embed(_texts(cells))
+        cells.advance(len(vectors))
+        return vectors
+
+
+class TextStore(Store):
+    def __init__(self, start: Any) -> None:
+        super().__init__(start)
+        self.texts: list[str] = []
+        self.paraphrases: dict[str, list[str]] = {}
+
+    def _append(self, item: str) -> None:
+        self.texts.append(item)
+
+    def take(self, positions: np.ndarray) -> list[str]:
+        return [self.texts[position] for position in positions.tolist()]
+
+    def training(self, job: Job) -> Training:
+        from everyclass.modalities.text.network import TextScorer, text_training
+
+        with TEXT.running(self.start):
+            scorer = TextScorer.pretrained(self.start, job.n_classes, job.settings.max_tokens)
+        texts = self.take(self.positions(job.keys))
+        return text_training(job, scorer, texts, self.paraphrases, StoredTextNetwork.of)
+
+
+def texts_of(values: pa.Array) -> list[str]:
+    """A missing text is the empty one."""
+    texts = without_missing(as_text(values)).fill_null("").to_pylist()
+    return [text.replace("\r\n", "\n") for text in texts]
+
+
+def _texts(cells: Cells) -> list[str]:
+    if is_opaque(cells.values) and cells.values.null_count < len(cells.values):
+        raise InputError(
+            f"Column {quoted(cells.name)} of {cells.spelling.table.source} holds lists, records "
+            "or bytes where text is wanted. Give it one text for each row."
+        )
+    return texts_of(cells.values)
+
+
+def is_wordy(texts: Collection[str]) -> bool:
+    """Whether most have four words or more, or the like in a script without spaces."""
+    return sum(map(_is_sentence, texts)) > len(texts) / 2
+
+
+def _is_sentence(text: str) -> bool:
+    start = text[:200]
+    return start.count(" ") >= 3 or len(text) > 80 or len(_UNSPACED_PHRASE.findall(start)) >= 8
+
+
+def is_text(name: str, sizes: Counter[str]) -> bool:
+    """`sizes` counts the rows of each value. A few long values that recur are categories."""
+    variety = len(sizes) / sizes.total()
+    if _TEXT_NAME.fullmatch(name) and len(sizes) >= 2:
+        return is_wordy(sizes) or (variety > 0.5 and are_words(sizes))
+    varied = len(sizes) > MAX_LEVELS or variety > (0.5 if len(sizes) >= 10 else 0.9)
+    return varied and len(sizes) >= 4 and is_wordy(sizes)
+
+
+def are_words(texts: Collection[str]) -> bool:
+    """As opposed to codes, such as k3f9z."""
+    return sum(" " in text or text.isalpha() for text in texts) > len(texts) / 2

@@ -1,0 +1,241 @@
+"""A text encoder to fine-tune: class scores from the mean of its tokens' last states."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from everyclass.errors import InputError
+from everyclass.modalities.base import Job, StoredNetwork, TrainedEncoder, Training
+from everyclass.modalities.text.augment import back_translate, noisy
+from everyclass.modalities.text.tokens import PADDING, TextTokens
+from everyclass.nn.device import quiet_loading, to_device
+from everyclass.progress import Progress
+
+log = logging.getLogger("everyclass")
+USUAL_MOST_TOKENS = 512
+_TEMPERATURE = 0.4
+_CHARACTERS_TRANSLATED_PER_TOKEN = 8
+# The tokens in a group, and the padding that costs as much as one more group would.
+_GROUP_ON_CPU, _GROUP_ELSEWHERE = (2048, 128), (32_768, 4096)
+# These take a ready-made attention bias. Given a plain mask, transformers first looks whether it
+# holds a zero, and that waits for the GPU.
+_TAKES_BIAS = {"bert", "distilbert", "roberta", "xlm-roberta"}
+_NEVER_ATTENDED = -1e4
+# These settings can name code to fetch, or files of the machine that trained the model.
+_UNSAFE_SETTING = re.compile(
+    r"_.*|.*_implementation|auto_map|use_kernels|.*name_or_path|transformers_weights"
+    r"|(kernel|quantization|fusion)_config"
+)
+
+
+class TextScorer(nn.Module):
+    def __init__(self, backbone: Any, tokenizer: TextTokens, n_classes: int) -> None:
+        super().__init__()
+        self.backbone, self.tokenizer = backbone, tokenizer
+        self.dropout = nn.Dropout(0.1)
+        self.head = nn.Linear(backbone.config.hidden_size, n_classes)
+        nn.init.normal_(self.head.weight, std=0.02)
+        nn.init.zeros_(self.head.bias)
+
+    @classmethod
+    def pretrained(cls, folder: Path, n_classes: int, max_tokens: int | None) -> TextScorer:
+        """With a new head. `max_tokens` is lowered to what the encoder can take."""
+        backbone, given = read_backbone(folder)
+        wanted = USUAL_MOST_TOKENS if max_tokens is None else max_tokens
+        most = min(wanted, token_limit(backbone, given))
+        tokenizer = TextTokens(given.backend_tokenizer.to_str(), most)
+        if tokenizer.room < 1:
+            raise InputError(
+                f"A limit of {most} tokens leaves no room for a word beside the encoder's own "
+                f"marks. Allow at least {most - tokenizer.room + 1}."
+            )
+        scorer = cls(backbone, tokenizer, n_classes)
+        scorer._freeze_unused()
+        return scorer.train()
+
+    @property
+    def max_tokens(self) -> int:
+        return self.tokenizer.max_tokens
+
+    def tokens(self, texts: Sequence[str]) -> Tensor:
+        """Ids on the CPU, of shape (rows, max_tokens), filled up on the right with -1."""
+        return torch.from_numpy(self.tokenizer.ids(texts))
+
+    def truncated(self, texts: Sequence[str]) -> np.ndarray:
+        return self.tokenizer.truncated(texts)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Scores of shape (rows, classes), in float32. `ids` stay on the CPU."""
+        device, tokens = self.head.weight.device, ids.cpu().numpy()
+        lengths = np.maximum((tokens != PADDING).sum(1), 1)
+        order = np.argsort(-lengths, kind="stable")
+        sizes = _GROUP_ON_CPU if device.type == "cpu" else _GROUP_ELSEWHERE
+        means = [self.head.weight.new_zeros(0, self.head.in_features)]
+        for group in groups(lengths[order], *sizes):
+            means.append(self._mean_states(tokens[order[group]], lengths[order[group]], device))
+        with torch.autocast(device.type, enabled=False):
+            scores = self.head(self.dropout(torch.cat(means)))
+        return scores[to_device(np.argsort(order), device)]
+
+    def _mean_states(self, tokens: np.ndarray, lengths: np.ndarray, device: torch.device) -> Tensor:
+        config, tokens = self.backbone.config, tokens[:, : lengths.max()]
+        filler = getattr(config, "pad_token_id", None) or 0
+        ids = to_device(np.where(tokens == PADDING, filler, tokens).astype(np.int64), device)
+        is_read = np.arange(tokens.shape[1]) < lengths[:, None]
+        if config.model_type not in _TAKES_BIAS or getattr(config, "is_decoder", False):
+            mask: np.ndarray = is_read.astype(np.int64)
+        else:
+            mask = np.where(is_read, 0, _NEVER_ATTENDED).astype(np.float32)[:, None, None]
+        states = self.backbone(
+            input_ids=ids, attention_mask=to_device(mask, device), return_dict=True
+        ).last_hidden_state
+        shares = to_device((is_read / lengths[:, None]).astype(np.float32), device)
+        return (states.float() * shares.unsqueeze(-1)).sum(1)
+
+    def _freeze_unused(self) -> None:
+        """DDP raises if a trainable parameter gets no gradient."""
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        with torch.enable_grad():
+            total = self.eval()(self.tokens(["a few words"])).sum()
+            gradients = torch.autograd.grad(total, trainable, allow_unused=True)
+        for weight, gradient in zip(trainable, gradients, strict=True):
+            weight.requires_grad_(gradient is not None)
+
+
+def groups(lengths: np.ndarray, most_tokens: int, most_padding: int) -> Iterator[slice]:
+    """Runs of `lengths`, which fall. Each is to be padded to its first."""
+    start = 0
+    while start < len(lengths):
+        candidates = lengths[start : start + max(1, most_tokens // lengths[start])]
+        size = int((np.cumsum(lengths[start] - candidates) <= most_padding).sum())
+        yield slice(start, start := start + size)
+
+
+def read_backbone(folder: Path) -> tuple[Any, Any]:
+    """The encoder and its tokenizer."""
+    options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+    with quiet_loading():
+        config = transformers.AutoConfig.from_pretrained(folder, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
+    # Given no vocabulary, transformers makes up a tokenizer that knows no word.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) or not tokenizer.is_fast:
+        raise ValueError("it has no tokenizer that the tokenizers library can read")
+    return _load(settings_of(config), folder, None), tokenizer
+
+
+def restore_backbone(settings: dict[str, Any], weights: dict[str, Tensor]) -> Any:
+    return _load(_harmless(settings), None, weights)
+
+
+def settings_of(config: Any) -> dict[str, Any]:
+    """In full, so that a later change of a default changes nothing."""
+    return _harmless(json.loads(config.to_json_string(use_diff=False)))
+
+
+def token_limit(backbone: Any, tokenizer: Any) -> int:
+    """Tokenizers that know no limit state a huge one."""
+    positions = getattr(backbone.config, "max_position_embeddings", None) or 0
+    table = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa counts positions from there
+    limit = int(tokenizer.model_max_length)
+    return min(positions, limit) if positions > 0 else limit
+
+
+def _harmless(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _harmless(value) if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if not _UNSAFE_SETTING.fullmatch(name)
+    }
+
+
+def _load(settings: dict[str, Any], folder: Path | None, weights: dict[str, Tensor] | None) -> Any:
+    """Always through `from_pretrained`, which knows the names that weights used to have."""
+    config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
+    if config_class in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+        model_class: Any = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING[config_class]
+    elif config_class in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        model_class = transformers.MODEL_MAPPING[config_class]
+    else:
+        raise ValueError(f"a model of the type {settings['model_type']} does not encode text")
+    with quiet_loading():
+        backbone, loading = model_class.from_pretrained(
+            folder,
+            config=config_class.from_dict(settings),
+            state_dict=weights,
+            dtype=torch.float32,
+            local_files_only=True,
+            output_loading_info=True,
+        )
+    if getattr(backbone, "pooler", None) is not None:
+        backbone.pooler = None
+    if missing := sorted(set(loading["missing_keys"]) & backbone.state_dict().keys()):
+        raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
+    return backbone
+
+
+class TextViews:
+    """The weak view is the text. The strong one is a paraphrase, or word noise if it has none."""
+
+    scoring_batch = 256
+
+    def __init__(
+        self, scorer: TextScorer, texts: list[str], paraphrases: dict[str, list[str]]
+    ) -> None:
+        self._tokens, self.texts, self.paraphrases = scorer.tokens, texts, paraphrases
+
+    def plain(self, rows: np.ndarray) -> Tensor:
+        return self._tokens([self.texts[row] for row in rows])
+
+    def weak(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return self.plain(rows)
+
+    def strong(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return self._tokens([self._varied(self.texts[row], rng) for row in rows])
+
+    def _varied(self, text: str, rng: np.random.Generator) -> str:
+        others = [other for other in self.paraphrases.get(text, ()) if other != text]
+        return others[rng.integers(len(others))] if others else noisy(text, rng)
+
+
+def text_training(
+    job: Job,
+    scorer: TextScorer,
+    texts: list[str],
+    paraphrases: dict[str, list[str]],
+    stored: Callable[[TextScorer], StoredNetwork],
+) -> Training:
+    settings, most = job.settings, scorer.max_tokens
+    if settings.method != "fixmatch":
+        settings = settings.or_else(temperature=_TEMPERATURE)
+    if most < (settings.max_tokens or 0):
+        log.warning(f"The encoder reads at most {most} tokens, so --max-tokens is lowered.")
+    translates = settings.translator or settings.augment == "back-translation"
+    if translates and settings.how.mask and len(job.pool):
+        pool = list(dict.fromkeys(texts[row] for row in job.pool))
+        others = back_translate(
+            pool,
+            settings.translator,
+            most_characters=_CHARACTERS_TRANSLATED_PER_TOKEN * most,
+            advance=Progress("the unlabeled texts", len(pool), "Paraphrasing"),
+        )
+        paraphrases = {text: [other] for text, other in zip(pool, others, strict=True)}
+
+    def finish() -> tuple[TrainedEncoder, list[str]]:
+        count = int(scorer.truncated(texts).sum())
+        what = f"Texts longer than {most} tokens were truncated to their start: {count:,}."
+        return TrainedEncoder(stored(scorer)), [what] * bool(count)
+
+    extras = [other for others in paraphrases.values() for other in others]
+    return Training(scorer, TextViews(scorer, texts, paraphrases), settings, finish, extras=extras)

@@ -1,0 +1,151 @@
+"""A fine-tuned text network as plain arrays. torch is imported only to run it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from everyclass.errors import InputError, first_sentence
+from everyclass.modalities.hub import require_extra
+
+if TYPE_CHECKING:
+    from everyclass.modalities.text.network import TextScorer
+    from everyclass.modalities.text.tokens import TextTokens
+
+_BACKBONE = "weights/backbone."
+_HEAD_WEIGHT, _HEAD_BIAS = "weights/head.weight", "weights/head.bias"
+_PARTS = ("config", "tokenizer", "max_tokens", "witness", _HEAD_WEIGHT, _HEAD_BIAS)
+# Their scores are stored, so that a library that computes something else is found out.
+_WITNESSES = ("Café No. 7 opened in 1984; it's still there, and NOT cheap!", "Yes")
+_TEXTS_PER_BLOCK = 4096
+
+
+class StoredTextNetwork:
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = dict(arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles leave the loaded network behind."""
+        return type(self), (self._arrays,)
+
+    @classmethod
+    def of(cls, scorer: TextScorer) -> StoredTextNetwork:
+        """A copy, which later training does not change."""
+        from everyclass.modalities.text.network import settings_of
+
+        return cls(
+            {
+                "config": _as_bytes(json.dumps(settings_of(scorer.backbone.config))),
+                "tokenizer": _as_bytes(scorer.tokenizer.definition()),
+                "max_tokens": np.array([scorer.max_tokens], np.int64),
+                "witness": _witness_scores(scorer),
+            }
+            | {
+                f"weights/{name}": np.array(weight.cpu().numpy(), order="C")
+                for name, weight in scorer.state_dict().items()
+            }
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> StoredTextNetwork:
+        missing = [part for part in _PARTS if part not in arrays]
+        if missing or not any(name.startswith(_BACKBONE) for name in arrays):
+            raise ValueError(f"its text network lacks {', '.join(missing) or 'its encoder'}")
+        return cls({k: v for k, v in arrays.items() if k in _PARTS or k.startswith(_BACKBONE)})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(self._arrays)
+
+    def scores(self, texts: Sequence[str]) -> np.ndarray:
+        """Of shape (rows, classes), in float32."""
+        scores = np.zeros((len(texts), len(self._arrays[_HEAD_BIAS])), np.float32)
+        for start in range(0, len(texts), _TEXTS_PER_BLOCK):
+            block = slice(start, start + _TEXTS_PER_BLOCK)
+            scores[block] = self._score(texts[block])
+        return scores
+
+    def truncated(self, texts: Sequence[str]) -> np.ndarray:
+        return self._tokenizer.truncated(texts)
+
+    def _score(self, texts: Sequence[str]) -> np.ndarray:
+        from everyclass.nn.device import inference
+
+        scorer = self._scorer
+        with inference(scorer.head.weight.device):
+            return scorer(scorer.tokens(texts)).cpu().numpy()
+
+    @cached_property
+    def _tokenizer(self) -> TextTokens:
+        require_extra("text", "tokenizers")
+        from everyclass.modalities.text.tokens import TextTokens
+
+        with self._restoring():
+            return TextTokens(self._text("tokenizer"), self._arrays["max_tokens"].item())
+
+    @cached_property
+    def _scorer(self) -> TextScorer:
+        require_extra("text", "transformers")
+        import torch
+
+        from everyclass.modalities.text.network import TextScorer, restore_backbone
+        from everyclass.nn.device import best_device
+
+        with self._restoring(), torch.random.fork_rng(devices=[]):
+            weights = {
+                name.removeprefix(_BACKBONE): torch.from_numpy(np.require(array, None, ["C", "W"]))
+                for name, array in self._arrays.items()
+                if name.startswith(_BACKBONE)
+            }
+            weight, bias = (torch.tensor(self._arrays[name]) for name in (_HEAD_WEIGHT, _HEAD_BIAS))
+            backbone = restore_backbone(json.loads(self._text("config")), weights)
+            scorer = TextScorer(backbone, self._tokenizer, len(bias))
+            scorer.head.load_state_dict({"weight": weight, "bias": bias})
+            scorer.eval().requires_grad_(False)
+            if not np.allclose(
+                _witness_scores(scorer), self._arrays["witness"], 0.01, 0.02, equal_nan=True
+            ):
+                raise ValueError("it does not give the scores that it gave when it was fitted")
+        return scorer.to(best_device())
+
+    def _text(self, part: str) -> str:
+        return self._arrays[part].tobytes().decode()
+
+    @contextmanager
+    def _restoring(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # transformers and tokenizers raise errors of any kind
+            raise InputError(
+                f"Cannot load the model's text network: {first_sentence(error)}. "
+                f"Restore the model's folder{self._version_hint()}, or fit the model again."
+            ) from error
+
+    def _version_hint(self) -> str:
+        try:
+            fitted_with = json.loads(self._text("config"))["transformers_version"]
+            is_same = fitted_with == version("transformers")
+        except (ValueError, LookupError, TypeError, ImportError):
+            return ""
+        return "" if is_same else f", install transformers {fitted_with}, which it was fitted with"
+
+
+def _witness_scores(scorer: TextScorer) -> np.ndarray:
+    import torch
+
+    was_training = scorer.training
+    with torch.no_grad(), torch.autocast(scorer.head.weight.device.type, enabled=False):
+        scores = scorer.eval()(scorer.tokens(_WITNESSES))
+    scorer.train(was_training)
+    return scores.cpu().numpy()
+
+
+def _as_bytes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8).copy()

@@ -1,0 +1,152 @@
+"""Networks that train from scratch: convolutional ones for images, and small ones for tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_LEAK = 0.1
+_SCALE_PACE = 3.0
+
+
+class ConvNet(nn.Sequential):
+    """Made only of the layers that `convnet_graph` can write as ONNX."""
+
+
+def small() -> nn.Module:
+    """7.5 million multiply-adds at 32 px. It halves the image at once: on a CPU, normalising and
+    activating a large map takes longer than the convolution that made it.
+    """
+    layers = [_unit(3, 32, stride=2)]
+    for before, width in ((32, 64), (64, 128)):
+        layers += [_unit(before, width, stride=2), _Residual(_unit(width, width))]
+    return ConvNet(*layers, _pool())
+
+
+def wide_resnet(widening: int) -> nn.Module:
+    """WRN-28 (Zagoruyko and Komodakis, 2016), with FixMatch's leaky activations."""
+    layers: list[nn.Module] = [_convolution(3, 16, 3)]
+    before = 16
+    for stage in range(3):
+        width = 16 * widening * 2**stage
+        for block in range(4):
+            layers.append(_WideBlock(before, width, stride=2 if stage and not block else 1))
+            before = width
+    layers += [nn.BatchNorm2d(before), nn.LeakyReLU(_LEAK, inplace=True), _pool()]
+    return _initialised(ConvNet(*layers))
+
+
+def resnet_50() -> nn.Module:
+    """ResNet-50 (He and others, 2016), its layers named as in most published weights."""
+    network = ConvNet()
+    network.conv1, network.bn1 = _convolution(3, 64, 7, stride=2), nn.BatchNorm2d(64)
+    network.relu, network.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, stride=2, padding=1)
+    before = 64
+    for stage, depth in enumerate((3, 4, 6, 3)):
+        width = 256 * 2**stage
+        blocks = [_Bottleneck(before, width, stride=2 if stage else 1)]
+        blocks += [_Bottleneck(width, width, stride=1) for _ in range(depth - 1)]
+        network.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
+        before = width
+    network.pool = _pool()
+    return _initialised(network)
+
+
+class _Residual(nn.Module):
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + self.branch(maps)
+
+
+class _WideBlock(nn.Module):
+    def __init__(self, before: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.bn1, self.conv1 = nn.BatchNorm2d(before), _convolution(before, width, 3, stride)
+        self.bn2, self.conv2 = nn.BatchNorm2d(width), _convolution(width, width, 3)
+        self.shortcut = _convolution(before, width, 1, stride) if before != width else None
+        self.activation = nn.LeakyReLU(_LEAK, inplace=True)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        active = self.activation(self.bn1(maps))
+        branch = self.conv2(self.activation(self.bn2(self.conv1(active))))
+        return branch.add_(maps if self.shortcut is None else self.shortcut(active))
+
+
+class _Bottleneck(nn.Module):
+    def __init__(self, before: int, width: int, stride: int) -> None:
+        super().__init__()
+        narrow = width // 4
+        self.conv1, self.bn1 = _convolution(before, narrow, 1), nn.BatchNorm2d(narrow)
+        self.conv2, self.bn2 = _convolution(narrow, narrow, 3, stride), nn.BatchNorm2d(narrow)
+        self.conv3, self.bn3 = _convolution(narrow, width, 1), nn.BatchNorm2d(width)
+        shortcut = [_convolution(before, width, 1, stride), nn.BatchNorm2d(width)]
+        self.downsample = nn.Sequential(*shortcut if before != width else [])
+        self.activation = nn.ReLU(inplace=True)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        branch = self.activation(self.bn1(self.conv1(maps)))
+        branch = self.activation(self.bn2(self.conv2(branch)))
+        return self.activation(self.bn3(self.conv3(branch)).add_(self.downsample(maps)))
+
+
+def _convolution(before: int, width: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(before, width, kernel, stride, padding=kernel // 2, bias=False)
+
+
+def _pool() -> nn.Module:
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def _unit(before: int, width: int, stride: int = 1) -> nn.Module:
+    convolution = _convolution(before, width, 3, stride)
+    return nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
+
+
+def _initialised(network: nn.Module) -> nn.Module:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+    return network
+
+
+class FoldNetworks(nn.Module):
+    """Maps (rows, features) to scores of shape (folds, rows, classes)."""
+
+    def __init__(self, n_folds: int, widths: Sequence[int], seed: int) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(seed)
+        self.weights = nn.ParameterList(
+            torch.randn(n_folds, width, next_width, generator=generator) / (3 * width) ** 0.5
+            for width, next_width in pairwise(widths)
+        )
+        self.biases = nn.ParameterList(torch.zeros(n_folds, 1, width) for width in widths[1:])
+        # A learnt scale per feature lets a network drop a useless column in a few steps.
+        self.log_scales = nn.Parameter(torch.zeros(n_folds, widths[0], 1))
+
+    def _weights(self) -> list[Tensor]:
+        first, *rest = self.weights
+        return [first * (_SCALE_PACE * self.log_scales).exp(), *rest]
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = features.expand(len(self.log_scales), -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self._weights(), self.biases, strict=True)):
+            hidden = torch.baddbmm(bias, hidden.relu() if depth else hidden, weight)
+        return hidden
+
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [
+            (_stored(weight), _stored(bias))
+            for weight, bias in zip(self._weights(), self.biases, strict=True)
+        ]
+
+
+def _stored(values: Tensor) -> np.ndarray:
+    """A run that diverged still stores finite weights; the report then says that it collapsed."""
+    return values.detach().nan_to_num(0, 0, 0).cpu().numpy()

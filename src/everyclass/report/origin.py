@@ -1,8 +1,0 @@
-"""The command that is running, for a report to show."""
-
-from __future__ import annotations
-
-from contextvars import ContextVar
-
-# It names the user's paths, so it is no part of any record or model. None when called from Python.
-command_line: ContextVar[str | None] = ContextVar("command_line", default=None)

@@ -1,0 +1,421 @@
+"""Each setting once: its name, default, limits and help. Flags and keywords follow from these."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from importlib.util import find_spec
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from everyclass.errors import InputError, choices_hint
+from everyclass.recipes import BUILT_IN, MASKS, METHODS, MOST_SIDE, RECIPES, Method
+
+Location = str | os.PathLike[str]
+Names = str | Sequence[str]
+# The sections of a command's help, in their order.
+EVERYDAY, GOAL, DATA, METHOD = "Options", "The goal", "The data", "The method"
+NETWORK = "A network (any of these adds one to auto's blend)"
+IMAGE_NETWORK, TEXT_NETWORK = "An image network", "A text network"
+READING = "How to read a file"
+SECTIONS = (EVERYDAY, GOAL, DATA, METHOD, NETWORK, IMAGE_NETWORK, TEXT_NETWORK, READING)
+PRECISION = "EVERYCLASS_PRECISION"  # a variable of the environment
+_ABOVE_0 = math.ulp(0)
+Function = TypeVar("Function", bound=Callable[..., Any])
+_SEPARATOR_NAMES = {
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "\\t": "\t",
+    "pipe": "|",
+    "space": " ",
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """With no `help` it is for Python alone. `limits` are a number's kind, the least that it may
+    be, and what it stays below. `of_pool` says that it only matters to pseudo-labels.
+    """
+
+    section: str = EVERYDAY
+    help: str = ""
+    metavar: str = "NAME"
+    choices: Collection[str] = ()
+    limits: tuple[type, float, float] | None = None
+    is_repeatable: bool = False
+    of_pool: bool = False
+
+
+def setting(*words: Any, default: Any = None, **traits: Any) -> Any:
+    declared = Declaration(*words, **{"is_repeatable": default == ()} | traits)
+    return field(default=default, metadata={"declared": declared})
+
+
+def _whole(least: int, above: float = math.inf) -> tuple[type, float, float]:
+    return Integral, least, above
+
+
+def _real(least: float = _ABOVE_0, above: float = math.inf) -> tuple[type, float, float]:
+    return Real, least, above
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"Unknown {name} {value!r}. {choices_hint(str(value), choices)}")
+
+
+def _check_number(name: str, value: Any, kind: type, least: float, above: float) -> None:
+    if isinstance(value, kind) and least <= value < above:  # type: ignore[operator]
+        return
+    what = "a whole number" if kind is Integral else "a number"
+    limits = "above 0" if least in (_ABOVE_0, 1) else f"of at least {least}"
+    limits += f" and below {above}" * (above < math.inf)
+    raise InputError(f"{flag_of(name)} must be {what} {limits}, not {value!r}.")
+
+
+def as_names(given: Any) -> tuple[str, ...]:
+    """From nothing, one value or several."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(map(str, given if is_several else [] if given is None else [given]))
+
+
+@dataclass(frozen=True)
+class Declared:
+    @classmethod
+    def declarations(cls) -> dict[str, Declaration]:
+        return {one.name: one.metadata["declared"] for one in fields(cls) if one.metadata}
+
+    @classmethod
+    def among(cls, keywords: dict[str, Any]) -> Self:
+        """From those of `keywords` that are its own, which it takes out."""
+        return cls(**{name: keywords.pop(name) for name in cls.declarations() if name in keywords})
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declarations().items():
+            if (value := getattr(self, name)) is None and getattr(type(self), name) is None:
+                continue
+            if declared.choices:
+                check_choice(name, value, declared.choices)
+            if declared.limits:
+                _check_number(name, value, *declared.limits)
+            if declared.is_repeatable:
+                object.__setattr__(self, name, as_names(value) or getattr(type(self), name))
+
+
+@dataclass(frozen=True)
+class ReadOptions(Declared):
+    """Settles what a file leaves open. Whatever is None is worked out from the file."""
+
+    no_header: bool = setting(READING, "The first line is data.", default=False)
+    separator: str | None = setting(READING, "What separates cells, if it is misjudged.", "CHAR")
+    decimal: str | None = setting(READING, "The decimal mark: point or comma.", "MARK")
+    encoding: str | None = setting(READING, "The text encoding, such as cp1252.")
+    sheet: str | None = setting(READING, "The sheet of a workbook.")
+    date_order: str | None = setting(READING, "How to read 01/02/2024: dmy or mdy.", "ORDER")
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any], others: Iterable[str] = ()) -> ReadOptions:
+        """From the keywords that a function did not take itself. `others` are those it does."""
+        if unknown := keywords.keys() - cls.declarations().keys():
+            hint = choices_hint(min(unknown), [*others, *cls.declarations()])
+            raise InputError(f"There is no keyword {min(unknown)!r}. {hint}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(separator) != 1 or separator in '"\r\n\0':
+                raise InputError(
+                    f"--separator {self.separator!r} cannot separate cells. "
+                    "Give one character, or comma, semicolon, tab, pipe or space."
+                )
+            object.__setattr__(self, "separator", separator)
+        if self.decimal is not None:
+            decimal = {"point": ".", "comma": ","}.get(self.decimal, self.decimal)
+            if decimal not in (".", ","):
+                raise InputError(f"--decimal is point or comma, not {self.decimal!r}.")
+            object.__setattr__(self, "decimal", decimal)
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise InputError(f"--date-order is dmy or mdy, not {self.date_order!r}.")
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise InputError(
+                    f"--encoding {self.encoding!r} is unknown. Try utf-8, cp1252 or shift-jis."
+                ) from None
+
+
+DEFAULT_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class DataSettings(Declared):
+    """What the user says about the training data and its columns."""
+
+    label: Any = setting(
+        EVERYDAY, "The label column. Empty cells are unlabeled.", "COL", default="label"
+    )
+    unlabeled: Any = setting(EVERYDAY, "More unlabeled rows.", "DATA")
+    ignore: Names = setting(DATA, "Leave a column out.", "COL", default=())
+    subgroup: str | None = setting(DATA, "Break every metric down by this column.", "COL")
+    text: Names = setting(DATA, "Read a column as text.", "COL", default=())
+    image: Names = setting(DATA, "Read a column as images: paths or bytes.", "COL", default=())
+
+
+@dataclass(frozen=True)
+class GoalSettings(Declared):
+    objective: Any = setting(EVERYDAY, "What to make best; by default min-recall.")
+    require: Names = setting(
+        EVERYDAY,
+        "A floor or cap on recall, precision or coverage, such as 'recall[fraud]>=0.9'. "
+        "In the brackets: a class, * for each class, @head or @tail.",
+        "RULE",
+        default=(),
+    )
+    costs: Any = setting(GOAL, "Costs: true classes down, predicted across.", "FILE")
+    class_mix: Any = setting(
+        GOAL,
+        "The class prior that the model will meet: unlabeled (estimated; the default), labeled, "
+        "balanced, or a file.",
+        "MIX",
+    )
+    tail: Names = setting(
+        GOAL, "A class of the tail; by default the rarest tenth.", "CLASS", default=()
+    )
+
+
+@dataclass(frozen=True)
+class Settings(Declared):
+    """How to train. Whatever is None is chosen from the recipe, the method and the data.
+
+    A new setting goes last, where it leaves the checkpoints of earlier releases valid.
+    """
+
+    method: str = setting(METHOD, "How to train.", default="auto", choices=METHODS)
+    recipe: str | None = setting(METHOD, "The paper's settings.", choices=RECIPES)
+    learner: Any = setting(METHOD, "One kind of learner, in place of a blend.")
+    encoder: Any = setting(
+        METHOD,
+        "What embeds text or images: a name on the Hugging Face hub, a folder, or tfidf, which "
+        f"needs no download. Or an image network to train from scratch: {', '.join(BUILT_IN)}.",
+    )
+    fine_tune: bool = setting(METHOD, "Train the encoder too. This wants a GPU.", default=False)
+    seed: int = setting(
+        EVERYDAY, "The same seed gives the same model.", "N", default=0, limits=_whole(0, 2**32)
+    )
+    time_limit: float | None = setting(
+        EVERYDAY, "Finish in about this time.", "SECONDS", limits=_real()
+    )
+    steering: str | None = setting(METHOD, "The multiplier rule.", choices=("damped", "paper"))
+    mask: str | None = setting(METHOD, "Which pseudo-labels count.", choices=MASKS, of_pool=True)
+    threshold: float | None = setting(
+        METHOD, "The mask's threshold; larger keeps more.", "TAU", limits=_real(), of_pool=True
+    )
+    steps: int | None = setting(NETWORK, "Gradient steps.", "N", limits=_whole(1))
+    optimizer: str | None = setting(NETWORK, "The optimiser.", choices=("sgd", "adamw"))
+    learning_rate: float | None = setting(NETWORK, "The first rate.", "RATE", limits=_real())
+    weight_decay: float | None = setting(NETWORK, "The weight decay.", "RATE", limits=_real(0))
+    batch_size: int | None = setting(NETWORK, "Labeled rows in a step.", "N", limits=_whole(2))
+    unlabeled_batch_size: int | None = setting(
+        NETWORK, "Unlabeled rows in a step.", "N", limits=_whole(2), of_pool=True
+    )
+    unlabeled_weight: float | None = setting(
+        NETWORK, "The unlabeled loss's weight.", "X", limits=_real(0), of_pool=True
+    )
+    multiplier_step: float | None = setting(
+        NETWORK, "How far the Lagrange multipliers move.", "OMEGA", limits=_real()
+    )
+    update_every: int | None = setting(NETWORK, "Steps between their moves.", "N", limits=_whole(1))
+    temperature: float | None = setting(
+        NETWORK, "Sharpens pseudo-labels; 0 makes them one-hot.", "T", limits=_real(0), of_pool=True
+    )
+    average_decay: float | None = setting(
+        NETWORK, "The decay of the weight average.", "X", limits=_real(0, 1)
+    )
+    image_size: int | None = setting(
+        IMAGE_NETWORK, "The side that it sees.", "PIXELS", limits=_whole(8, MOST_SIDE + 1)
+    )
+    no_flip: bool = setting(IMAGE_NETWORK, "Never mirror, as for digits or signs.", default=False)
+    weights: Location | None = setting(
+        IMAGE_NETWORK, "Start from a file of weights or an earlier model.", "PATH"
+    )
+    max_tokens: int | None = setting(
+        TEXT_NETWORK, "How much of a text it reads.", "N", limits=_whole(4)
+    )
+    augment: str | None = setting(
+        TEXT_NETWORK, "How texts are varied.", choices=("noise", "back-translation"), of_pool=True
+    )
+    translator: str | None = setting(
+        TEXT_NETWORK, "Back-translate with OUT,BACK or one T5 model.", of_pool=True
+    )
+    paraphrases: Names | None = setting(
+        TEXT_NETWORK, "A column of ready-made paraphrases.", "COL", is_repeatable=True
+    )
+    checkpoint: Location | None = setting()
+    resume: bool = setting(EVERYDAY, "Go on from the checkpoint at --out.", default=False)
+    history: Location | None = setting()
+    tensorboard: Location | None = setting(NETWORK, "Also log to TensorBoard here.", "DIR")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (
+            self.encoder is None or self.has_module or isinstance(self.encoder, str | os.PathLike)
+        ):
+            raise InputError(
+                f"The encoder is a {type(self.encoder).__name__}. Give a name, a folder, or a "
+                "torch module for images."
+            )
+
+    def completed(self) -> Settings:
+        """Checked as a whole, and filled in by the recipe."""
+        is_csst = self.is_end_to_end and self.method == "auto"
+        settings = replace(self, method="csst") if is_csst else self
+        settings._check_together()
+        recipe = dict(RECIPES.get(settings.recipe or "", {}))
+        if settings.how.gain != "goal":
+            recipe.pop("steering", None)
+        if settings.paraphrases:
+            recipe.pop("augment", None)
+        return settings.or_else(**{n: recipe[n] for n in recipe.keys() & self.declarations()})
+
+    def or_else(self, **defaults: Any) -> Settings:
+        return replace(self, **{n: v for n, v in defaults.items() if getattr(self, n) is None})
+
+    def stated(self, names: Collection[str]) -> str:
+        """The flags among these that were given, and do not just follow from the recipe."""
+        values, recipe = {n: getattr(self, n) for n in names}, RECIPES.get(self.recipe or "", {})
+        given = (n for n, v in values.items() if v is not False and v not in (None, recipe.get(n)))
+        return ", ".join(map(flag_of, given))
+
+    def lasting(self) -> str:
+        """What a checkpoint must match. Where a run is written, and for how long, may change.
+
+        Settings past `tensorboard` count only when given, so older checkpoints stay valid.
+        """
+        passing = ("encoder", "weights", "time_limit", "checkpoint", "history", "tensorboard")
+        values = vars(self) | dict.fromkeys(passing) | {"resume": False}
+        first = list(values).index("tensorboard") + 1
+        shown = [
+            n for at, n in enumerate(values) if at < first or values[n] != getattr(Settings, n)
+        ]
+        return f"Settings({', '.join(f'{name}={values[name]!r}' for name in shown)})"
+
+    def _check_together(self) -> None:
+        if self.tensorboard is not None and Path(self.tensorboard).is_file():
+            raise InputError(f"--tensorboard {self.tensorboard} is a file. Name a folder.")
+        if self.tensorboard is not None and find_spec("tensorboard") is None:
+            raise InputError(
+                "--tensorboard needs tensorboard, which is not installed. Install everyclass with "
+                "its extra 'tensorboard', as in pip install '.[tensorboard]'."
+            )
+        if self.resume and self.checkpoint is None:
+            raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
+        is_network = self.learner is None or self.learner == "network"
+        if not is_network and self.asks_for_network:
+            raise InputError(
+                f"{self.stated(in_sections(NETWORK)) or 'Training end to end'} is for a network, "
+                "and another learner was asked for. Drop one, or use --learner network."
+            )
+        if self.steering == "paper" and not (self.how.gain == "goal" and is_network):
+            raise InputError(
+                "--steering paper moves a network's multipliers, so it needs --method csst or csl "
+                "with the network as learner."
+            )
+        if not self.is_end_to_end and (
+            flags := self.stated(in_sections(IMAGE_NETWORK, TEXT_NETWORK))
+        ):
+            raise InputError(
+                f"{flags} is for training end to end, and the encoder is frozen. "
+                "Add --fine-tune, --recipe or a network such as --encoder small, or drop it."
+            )
+        ways = [self.paraphrases, self.augment == "noise"]
+        if sum(map(bool, [*ways, self.translator or self.augment == "back-translation"])) > 1:
+            flags = self.stated(("augment", "translator", "paraphrases"))
+            raise InputError(f"{flags} ask for different ways to vary a text. Keep one.")
+
+    @property
+    def how(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def has_module(self) -> bool:
+        return hasattr(self.encoder, "state_dict")
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.encoder, str) and self.encoder in BUILT_IN
+
+    @property
+    def is_end_to_end(self) -> bool:
+        return bool(self.fine_tune or self.recipe or self.has_module or self.is_built_in)
+
+    @property
+    def asks_for_network(self) -> bool:
+        return self.is_end_to_end or bool(self.stated(in_sections(NETWORK)))
+
+    @property
+    def has_network(self) -> bool:
+        if self.learner is not None:
+            return bool(self.learner == "network")
+        return self.asks_for_network or not self.how.blends
+
+    @property
+    def tunes_rule(self) -> bool:
+        """The paper's rule ships its best iterate as it is."""
+        return self.how.tunes_rule and self.steering != "paper"
+
+
+def with_keywords(*groups: type[Declared]) -> Callable[[Function], Function]:
+    """Shows these settings in the signature of a function that takes them as `**keywords`."""
+
+    def decorate(function: Function) -> Function:
+        *own, rest = (signature := inspect.signature(function)).parameters.values()
+        own += [
+            inspect.Parameter(one.name, rest.KEYWORD_ONLY, default=one.default, annotation=one.type)
+            for group in groups
+            for one in fields(group)
+            if one.name not in signature.parameters
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, rest])
+        return function
+
+    return decorate
+
+
+def in_sections(*sections: str) -> list[str]:
+    return [name for name, one in Settings.declarations().items() if one.section in sections]
+
+
+def idle_warnings(settings: Settings, has_pool: bool, states_goal: bool) -> list[str]:
+    """These are no errors, so that one command line can be tried with several methods."""
+    how, method = settings.how, f"--method {settings.method}"
+    of_pool = [name for name, one in Settings.declarations().items() if one.of_pool]
+    reasons: dict[str, Sequence[str]] = {}
+    if how.mask is None:
+        reasons[f"{method} makes no pseudo-labels"] = of_pool
+    elif not has_pool:
+        reasons["there are no unlabeled rows"] = of_pool
+    elif how.gain != "goal":
+        reasons[f"under the gain of {method} both masks keep the same rows"] = ("mask",)
+    if how.gain != "goal" or not settings.has_network:
+        reasons["no network is trained under the goal's gain"] = ("steering", "multiplier_step")
+    warnings = [
+        f"No effect, since {reason}: {flags}."
+        for reason, names in reasons.items()
+        if (flags := settings.stated(names))
+    ]
+    if how.gain == "plain" and how.mask and not has_pool:
+        warnings.append(f"There are no unlabeled rows, so {method} trains as --method erm does.")
+    if states_goal and how.gain != "goal" and not how.tunes_rule:
+        warnings.append(f"{method} trains for no goal. The goal is only reported on.")
+    return warnings

@@ -1,0 +1,202 @@
+"""Train the learners that a method asks for, in order and in time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from everyclass.data.folds import Rows
+from everyclass.goals.calibration import Recovery, normalised, softmax
+from everyclass.goals.decision import condition
+from everyclass.learners import LEARNERS, PILOTS, asked_for
+from everyclass.learners.base import Member, PseudoLabels, Refit, Trained, cross_fit
+from everyclass.learners.linear import Dense, Features
+from everyclass.modalities.base import Store
+from everyclass.model.classifier import GOAL
+from everyclass.progress import Clock
+from everyclass.settings import Settings
+from everyclass.training.gradient import is_launched
+from everyclass.training.tuner import Problem, Tuner
+
+_SECONDS_TO_LOAD_TORCH, _SECONDS_FOR_A_NETWORK = 2.5, 4.0
+_NETWORK_COST, _END_TO_END_COST = 3.0, 1000.0
+DEFAULT_THRESHOLD = 0.7
+# A class takes at most this share of the pool rows that it is expected to have: past that, rows
+# that a cost-sensitive rule gives to a rare class are mostly not its own.
+_QUOTA = 0.6
+_MOST_PER_CLASS = 200
+
+
+class Ensemble:
+    """Learners on labels alone come first: they estimate the pool's mix, and teach the others."""
+
+    def __init__(
+        self, problem: Problem, settings: Settings, clock: Clock, store: Store | None = None
+    ) -> None:
+        self.store = store
+        self.problem, self.settings, self.clock = problem, settings, clock
+        how, rows, learner = settings.how, problem.rows, settings.learner
+        self.has_network = settings.has_network
+        # When the network is the only learner, quick ones still estimate the mix for it.
+        self.are_pilots = self.has_network and (learner is not None or not how.blends)
+        chosen = [one for one in LEARNERS if one.suits(rows)]
+        if settings.is_end_to_end:
+            chosen = []
+        elif self.are_pilots:
+            chosen = [c for c in chosen if c in PILOTS and len(rows.pool)]
+        elif learner is not None:
+            chosen = asked_for(learner)[: None if how.blends else 1]
+        self.candidates = chosen
+        self_trains = how.mask and len(rows.pool) and not self.are_pilots
+        students = [one for one in chosen if one.gains_from_pool(rows)] or chosen[:1]
+        self.students = students if self_trains else []
+        self._refits: dict[str, Refit] = {}
+
+    @property
+    def cost(self) -> float:
+        if self.store is not None:
+            return _END_TO_END_COST
+        refits = sum(candidate.cost for candidate in [*self.candidates, *self.students])
+        return refits + _NETWORK_COST * self.has_network
+
+    def run(self) -> list[Trained]:
+        if self.store is not None:
+            return [self._end_to_end(self.store)]
+        if not self.problem.rows.categories:
+            return [_constant(self.problem.rows)]
+        learners = self._on_labels()
+        if learners and len(self.problem.rows.pool):
+            self.problem = replace(self.problem, pool_mix=Tuner(self.problem, learners).pool_mix())
+        if self.students and self.clock.has_time("self-training", _SECONDS_TO_LOAD_TORCH):
+            students = self._on_pool(learners)
+            learners = learners + students if self.settings.how.blends or not students else students
+        if not self.has_network:
+            return learners
+        may_skip = learners and not is_launched()  # or the other ranks would wait for this one
+        if may_skip and not self.clock.has_time("network", _SECONDS_FOR_A_NETWORK):
+            return learners[:1] if self.are_pilots else learners
+        from everyclass.training.gradient.table import train_on_table
+
+        self.clock.begin("network", _NETWORK_COST)
+        network = train_on_table(self.problem, self.settings, self.clock)
+        return [network] if self.are_pilots else [*learners, network]
+
+    def _end_to_end(self, store: Store) -> Trained:
+        """Nothing quicker can read the pool, so its mix is only known once the network is."""
+        from everyclass.training.gradient.end_to_end import train_end_to_end
+
+        if self.clock.is_limited:
+            self.clock.reserve = 0.1 * self.clock.left  # for scoring the pool, and storing
+        self.clock.begin("network", _END_TO_END_COST)
+        network = train_end_to_end(self.problem, self.settings, self.clock, store)
+        scored = self.problem.rows.without_pool(but=network.pool.shape[1])
+        self.problem = replace(self.problem, rows=scored)
+        if len(scored.pool):
+            self.problem = replace(self.problem, pool_mix=Tuner(self.problem, [network]).pool_mix())
+        return network
+
+    def _on_labels(self) -> list[Trained]:
+        rows, seed, clock = self.problem.rows, self.settings.seed, self.clock
+        learners: list[Trained] = []
+        seconds_per_cost = 0.0
+        for candidate in self.candidates:
+            if learners and not self.clock.has_time(
+                candidate.name, seconds_per_cost * candidate.cost
+            ):
+                continue
+            clock.begin(candidate.name, candidate.cost, claim=0.4)
+            refit = self._refits[candidate.name] = candidate.make(rows, clock)
+            learners.append(cross_fit(candidate.name, refit, rows, seed, clock))
+            seconds_per_cost = clock.elapsed / candidate.cost / 2
+            if len(learners) == 1 and clock.is_limited:
+                self._reserve_time_to_finish(learners)
+        return learners
+
+    def _reserve_time_to_finish(self, learners: Sequence[Trained]) -> None:
+        before = self.clock.elapsed
+        _ = Tuner(self.problem, learners, self.settings.tunes_rule).classifier
+        tunings = 12 if self.settings.method == "auto" and len(self.problem.rows.pool) else 7
+        self.clock.reserve = tunings * (self.clock.elapsed - before) + 0.4
+
+    def _on_pool(self, teachers: Sequence[Trained]) -> list[Trained]:
+        rows, seed, students = self.problem.rows, self.settings.seed, []
+        pseudo_labels = self._pseudo_labels(teachers)
+        for candidate in self.students:
+            name = f"self-trained {candidate.name}"
+            if candidate.name in self._refits and self.clock.has_time(name, 0.5):
+                self.clock.begin(name, candidate.cost)
+                refit = candidate.for_pool(rows, self._refits[candidate.name])
+                students.append(cross_fit(name, refit, rows, seed, self.clock, pseudo_labels))
+        return students
+
+    def _pseudo_labels(self, teachers: Sequence[Trained]) -> list[PseudoLabels]:
+        """Each fold is taught by the teachers' same fold, which never saw its held-out rows."""
+        problem, rows, settings = self.problem, self.problem.rows, self.settings
+        tuner = Tuner(problem, teachers)
+        blend, shares = tuner.blend(), problem.pool_shares
+        if settings.how.gain == "goal":
+            gain = tuner.rules(blend)[GOAL] * (problem.mix.shares / shares)[:, None]
+        else:
+            gain = np.diag(1 / shares if settings.how.gain == "balanced" else shares**0)[None]
+        subgroups = rows.subgroups[rows.pool] * (len(gain) > 1)
+        taught = []
+        for fold in range(rows.n_folds):
+            supports = np.array([t.member.recovery.support(t.pool[fold]) for t in teachers])
+            taught.append(
+                pseudo_label(
+                    softmax(blend.scores(supports) + np.log(shares)),
+                    gain,
+                    subgroups,
+                    shares,
+                    settings.mask or settings.how.mask or "kl",
+                    settings.threshold or DEFAULT_THRESHOLD,
+                    np.random.default_rng([settings.seed, 4, fold]),
+                )
+            )
+        return taught
+
+
+def _constant(rows: Rows) -> Trained:
+    """With no feature that varies there is nothing to learn but the class mix."""
+    weights, biases = np.zeros((2, 1, 1, rows.n_classes), dtype=np.float32)
+    predictor = Dense(Features.fit(rows.inputs, (), 0), [(weights[:, :0], biases)])
+    outputs = predictor.probabilities(rows.inputs)
+    member = Member("constant", predictor, Recovery(np.ones(rows.n_classes)))
+    return Trained(member, outputs[rows.held], outputs[rows.pool][None])
+
+
+def pseudo_label(
+    probabilities: np.ndarray,
+    gain: np.ndarray,
+    subgroups: np.ndarray,
+    pool_mix: np.ndarray,
+    mask: str,
+    threshold: float,
+    rng: np.random.Generator,
+) -> PseudoLabels:
+    """Decide by argmax Gᵀp and keep what passes the mask, the nearest first, up to each quota."""
+    import torch
+
+    from everyclass.nn import losses
+
+    n_classes, gain = len(pool_mix), condition(gain, pool_mix)
+    labels, distance = np.empty(len(subgroups), dtype=np.int64), np.empty(len(subgroups))
+    for subgroup, own in enumerate(gain):
+        rows = subgroups == subgroup
+        scores = torch.from_numpy(np.log(normalised(probabilities[rows] @ own) + 1e-300))
+        # With the identity for a gain, the KL mask is the confidence mask.
+        wanted = torch.from_numpy(own if mask == "kl" else np.eye(n_classes))
+        distance[rows] = losses.gain_divergence(
+            scores, losses.pseudo_labels(scores), wanted
+        ).numpy()
+        labels[rows] = scores.argmax(-1).numpy()
+    kept = []
+    for code in range(n_classes):
+        passing = np.flatnonzero((labels == code) & (distance <= threshold))
+        nearest = passing[np.argsort(distance[passing], kind="stable")]
+        quota = int(_QUOTA * pool_mix[code] * len(labels))
+        kept.append(rng.permutation(nearest[:quota])[:_MOST_PER_CLASS])
+    chosen = np.concatenate(kept)
+    return PseudoLabels(chosen, labels[chosen], np.bincount(labels, minlength=n_classes))

@@ -1,0 +1,123 @@
+"""Trains a network on the texts or images themselves, from scratch or from a pretrained start."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from everyclass.errors import InputError
+from everyclass.learners.base import Trained
+from everyclass.learners.end_to_end import EndToEnd
+from everyclass.modalities.base import Job, Store, StoredNetwork, TrainedEncoder
+from everyclass.model import Fitted
+from everyclass.model.folder import MANIFEST, WEIGHTS
+from everyclass.nn.device import explaining_shortage, uses_bfloat16
+from everyclass.progress import Clock
+from everyclass.settings import Settings
+from everyclass.training import record
+from everyclass.training.gradient.loop import Loop
+from everyclass.training.gradient.ranks import join
+from everyclass.training.gradient.setup import make_loop, run_loop, trained_by
+from everyclass.training.tuner import Problem
+
+_FROM_SCRATCH: dict[str, Any] = {
+    "steps": 2000,
+    "optimizer": "sgd",
+    "learning_rate": 0.03,
+    "weight_decay": 5e-4,
+    "batch_size": 64,
+    "unlabeled_batch_size": 128,
+}
+_FINE_TUNING: dict[str, Any] = {
+    "steps": 500,
+    "optimizer": "adamw",
+    "learning_rate": 5e-5,
+    "weight_decay": 0.01,
+    "batch_size": 16,
+    "unlabeled_batch_size": 32,
+}
+_POOL_ROWS_SCORED = 200, 5000
+
+
+class OneFold(nn.Module):
+    """A scorer as the loop wants it: with an axis for folds, and in mixed precision."""
+
+    def __init__(self, scorer: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        self.scorer, self.device_type = scorer, device.type
+        self.is_mixed = uses_bfloat16(device)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        if not self.is_mixed:
+            return self.scorer(batch)[None]
+        with torch.autocast(self.device_type, torch.bfloat16):
+            return self.scorer(batch).float()[None]
+
+
+def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: Store) -> Trained:
+    ranks = join()
+    if not len(problem.rows.held):
+        raise InputError(
+            "No class has two different labeled rows, so none can be held out to steer training. "
+            "Label more rows, or give --val."
+        )
+    with ranks.own_randomness(), explaining_shortage():
+        ranks.seed(settings.seed)
+        rows, settings = problem.rows, _completed(settings)
+        batch = ranks.share((settings.batch_size or 0) + (settings.unlabeled_batch_size or 0))
+        sizes = rows.n_classes, ranks.device, batch
+        training = store.training(Job(settings, rows.identity, rows.pool, *sizes, _start(settings)))
+        settings, network = training.settings, OneFold(training.scorer, ranks.device)
+        loop = make_loop(
+            problem, settings, network, training.views, ranks, pool_multiple=training.pool_multiple
+        )
+        with training.while_running():
+            run_loop(loop, problem, settings, clock, training.extras)
+        return _result(loop, settings, *training.finish())
+
+
+def _completed(settings: Settings) -> Settings:
+    is_new = (settings.is_built_in or settings.has_module) and not settings.fine_tune
+    settings = settings.or_else(**_FROM_SCRATCH if is_new else _FINE_TUNING)
+    return settings.or_else(
+        unlabeled_weight=1.0,
+        threshold=0.05,
+        update_every=int(np.clip((settings.steps or 0) // 20, 10, 100)),
+        average_decay=0.99,
+    )
+
+
+def _start(settings: Settings) -> Path | StoredNetwork | None:
+    """What --weights names: a file, or the network of an earlier model."""
+    if settings.weights is None:
+        return None
+    path = Path(settings.weights).expanduser()
+    if path.name == WEIGHTS and path.with_name(MANIFEST).exists():
+        path = path.parent
+    if not path.is_dir():
+        return path
+    if (encoder := Fitted.load(path).classifier.encoder) is None:
+        raise InputError(
+            f"The model at {settings.weights} has no image network that was trained end to end. "
+            "Give --weights such a model, or a file of weights."
+        )
+    return encoder.network
+
+
+def _result(
+    loop: Loop, settings: Settings, encoder: TrainedEncoder, warnings: list[str]
+) -> Trained:
+    # A short run should not spend longer on scoring the pool than it did on training.
+    drawn = loop.history.entries[-1]["step"] * loop.schedule.labeled_batch
+    pool = loop.rows.pool[: int(np.clip(drawn // 2, *_POOL_ROWS_SCORED))]
+    trained = trained_by(loop, settings, EndToEnd(encoder), pool)
+    pool = pool[: record.MOST_ROWS]
+    with loop.ranks.together():
+        outputs = trained.pool[0, : len(pool)], loop.outputs(pool, is_augmented=True)[0]
+    plain, augmented = (np.log(p + 1e-30) for p in outputs)
+    return replace(trained, views=(plain, augmented), warnings=warnings)

@@ -1,0 +1,127 @@
+"""The processes that train one network together under torchrun. Alone, every call is a no-op."""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from everyclass.errors import InputError
+from everyclass.nn.device import best_device
+from everyclass.training.gradient import is_launched
+
+# A process that dies closes its connections, which the others notice at once. This is for one
+# that freezes, and it has to outlast the slowest rank's reading of the data.
+_PATIENCE = timedelta(minutes=30)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """`host` is a group for what lives on the CPU, so that agreeing never waits for a GPU.
+
+    `finds_unused` is for a network that may skip layers at random.
+    """
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    host: Any = None
+    finds_unused: bool = False
+
+    def share(self, rows: int) -> int:
+        """This rank's part of a batch. BatchNorm needs two rows."""
+        return max(2, -(-rows // self.size))
+
+    def parallel(self, network: nn.Module) -> nn.Module:
+        if self.size == 1:
+            return network
+        # BatchNorm's statistics are not trained on. The first rank's are shared when needed.
+        wrapper: Any = nn.parallel.DistributedDataParallel
+        is_renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters
+        buffers = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+        return wrapper(network, find_unused_parameters=self.finds_unused, **buffers)
+
+    def copy_first(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+    def gather(self, own: T) -> list[T]:
+        if self.size == 1:
+            return [own]
+        everyone: list[Any] = [None] * self.size
+        distributed.all_gather_object(everyone, own, self.host)
+        return everyone
+
+    def first(self, own: T) -> T:
+        shared = [own]
+        if self.size > 1:
+            distributed.broadcast_object_list(shared, 0, self.host)
+        return shared[0]
+
+    def most(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX, self.host)
+        return shared.tolist()
+
+    def own_randomness(self) -> AbstractContextManager[None]:
+        """Seeding within it leaves the caller's random numbers as they were."""
+        if self.device.type not in ("cuda", "mps"):
+            return torch.random.fork_rng([])
+        return torch.random.fork_rng([self.device], device_type=self.device.type)
+
+    def seed(self, seed: int) -> None:
+        """On the CPU and this rank's device, and on no other."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type in ("cuda", "mps"):
+            getattr(torch, self.device.type).manual_seed(seed)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Says so when another process is lost, in place of the backend's traceback."""
+        try:
+            yield
+        except RuntimeError as error:
+            is_lost = isinstance(error, distributed.DistError) or "gloo" in str(error)
+            if self.size == 1 or not is_lost:
+                raise
+            atexit.unregister(_leave)  # leaving in good order would wait for the lost one
+            cause = " ".join(str(error).split())[:400]
+            raise InputError(
+                f"Process {self.rank} of {self.size} lost touch with another, so training stops: "
+                f"{cause} See the others' output too, and go on with --resume."
+            ) from error
+
+
+def join() -> Ranks:
+    return _joined() if is_launched() else Ranks(best_device())
+
+
+@cache
+def _joined() -> Ranks:
+    device = best_device()
+    if device.type == "mps":  # no backend moves its tensors
+        device = torch.device("cpu")
+    if not distributed.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=_PATIENCE)
+        atexit.register(_leave)
+    host = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    return Ranks(device, distributed.get_rank(), distributed.get_world_size(), host)
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

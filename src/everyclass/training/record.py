@@ -1,0 +1,233 @@
+"""The one record of a fit or a tuning: its metrics, the pool's part, and what went wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from everyclass.data.plan import Plan
+from everyclass.errors import named
+from everyclass.learners.base import Trained
+from everyclass.model.classifier import GOAL, Classifier
+from everyclass.report.record import Evaluation, Outcomes, evaluate
+from everyclass.settings import Settings
+from everyclass.training.tuner import Problem, Tuner
+
+_RESAMPLES = 200
+MOST_ROWS = 1000
+STRONG_SWAP = 0.15  # the share of a table row's columns that its strong view takes from another
+
+
+@dataclass(frozen=True)
+class PoolUse:
+    given: int
+    sampled: int
+    foreign: int
+    used: int
+
+
+def record_of(
+    tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse, worth: float
+) -> Evaluation:
+    """Each held-out row meets a rule that was tuned without it, and counts for `worth`."""
+    problem, learners, classifier = tuner.problem, tuner.learners, tuner.classifier
+    rows, classes = problem.rows, plan.classes
+    counts = slice(None) if rows.measures is None else rows.measures[rows.held]
+    made = {name: decisions[counts] for name, decisions in tuner.held_out_decisions.items()}
+    held, shown = rows.held[counts], rows.shown_subgroups
+    outcomes = Outcomes(
+        rows.labels[held], made.pop(GOAL), None if shown is None else shown[held], **made
+    )
+    counted = tuner.pool_counts() if problem.counts_coverage_on_pool else None
+    record = evaluate(problem.goal, outcomes, plan.subgroups, problem.mix, counted, worth)
+    record["measured_on"] = "held-out rows"
+    shares = classifier.blend.weights / classifier.blend.weights.sum()
+    weights = {learner.member.name: 0.0 for learner in learners}
+    weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
+    record["class_mix"] = by_class(classes, problem.mix.shares)
+    record["pool"] = {
+        "rows": pool.given,
+        "used": pool.used,
+        "foreign": pool.foreign,
+        "mix": problem.pool_mix and by_class(classes, problem.pool_mix.shares),
+    }
+    if pool.given and not len(rows.pool):
+        record["pool"]["helped"] = False
+    record["training"] = {
+        "method": settings.method,
+        "recipe": settings.recipe,
+        "seed": int(settings.seed),
+        "settings": {n: np.array(v).item() for t in learners for n, v in t.settings.items()},
+        "labels": by_class(classes, np.bincount(rows.labels, minlength=len(classes))),
+        "learners": weights,
+        "history": {t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
+        "summary": [_choice(weights)],
+    }
+    if (
+        problem.goal.is_one_class
+        and not problem.goal.requirements
+        and "f1" not in problem.goal.name[:2]
+    ):
+        record["warnings"].append(
+            f"Alone, {problem.goal.name} is best when the class is predicted almost always or "
+            "almost never. Add a floor on the other side with --require."
+        )
+    return record
+
+
+def add_diagnosis(
+    record: Evaluation, tuner: Tuner, pool: PoolUse, cut_short: Sequence[str]
+) -> None:
+    """What the pool did for the learners, and what went wrong in their training."""
+    problem, learners = tuner.problem, tuner.learners
+    rows, classes = problem.rows, problem.goal.classes
+    record["training"]["summary"] += _about_pool(record, problem)
+    record["warnings"] += [warning for learner in learners for warning in learner.warnings]
+    record["warnings"] += _collapses(record, problem, learners) + _empty_masks(learners, classes)
+    if pool.foreign:
+        record["warnings"].append(
+            f"{pool.foreign / pool.sampled:.0%} of the unlabeled rows are unlike any labeled row "
+            f"and were not used{'' if len(rows.pool) else ', so the pool did not help'}. Check "
+            "that they come from the same source, in the same units."
+        )
+    if stages := [name for name in cut_short if name != "decision rule"]:
+        record["warnings"].append(f"The time limit shortened or left out: {named(stages)}.")
+
+
+def against_labels_alone(tuner: Tuner) -> dict[str, Any]:
+    """The goal's held-out value with the pool and without. The pool has helped if it wins in nine
+    of ten resamplings of the held-out rows.
+    """
+    problem = tuner.problem
+    rows, metric, mix = problem.rows, problem.goal.metric, problem.mix.shares
+    if metric is None or not len(rows.held):
+        return {}
+    on_labels = [learner for learner in tuner.learners if not learner.uses_pool]
+    alone = replace(tuner, learners=on_labels or tuner.learners, pool_is_evidence=False)
+    both = tuner.held_out_decisions[GOAL], alone.held_out_decisions[GOAL]
+
+    def values(chosen: np.ndarray) -> list[float]:
+        return [
+            float(metric.value(rows.confusion(rows.held[chosen], made[chosen], mix)))
+            for made in both
+        ]
+
+    rng, size = np.random.default_rng(0), len(rows.held)
+    with_pool, without = values(np.arange(size))
+    if not np.isfinite([with_pool, without]).all():
+        return {}
+    n_resamples = _RESAMPLES if rows.n_classes <= 200 else _RESAMPLES // 10
+    resampled = np.array([values(rng.integers(size, size=size)) for _ in range(n_resamples)])
+    gains = (resampled[:, 0] - resampled[:, 1]) * metric.sign
+    return {
+        "with_pool": with_pool,
+        "labels_alone": without,
+        "helped": bool(np.mean(gains > 0) >= 0.9),
+    }
+
+
+def by_class(classes: Sequence[str], values: np.ndarray) -> dict[str, float]:
+    return dict(zip(classes, values.tolist(), strict=True))
+
+
+def _plain(entry: dict[str, Any]) -> dict[str, Any]:
+    def rounded(values: np.ndarray) -> list[float | None]:
+        return [float(f"{value:.4g}") if np.isfinite(value) else None for value in values]
+
+    return {name: value if name == "step" else rounded(value) for name, value in entry.items()}
+
+
+def _choice(weights: dict[str, float]) -> str:
+    if len(weights) == 1:
+        return f"Learner: {next(iter(weights))}."
+    ranked = sorted(weights.items(), key=lambda item: -item[1])
+    return f"Blend: {', '.join(f'{name} {share:.0%}' for name, share in ranked if share)}."
+
+
+def _about_pool(record: Evaluation, problem: Problem) -> list[str]:
+    pool, sentences = record["pool"], []
+    if not pool["rows"]:
+        return ["There are no unlabeled rows."]
+    if not pool["used"]:
+        return [
+            f"The pool did not help: its {pool['rows']:,} rows are too few, "
+            "or too unlike the labeled ones."
+        ]
+    if problem.counts_coverage_on_pool:
+        sentences.append(
+            f"The mix is estimated, and coverage counted, on {len(problem.rows.pool):,} unlabeled "
+            "rows."
+        )
+    elif pool["mix"]:
+        shares = [f"{name} {share:.3g}" for name, share in pool["mix"].items()]
+        sentences.append(f"The pool's estimated mix: {named(shares)}.")
+    if "helped" in pool:
+        verdict = "helped" if pool["helped"] else "did not help beyond what chance explains"
+        sentences.append(
+            f"The pool {verdict}: {problem.goal.name} {pool['with_pool']:.3f} with it, "
+            f"{pool['labels_alone']:.3f} on labels alone."
+        )
+    return sentences
+
+
+def _collapses(record: Evaluation, problem: Problem, learners: Sequence[Trained]) -> list[str]:
+    """Judged on the learners' own scores: a goal may well ask for one class nearly everywhere."""
+    rows = problem.rows
+    labels = rows.labels[rows.held]
+    sizes = np.bincount(labels)[np.unique(labels)]
+    if len(sizes) < 2:
+        return []
+    chance = 1 / rows.n_classes
+    luck = np.sqrt(chance * (1 - chance) * np.sum(1 / sizes)) / len(sizes)
+    stuck, best = [], 0.0
+    for learner in learners:
+        scores = learner.held_support - learner.held_support.mean(axis=0)
+        best = max(best, np.nanmean(rows.confusion(rows.held, scores.argmax(1), rows.prior).recall))
+        by_fold = (scores[rows.parts == part] for part in np.unique(rows.parts))
+        if len(labels) > 10 and max(np.ptp(part, axis=0).max() for part in by_fold) < 1e-3:
+            stuck.append(learner.member.name)
+    remedy = "Check that the columns say something about the label, and lower any --learning-rate."
+    if len(stuck) == len(learners) or best <= chance + min(2.5 * luck, 0.15):
+        return [
+            f"Training collapsed: held-out rows are classified no better than by chance. {remedy}"
+        ]
+    if "network" in stuck:
+        return [f"Training collapsed for the network: it gives every row the same scores. {remedy}"]
+    return []
+
+
+def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[str]:
+    histories = [t.history[len(t.history) // 2 :] for t in learners if t.uses_pool]
+    if not histories:
+        return []
+    kept = np.sum([entry["kept"] for history in histories for entry in history], axis=0)
+    if kept.all():
+        return []
+    if not kept.any():
+        return ["In the end the mask kept no unlabeled row. Try a larger --threshold."]
+    empty = [repr(classes[code]) for code in np.flatnonzero(kept == 0).tolist()]
+    return [f"In the end the mask kept no unlabeled row for {named(empty)}."]
+
+
+def count_changes(
+    problem: Problem, classifier: Classifier, views: tuple[np.ndarray, np.ndarray] | None
+) -> dict[str, dict[str, int]]:
+    """For each class: the rows predicted as it, and how many of them then change."""
+    rows = problem.rows
+    if views is None:
+        rng, plain = np.random.default_rng(0), rows.inputs[rows.pool[:MOST_ROWS]]
+        swapped = rng.random(plain.shape) < STRONG_SWAP
+        views = plain, np.where(swapped, rng.permutation(plain), plain)
+    subgroups = rows.subgroups[rows.pool[: len(views[0])]]
+    before, after = (classifier.predict(view, subgroups)[0] for view in views)
+    predicted, changed = (
+        np.bincount(codes, minlength=rows.n_classes).tolist()
+        for codes in (before, before[before != after])
+    )
+    return {
+        name: {"rows": predicted[code], "changed": changed[code]}
+        for code, name in enumerate(problem.goal.classes)
+    }

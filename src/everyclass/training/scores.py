@@ -1,0 +1,321 @@
+"""Another model's scores as a learner: their columns, their calibration, and a layer to store."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from everyclass.data.columns import NumberColumn
+from everyclass.data.dataset import Dataset
+from everyclass.data.folds import N_FOLDS, NEVER_HELD, deal
+from everyclass.data.labels import ClassIndex
+from everyclass.data.plan import Plan
+from everyclass.data.stated_goal import StatedGoal
+from everyclass.data.training import TrainingData
+from everyclass.errors import InputError, choices_hint, counted, listed, quoted
+from everyclass.goals.calibration import Recovery, fit_blend, normalised
+from everyclass.goals.goal import Goal
+from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
+from everyclass.goals.prior import Mix
+from everyclass.io.table import Table
+from everyclass.learners.base import Member, Predictor, Trained
+from everyclass.learners.linear import Dense, Features
+from everyclass.model import Fitted
+from everyclass.model.classifier import Classifier
+from everyclass.report.record import Evaluation
+from everyclass.report.terminal import number
+from everyclass.settings import Settings
+from everyclass.training import LEAST_POOL, arrange, sample_pool
+from everyclass.training.record import PoolUse, record_of
+from everyclass.training.tuner import Problem, Tuner
+
+log = logging.getLogger("everyclass")
+_LONE_SCORE = re.compile(
+    r"(y[\W_]?)?(p|prob|proba|probability|score|logit|margin)s?", re.IGNORECASE
+)
+_HOW = "Name them with --score CLASS=COL for each class, or for two classes with one --score COL."
+# The position of each class's column. A lone column whose class is not said is under None.
+ScoreColumns = dict[int | None, int]
+# A layer has no logarithm, but it has ramps: between these knots it follows one in straight lines.
+# That keeps the scores' order, and calibration is fitted to what comes out.
+_LOG_KNOTS = 2.0 ** np.arange(-30, 1)
+_LOGIT_KNOTS = np.concatenate([_LOG_KNOTS[6:-1], 1 - _LOG_KNOTS[-3:5:-1]])
+# Scores this small are not bent by the soft clip that a layer puts on its inputs.
+_SHRINK = 1e4
+# How little a probability of 0 is to be believed: a forest says it easily, a linear model never.
+_FLOORS = (1e-6, 1e-3, 0.05)
+_LOGIT_SPREAD = 2.0
+
+
+def _rising_class(dataset: Dataset) -> int:
+    """Of two classes, the one whose rows rank higher in a lone score."""
+    scores = dataset.inputs[:, 0]
+    ranks = np.searchsorted(np.sort(scores), scores)
+    return int(ranks[dataset.labels == 1].mean() >= ranks[dataset.labels == 0].mean())
+
+
+def tune_table(
+    source: TrainingData,
+    asked: Sequence[str],
+    stated: StatedGoal,
+    exact: bool | None,
+    settings: Settings,
+) -> Fitted:
+    """A model whose inputs are the table's scores. `asked` holds the values of --score."""
+    plan, table = source.plan, source.table
+    taken = source.label_at, None if plan.subgroup is None else table.find(plan.subgroup)
+    columns = find_scores(table, plan.classes, asked, taken)
+    numbers = tuple(NumberColumn(table.names[at]) for at in columns.values())
+    plan, dataset = source.read(replace(plan, columns=numbers))
+    dataset = _without_gaps(dataset, plan, table)
+    goal, mix = stated.checked(plan, dataset.labels)
+    owners = [_rising_class(dataset) if code is None else code for code in columns]
+    kind = "probabilities" if are_probabilities(dataset.inputs) else "raw scores"
+    pairs = [
+        f"{quoted(column.name)} for {quoted(plan.classes[code])}"
+        for column, code in zip(plan.columns, owners, strict=True)
+    ]
+    dataset.notes[-1] = f"Read {kind}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}."
+    for note in dataset.notes:
+        log.info(note)
+    layer = score_layer(dataset.inputs, owners, len(plan.classes))
+    blocks = np.array_split(dataset.inputs, len(dataset) // 4096 + 1)
+    scored = replace(dataset, inputs=np.concatenate(list(map(layer.probabilities, blocks))))
+    exact = is_exact_by_default(goal, dataset.labels) if exact is None else exact
+    classifier, record = tune_scores(plan, scored, goal, mix, exact, settings.seed)
+    member = replace(classifier.members[0], predictor=layer)
+    return Fitted(plan, goal, replace(classifier, members=(member,)), record)
+
+
+def _without_gaps(dataset: Dataset, plan: Plan, table: Table) -> Dataset:
+    has_gap = np.isnan(dataset.inputs)
+    kept = dataset.take(~has_gap.any(axis=1))
+    gappy = listed([plan.columns[at].name for at in np.flatnonzero(has_gap.any(axis=0))])
+    if len(np.unique(kept.labels[kept.labels >= 0])) < 2:
+        raise InputError(
+            f"Too few labeled rows of {table.source} have a number in {gappy}. "
+            "Fill in the scores, or name other columns with --score."
+        )
+    if lacking := len(dataset) - len(kept):
+        kept.warnings.append(f"Left out {counted(lacking, 'row')} with no number in {gappy}.")
+    return replace(kept, rejected=kept.rejected + lacking)
+
+
+def tune_scores(
+    plan: Plan,
+    data: Dataset,
+    goal: Goal,
+    mix: Mix | None,
+    exact: bool,
+    seed: int,
+    unscored: np.ndarray | None = None,
+) -> tuple[Classifier, Evaluation]:
+    """`data.inputs` holds class probabilities, from a model that never trained on the row.
+
+    `unscored` is given where they come from folds. It marks the labeled rows that no fold scored,
+    which only count toward the class prior.
+    """
+    labeled, unlabeled = np.flatnonzero(data.labels >= 0), np.flatnonzero(data.labels < 0)
+    is_held = np.ones(len(labeled), dtype=bool) if unscored is None else ~unscored[labeled]
+    labels = data.labels[labeled[is_held]]
+    if len(np.unique(labels)) < 2:
+        raise InputError(
+            "A rule needs scores for labeled rows of two classes or more, and there is only "
+            "one class or none. Label more rows."
+        )
+    pool = sample_pool(unlabeled, len(labels), len(plan.classes), seed)
+    pool = pool if len(pool) >= LEAST_POOL else pool[:0]
+    # A class's only row gets a fold of its own: it tunes the others' rules, and none measures it.
+    folds = np.full(len(labeled), NEVER_HELD)
+    folds[is_held] = deal(labels, N_FOLDS, seed) % (N_FOLDS + 1)
+    rows = arrange(plan, data.take(np.concatenate([labeled, pool])), folds, goal)
+    rows = replace(rows, measures=folds < N_FOLDS)
+    member, outputs = Member("given scores", Predictor(), Recovery(np.ones(1))), rows.inputs
+    given = _Given(
+        member, outputs[rows.held], outputs[None, rows.pool], labels=labels, sizes=rows.class_sizes
+    )
+    learners, problem = [given.calibrated(slice(None))], Problem(rows, goal, mix)
+    if len(pool):
+        problem = replace(problem, pool_mix=Tuner(problem, learners).pool_mix())
+    tuner = Tuner(problem, learners, pool_is_evidence=not exact, aligns=False, exact=exact)
+    use = PoolUse(len(unlabeled), len(pool), 0, len(pool))
+    worth = 1.0 if unscored is None else OUT_OF_FOLD_WORTH
+    record = record_of(tuner, plan, Settings("posthoc", seed=seed), use, worth)
+    record["training"]["summary"] = ["Only the decision rule was tuned.", _flattered(tuner)]
+    record.update(
+        rows=data.row_counts, notes=list(data.notes), warnings=data.warnings + record["warnings"]
+    )
+    for warning in record["warnings"]:
+        log.warning(warning)
+    return tuner.classifier, record
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Given(Trained):
+    """Nobody tells us how these probabilities lean, so the held-out rows have to."""
+
+    labels: np.ndarray
+    sizes: np.ndarray
+
+    def calibrated(self, part: np.ndarray | slice) -> Trained:
+        outputs, labels = self.held[part], self.labels[part]
+        undo = _balancing(outputs, labels)
+
+        def loss(recovery: Recovery) -> float:
+            return fit_blend(recovery.support(outputs)[None], labels, self.sizes).loss
+
+        recovery = min((Recovery(undo, floor) for floor in _FLOORS), key=loss)
+        return replace(self, member=replace(self.member, recovery=recovery))
+
+
+def _flattered(tuner: Tuner) -> str:
+    rows, goal = tuner.problem.rows, tuner.problem.goal
+    decisions, _ = tuner.classifier.predict(rows.inputs[rows.held], rows.subgroups[rows.held])
+    measured = rows.confusion(rows.held, decisions, tuner.classifier.mix)
+    assert goal.metric is not None
+    values = [f"{goal.name} {number(goal.metric.value(measured))}"]
+    values += [
+        f"{one.measure}[{one.subject}] {number(one.value(measured))}" for one in goal.requirements
+    ]
+    return f"On the rows it was tuned on, which flatter it: {', '.join(values[:4])}."
+
+
+def find_scores(
+    table: Table, classes: Sequence[str], asked: Sequence[str], taken: Sequence[int | None]
+) -> ScoreColumns:
+    """`asked` holds the values of --score; `taken` the label's and the subgroup's positions."""
+    free = {name: at for at, name in enumerate(table.names) if at not in taken}
+    found = _named(table, classes, asked) if asked else _guessed(table, classes, free)
+    if any(at in taken for at in found.values()) or len(set(found.values())) < len(found):
+        raise InputError("--score names a column that has another use. Give each its own column.")
+    if len(classes) == 2 and len(found) == 1:
+        return found
+    if absent := [name for code, name in enumerate(classes) if code not in found]:
+        raise InputError(
+            f"Cannot tell which columns of {table.source} score {listed(absent)}: it has "
+            f"{listed(list(free)) or 'only labels'}. {_HOW}"
+        )
+    return found
+
+
+def _named(table: Table, classes: Sequence[str], asked: Sequence[str]) -> ScoreColumns:
+    index = ClassIndex(classes)
+    found: ScoreColumns = {}
+    for entry in asked:
+        if len(asked) == 1 and (table.find(entry) is not None or "=" not in entry):
+            return {None: table.require(entry, "--score")}
+        # Class and column names may hold "=" themselves, as "<=50K" does.
+        cuts = [(entry[: m.start()], entry[m.end() :]) for m in re.finditer("=", entry)]
+        if not cuts:
+            raise InputError(f"--score {entry} does not say which class it scores. {_HOW}")
+        name, column = next((cut for cut in cuts if index.code(cut[0]) >= 0), cuts[0])
+        if (code := index.code(name)) < 0:
+            raise InputError(
+                f"--score {entry} names {quoted(name)}, which no row of {table.source} is "
+                f"labeled. {choices_hint(name, classes)}"
+            )
+        if code in found:
+            raise InputError(f"--score names the class {quoted(name)} twice. Remove one.")
+        found[code] = table.require(column, "--score")
+    return found
+
+
+def _guessed(table: Table, classes: Sequence[str], free: dict[str, int]) -> ScoreColumns:
+    """Columns named after the classes, with one prefix such as `p_`, or else a lone score."""
+    index = ClassIndex(classes)
+    by_prefix: dict[str, ScoreColumns] = {}
+    for name, at in free.items() if table.named else ():
+        for cut in [0, *(mark.end() for mark in re.finditer(r"[_ .:]", name))]:
+            if (code := index.code(name[cut:])) >= 0:
+                by_prefix.setdefault(name[:cut], {})[code] = at
+    most = max(map(len, by_prefix.values()), default=0)
+    prefixes = [prefix for prefix, found in by_prefix.items() if len(found) == most]
+    # One column of two is too easily a coincidence, such as `feature_1`.
+    if most == 1:
+        prefixes = [p for p in prefixes if not p or _LONE_SCORE.fullmatch(p[:-1])]
+    if len(prefixes) > 1:
+        raise InputError(
+            f"{table.source} has sets of scores that start with {listed(prefixes)}. {_HOW}"
+        )
+    if prefixes:
+        prefix, found = prefixes[0], by_prefix[prefixes[0]]
+        extra = [n for n, at in free.items() if n.startswith(prefix) and at not in found.values()]
+        if prefix and extra:
+            raise InputError(
+                f"{table.source} scores classes that no row is labeled: {listed(extra)}. Label "
+                "rows of every class, or name the columns to use with --score CLASS=COL."
+            )
+        return found
+    lone = [name for name in free if len(free) == 1 or _LONE_SCORE.fullmatch(name)]
+    return {None: free[lone[0]]} if len(lone) == 1 else {}
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    """Between 0 and 1, give or take rounding."""
+    return bool(np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1.0001)
+
+
+def score_layer(scores: np.ndarray, classes: list[int], n_classes: int) -> Dense:
+    """`classes` says whose score each column is. One column alone is for one of two classes."""
+    width = scores.shape[1]
+    columns, none = np.arange(width), np.empty(0, dtype=np.int64)
+    features = Features(
+        none, np.empty(0), np.empty(0), none, np.empty(0), np.empty(0), none, none, none
+    )
+    if are_probabilities(scores):
+        knots = _LOGIT_KNOTS if width == 1 else _LOG_KNOTS
+        heights = np.log(knots / (1 - knots) if width == 1 else knots)
+        features = replace(
+            features,
+            ramp_columns=np.repeat(columns, len(knots) - 1),
+            ramp_starts=np.tile(knots[:-1], width),
+            ramp_widths=np.tile(np.diff(knots), width),
+        )
+        slopes = np.tile(np.diff(heights), width)
+    else:
+        known = scores[~np.isnan(scores).any(axis=1)].astype(float)
+        scale = logit_scale(np.column_stack([0 * known, known]) if width == 1 else known)
+        features = replace(
+            features,
+            scaled_columns=columns,
+            centres=np.median(known, axis=0),
+            spreads=np.full(width, _SHRINK / scale),
+        )
+        slopes = np.full(width, _SHRINK)
+    weights = np.zeros((1, len(slopes), n_classes), dtype=np.float32)
+    weights[0, np.arange(len(slopes)), np.array(classes)[features.columns]] = slopes
+    return Dense(features, [(weights, np.zeros((1, 1, n_classes), dtype=np.float32))])
+
+
+def is_exact_by_default(goal: Goal, labels: np.ndarray) -> bool:
+    """Who brings scores and bounds expects the bounds met on those scores. With no bound, or with
+    a pool to learn from, only new rows matter, and smoothing does better on those.
+    """
+    return bool(goal.requirements) and bool((labels >= 0).all())
+
+
+def logit_scale(scores: np.ndarray) -> float:
+    """The factor that gives scores in any unit the spread of logits, for calibration to start from.
+
+    Of one column per class, only the differences within a row count.
+    """
+    gaps = scores - scores.mean(axis=1, keepdims=True)
+    spread = float(np.sqrt(2 * gaps.var(axis=0).mean() * scores.shape[1] / (scores.shape[1] - 1)))
+    return _LOGIT_SPREAD / (spread or 1.0)
+
+
+def _balancing(outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Undoes the class mix that the model was trained under, which nobody tells us: the factors
+    under which equally common classes get equal probability on average.
+    """
+    sizes = np.bincount(labels, minlength=outputs.shape[1])
+    seen, weights = sizes > 0, normalised(1 / sizes[labels])
+    outputs, undo = outputs[:, seen] + 1e-12, np.ones(len(sizes))
+    for _ in range(20):
+        undo[seen] /= weights @ normalised(outputs * undo[seen])
+        undo[seen] = np.maximum(undo[seen] / undo[seen].max(), 1e-9)
+    return undo

@@ -1,0 +1,116 @@
+"""Every op against Pillow's, and the views against their definitions."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageEnhance, ImageOps
+
+from everyclass.modalities.image import augment
+from everyclass.modalities.image.augment import OPS, RANGES, strong, weak
+
+
+def affine(image, *matrix):
+    return image.transform(image.size, Image.Transform.AFFINE, matrix)
+
+
+PILLOW = {
+    "identity": lambda image, _: image,
+    "autocontrast": lambda image, _: ImageOps.autocontrast(image),
+    "equalize": lambda image, _: ImageOps.equalize(image),
+    "brightness": lambda image, value: ImageEnhance.Brightness(image).enhance(value),
+    "color": lambda image, value: ImageEnhance.Color(image).enhance(value),
+    "contrast": lambda image, value: ImageEnhance.Contrast(image).enhance(value),
+    "sharpness": lambda image, value: ImageEnhance.Sharpness(image).enhance(value),
+    "posterize": lambda image, value: ImageOps.posterize(image, int(value)),
+    "solarize": lambda image, value: ImageOps.solarize(image, value),
+    "rotate": lambda image, value: image.rotate(value),
+    "shear_x": lambda image, value: affine(image, 1, value, 0, 0, 1, 0),
+    "shear_y": lambda image, value: affine(image, 1, 0, 0, value, 1, 0),
+    "translate_x": lambda image, value: affine(image, 1, 0, value * image.width, 0, 1, 0),
+    "translate_y": lambda image, value: affine(image, 1, 0, 0, 0, 1, value * image.height),
+}
+
+
+def pictures(count, height=32, width=32):
+    """Noise in a range that differs by image and channel; the first image has a flat channel."""
+    rng = np.random.default_rng(0)
+    low, span = rng.integers(1, 128, size=(2, count, 1, 1, 3))
+    pixels = (low + span * rng.random((count, height, width, 3)) ** 2).astype(np.uint8)
+    pixels[:1, ..., 0] = 90
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+
+def by_pillow(images, ops, values):
+    results = []
+    for pixels, its_ops, its_values in zip(images.permute(0, 2, 3, 1), ops, values, strict=True):
+        image = Image.fromarray(pixels.numpy())
+        for op, value in zip(its_ops, its_values, strict=True):
+            image = PILLOW[OPS[op]](image, value)
+        results.append(np.asarray(image))
+    return np.stack(results).transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (45, 130), (2, 5), (1, 1)])
+@pytest.mark.parametrize("name", PILLOW)
+def test_each_op_gives_what_pillow_gives(name, shape):
+    images, ops = pictures(12, *shape), np.full((12, 1), OPS.index(name))
+    values = np.random.default_rng(1).uniform(*RANGES[name], size=ops.shape)
+    found = augment.apply(images, ops, values).numpy().astype(int)
+    # Pillow's autocontrast multiplies by a rounded scale, so it can fall just short of a level.
+    assert_allclose(found, by_pillow(images, ops, values), atol=name == "autocontrast", rtol=0)
+
+
+def test_each_image_takes_its_own_ops_in_order():
+    rng, images = np.random.default_rng(2), pictures(150)
+    ops = rng.choice([op for op, name in enumerate(OPS) if name != "autocontrast"], (150, 2))
+    values = np.vectorize(lambda op: rng.uniform(*RANGES[OPS[op]]))(ops)
+    assert_array_equal(augment.apply(images, ops, values), by_pillow(images, ops, values))
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_weak_views_are_all_the_crops_of_the_reflected_image_and_no_others(flip):
+    image = pictures(1, 8, 16)
+    padded = np.pad(image[0], ((0, 0), (1, 1), (2, 2)), mode="reflect")
+    crops = {
+        padded[:, top : top + 8, left : left + 16][..., ::direction].tobytes()
+        for top, left in np.ndindex(3, 5)
+        for direction in ((1, -1) if flip else (1,))
+    }
+    views = weak(image.expand(400, -1, -1, -1), np.random.default_rng(0), flip)
+    assert {view.numpy().tobytes() for view in views} == crops
+
+
+def test_cutout_is_one_grey_square_of_up_to_half_the_side():
+    views = strong(torch.zeros((300, 3, 32, 32), dtype=torch.uint8), np.random.default_rng(0))
+    is_grey = (views == augment.CUTOUT_GREY).all(1)
+    heights, widths = is_grey.any(2).sum(1), is_grey.any(1).sum(1)
+    assert torch.equal(is_grey.sum((1, 2)), heights * widths)
+    assert set(heights.tolist()) == set(widths.tolist()) == set(range(17))
+
+
+@pytest.mark.parametrize("view", [weak, strong])
+@pytest.mark.parametrize("shape", [(0, 8, 8), (1, 1, 1), (40, 3, 50), (30, 32, 32), (3, 90, 120)])
+def test_a_view_follows_from_the_generator_alone_and_spares_its_input(view, shape):
+    images = pictures(*shape)
+    result = view(images, np.random.default_rng(3))
+    assert (result.shape, result.dtype) == (images.shape, torch.uint8)
+    assert torch.equal(images, pictures(*shape))
+    assert torch.equal(result, view(images.contiguous(), np.random.default_rng(3)))
+
+
+@pytest.mark.parametrize("view", [weak, strong])
+@pytest.mark.parametrize("shape", [(60, 17, 24), (9, 1, 30), (9, 30, 2)])
+def test_the_path_for_large_images_gives_the_same_views(view, shape, monkeypatch):
+    expected = view(pictures(*shape), np.random.default_rng(4))
+    monkeypatch.setattr(augment, "_LARGE_IMAGE", 1)
+    monkeypatch.setattr(augment, "_PIXELS_PER_PART", 3000)
+    assert torch.equal(view(pictures(*shape), np.random.default_rng(4)), expected)
+
+
+@pytest.mark.parametrize("view", [weak, strong])
+def test_no_value_is_read_back_from_the_device(view):
+    """The meta device holds shapes only, so whatever would wait for a GPU fails on it."""
+    images = pictures(100, 12, 20).to("meta")
+    result = view(images, np.random.default_rng(0))
+    assert (result.shape, result.dtype, result.device) == (images.shape, torch.uint8, images.device)

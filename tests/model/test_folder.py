@@ -1,0 +1,189 @@
+import contextlib
+import json
+import pickle
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import blobs
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import everyclass
+from everyclass.model import folder
+
+ROWS = blobs.fresh((40, 40, 40))
+
+
+@pytest.fixture(scope="module")
+def saved(blob_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "model"
+    blob_model.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def other_model():
+    return everyclass.fit(blobs.training(3), method="erm", steps=20)
+
+
+@pytest.fixture
+def copy(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "copy")
+
+
+def holds(path, model):
+    return (everyclass.load(path).predict_proba(ROWS) == model.predict_proba(ROWS)).all()
+
+
+def test_answers_do_not_depend_on_the_other_rows(blob_model, other_model):
+    for model in (blob_model, other_model):
+        whole, order = model.predict_proba(ROWS), np.random.default_rng(0).permutation(len(ROWS))
+        assert (model.predict_proba(ROWS.iloc[order]) == whole[order]).all()
+        assert (
+            np.vstack([model.predict_proba(ROWS[i : i + 1]) for i in range(30)]) == whole[:30]
+        ).all()
+
+
+def test_a_moved_model_predicts_in_a_new_process_without_torch(blob_model, copy, tmp_path):
+    ROWS.to_parquet(tmp_path / "rows.parquet")
+    script = (
+        "import sys, json, everyclass; model = everyclass.load(sys.argv[1]);"
+        "print(json.dumps(model.predict_proba(sys.argv[2]).tolist()));"
+        "assert not {'torch', 'sklearn', 'lightgbm'} & set(sys.modules)"
+    )
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, copy, tmp_path / "rows.parquet"]
+    )
+    assert json.loads(output) == blob_model.predict_proba(ROWS).tolist()
+
+
+def test_a_model_keeps_its_report_and_can_be_pickled(blob_model, saved):
+    loaded = pickle.loads(pickle.dumps(everyclass.load(saved)))
+    assert loaded.report == blob_model.report
+    assert (loaded.predict(ROWS) == blob_model.predict(ROWS)).all()
+
+
+def test_overwriting_takes_consent_and_keeps_other_files(copy, other_model):
+    (copy / "notes.txt").write_text("mine")
+    with pytest.raises(everyclass.InputError, match="--overwrite"):
+        other_model.save(copy)
+    other_model.save(copy, overwrite=True)
+    assert holds(copy, other_model) and (copy / "notes.txt").read_text() == "mine"
+
+
+def test_another_tools_model_json_is_never_replaced(blob_model, tmp_path):
+    (tmp_path / "model.json").write_text('{"layers": []}')
+    with pytest.raises(everyclass.InputError, match="replaces nothing else"):
+        blob_model.save(tmp_path, overwrite=True)
+    assert (tmp_path / "model.json").read_text() == '{"layers": []}'
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2])
+@pytest.mark.parametrize("ending", ["os._exit(9)", "raise KeyboardInterrupt"])
+def test_an_interrupted_save_leaves_one_whole_model(blob_model, other_model, copy, renames, ending):
+    other_model.save(copy.parent / "new")
+    script = f"""
+import os, sys, everyclass
+model, done, replace = everyclass.load(sys.argv[1]), [], os.replace
+def failing(*paths):
+    done.append(paths)
+    if len(done) == {renames} + 1:
+        {ending}
+    replace(*paths)
+os.replace = failing
+model.save(sys.argv[2], overwrite=True)
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", script, copy.parent / "new", copy], capture_output=True
+    )
+    assert ended.returncode != 0
+    assert holds(copy, other_model if renames == 2 else blob_model)
+    blob_model.save(copy, overwrite=True)
+    assert holds(copy, blob_model)
+
+
+def test_a_full_disk_leaves_the_earlier_model(blob_model, other_model, tmp_path):
+    other_model.save(tmp_path)
+    files, limits = set(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(everyclass.InputError, match="Cannot write"):
+            blob_model.save(tmp_path, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert holds(tmp_path, other_model) and set(tmp_path.iterdir()) == files
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("weights.safetensors", lambda content: content[:-100], "weights.safetensors is cut off"),
+        ("model.json", lambda content: content[:-100], "model.json is cut off"),
+        (
+            "model.json",
+            lambda c: c.replace(b'"format_version": 1', b'"format_version": 99'),
+            "newer",
+        ),
+    ],
+)
+def test_damaged_and_newer_models_say_which(copy, file, change, message):
+    (copy / file).write_bytes(change((copy / file).read_bytes()))
+    with pytest.raises(everyclass.InputError, match=message):
+        everyclass.load(copy)
+
+
+def leaves(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from leaves(value[key], (*path, key))
+
+
+FIXTURE = Path(__file__).parents[1] / "stored" / "format-1"
+
+
+@given(st.data())
+def test_any_damage_gives_a_working_model_or_our_own_error(tmp_path_factory, data):
+    manifest = json.loads((FIXTURE / "model.json").read_text())
+    arrays = safetensors.numpy.load_file(FIXTURE / "weights.safetensors")
+    if data.draw(st.booleans()):
+        paths = [
+            path for path in leaves(manifest) if path and (path[0] != "report" or len(path) < 3)
+        ]
+        *parents, key = data.draw(st.sampled_from(paths))
+        holder = manifest
+        for parent in parents:
+            holder = holder[parent]
+        holder[key] = data.draw(st.sampled_from([None, -1, 2**70, 0.5, "", "x", [], [[]], {}]))
+    else:
+        name = data.draw(st.sampled_from(sorted(arrays)))
+        changes = [np.ravel, np.flip, np.negative, lambda a: a[:-1], lambda a: a + 9999, np.float16]
+        with np.errstate(all="ignore"):
+            arrays[name] = np.asarray(data.draw(st.sampled_from(changes))(arrays[name]))
+    del manifest["weights_sha256"]
+    path = tmp_path_factory.mktemp("damaged")
+    folder.write_folder(path, manifest, arrays)
+    with contextlib.suppress(everyclass.InputError), np.errstate(all="ignore"):
+        assert_works(everyclass.load(path))
+
+
+def assert_works(model):
+    predictions = model.predict(FIXTURE / "rows.csv")
+    probabilities = model.predict_proba(FIXTURE / "rows.csv")
+    assert len(predictions) == 20 and set(predictions) <= set(model.classes)
+    assert probabilities.shape == (20, len(model.classes)) and (probabilities >= 0).all()
+    assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+
+
+def test_the_folder_that_is_damaged_above_works_when_it_is_only_rewritten(tmp_path):
+    manifest = json.loads((FIXTURE / "model.json").read_text())
+    del manifest["weights_sha256"]
+    arrays = safetensors.numpy.load_file(FIXTURE / "weights.safetensors")
+    folder.write_folder(tmp_path, manifest, arrays)
+    assert_works(everyclass.load(tmp_path))
