@@ -27,14 +27,14 @@ def follow(page, **names):
 
 def test_the_walk_through_for_tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = follow("docs/tables.md")
+    names = follow("docs/tutorial.md")
     assert len(names["predictions"]) == len(Path("predictions.csv").read_text().splitlines()) - 1
     assert everyclass.load("model").evaluate("test.csv")["objective"]["value"] > 0.5
 
 
 def test_the_worked_examples_of_goals(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = follow("docs/goals.md")
+    names = follow("docs/guides/goals.md")
     fraud = names["capped"].evaluate(names["new"])["per_class"]["fraud"]
     assert fraud["coverage"] <= 0.033 and fraud["recall"] > 0.65
 
@@ -43,12 +43,12 @@ def test_the_walk_throughs_for_text_and_images(tmp_path, monkeypatch):
     monkeypatch.setenv("EVERYCLASS_CACHE", str(tmp_path / "cache"))
     (tmp_path / "text").mkdir()
     monkeypatch.chdir(tmp_path / "text")
-    assert follow("docs/text.md")["answers"].tolist() == ["billing", "shipping"]
+    assert follow("docs/guides/text.md")["answers"].tolist() == ["billing", "shipping"]
     monkeypatch.chdir(tmp_path)
-    digits, answers = follow("docs/images.md")["digits"], pd.read_csv("answers.csv")
+    digits, answers = follow("docs/guides/images.md")["digits"], pd.read_csv("answers.csv")
     truth = digits.target[answers["file"].str.removesuffix(".png").astype(int)]
     assert len(answers) == 20 and (answers["prediction"] == truth).mean() >= 0.9
-    assert follow("docs/end-to-end.md")["model"].classes == ("0", "1")
+    assert follow("docs/guides/end-to-end.md")["model"].classes == ("0", "1")
     assert everyclass.load("trained").classes == ("0", "1")
 
 
@@ -58,16 +58,20 @@ def test_the_pages_on_using_a_model(blob_model, tmp_path, monkeypatch):
     frame = blobs.training(labeled=(30, 12, 6), unlabeled=(60, 20, 10))
     frame.to_csv("data.csv", index=False)
     blobs.fresh((20, 20, 20)).to_csv("test.csv", index=False)
-    assert list(follow("docs/export.md")["prediction"]) == list(blob_model.predict("test.csv"))
-    follow("docs/report.md", model=blob_model)
+    assert list(follow("docs/guides/export.md")["prediction"]) == list(
+        blob_model.predict("test.csv")
+    )
+    follow("docs/guides/report.md", model=blob_model)
     assert all("rare" in Path(f"{name}.html").read_text() for name in ("on-test", "from-python"))
     given = {"everyclass": everyclass, "model": blob_model, "ask_for_labels": lambda _: "rare"}
-    refitted = follow("docs/suggest.md", frame=frame, **given)["model"]
+    refitted = follow("docs/guides/labeling.md", frame=frame, **given)["model"]
     assert len(pd.read_csv("next.csv")) == 50 and refitted.report["rows"]["labeled"] == 48 + 50
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from everyclass import GoalScorer
 from everyclass.cli import app
 
-PAGE = (Path(__file__).parents[2] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/scikit-learn.md").read_text(encoding="utf-8")
 
 
 def test_the_snippets_run_in_order(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import torch
 
-PAGE = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/pytorch.md").read_text(encoding="utf-8")
 
 
 def test_the_snippets_run_in_order(tmp_path, monkeypatch):
