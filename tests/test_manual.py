@@ -25,11 +25,18 @@ def follow(page, **names):
     return names
 
 
-def test_the_walk_through_for_tables(tmp_path, monkeypatch):
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = follow("docs/tutorial.md")
-    assert len(names["predictions"]) == len(Path("predictions.csv").read_text().splitlines()) - 1
-    assert everyclass.load("model").evaluate("test.csv")["objective"]["value"] > 0.5
+    assert list(names["decisions"]) == list(pd.read_csv("decisions.csv")["prediction"])
+    assert everyclass.load("model").evaluate("checked.csv")["objective"]["value"] > 0.7
+    assert everyclass.load("alerts").report["requirements"][0]["verdict"] == "cannot tell"
+    assert names["fraud"]["precision"] > 0.15  # chance is 0.04
 
 
 def test_the_worked_examples_of_goals(tmp_path, monkeypatch):
@@ -74,5 +81,8 @@ def test_the_pages_on_using_a_model(blob_model, tmp_path, monkeypatch):
     ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
