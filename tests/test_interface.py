@@ -56,7 +56,7 @@ def test_nothing_becomes_public_by_accident():
 def test_python_takes_the_flags_of_fit():
     flags = {one.opts[0].lstrip("-").replace("-", "_") for one in COMMANDS["fit"].params}
     keywords = {*inspect.signature(everyclass.fit).parameters, *vars(ReadOptions())}
-    assert flags - keywords == {"out", "overwrite", "json"}
+    assert flags - keywords == {"out", "overwrite", "json", "strict"}
     assert keywords - flags == {"checkpoint", "history", "progress", "reading"}
 
 

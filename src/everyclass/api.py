@@ -17,28 +17,23 @@ from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
+from everyclass.declaration import with_keywords
 from everyclass.goals.goal import Goal
 from everyclass.io import streams
 from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
 from everyclass.labeling import suggest_rows
 from everyclass.learners import asked_for
+from everyclass.learners.estimator import weight_keyword
 from everyclass.model import NO_ANSWER, Fitted, require_subgroups
 from everyclass.model.onnx_inputs import Pixels
 from everyclass.progress import Clock, progress_bar, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.report import page
 from everyclass.report.record import Evaluation
-from everyclass.settings import (
-    DataSettings,
-    GoalSettings,
-    Location,
-    ReadOptions,
-    Settings,
-    idle_warnings,
-    with_keywords,
-)
-from everyclass.training import fit_classifier
+from everyclass.settings import DataSettings, GoalSettings, Location, ReadOptions, Settings
+from everyclass.training import train
+from everyclass.training.record import idle_warnings
 
 log = logging.getLogger("everyclass")
 
@@ -177,7 +172,7 @@ def fit(
                     streams.existing_path(path)
             _tell(told := column_remarks(plan)[0], [])
         plan, dataset = source.read(source.equipped(plan, settings))
-        goal, mix = stated.checked(plan, dataset.labels)
+        goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
         validation = _read_beside(val, "validation data", plan, goal, options)
         testing = _read_beside(test, "test data", plan, goal, options)
     trained_on, notes, warnings = labeled_fingerprints(dataset), dataset.notes, dataset.warnings
@@ -185,18 +180,28 @@ def fit(
         notes += validation.notes
         warnings += validation.warnings
         warnings += sharing(validation, "validation data", trained_on, "training data")
+        if said.split_by_time is not None:
+            warnings.append("No effect, since --val gives the rows that measure: --split-by-time.")
         if testing is not None:
             known = labeled_fingerprints(validation)
             testing.warnings.extend(sharing(testing, "test data", known, "validation data"))
+    if (
+        dataset.weights is not None
+        and hasattr(settings.learner, "fit")
+        and not weight_keyword(settings.learner)
+    ):
+        warnings.append(
+            "The learner takes no sample_weight, so weights count only in the rule and the metrics."
+        )
     states_goal = asked.objective is not None or asked.costs is not None or bool(asked.require)
     warnings += idle_warnings(settings, bool((dataset.labels < 0).any()), states_goal)
     _tell([note for note in notes if note not in told], warnings)
 
     with showing_progress(progress), progress_bar(progress) as clock.listener:
-        classifier, record = fit_classifier(plan, dataset, validation, goal, mix, settings, clock)
+        fitted = train(plan, dataset, validation, goal, mix, settings, clock)
+    classifier, record = fitted.classifier, fitted.record
     _tell([], record["warnings"])
     record.update(rows=dataset.row_counts, notes=notes, warnings=warnings + record["warnings"])
-    fitted = Fitted(plan.reading_with(classifier.encoder), goal, classifier, record, trained_on)
     if testing is not None:
         if classifier.encoder and plan.store is not None:
             scores = classifier.encoder.stored_scores(plan.store, testing.identity)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
-import math
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any
 
+from everyclass.declaration import Declared, flag_of, real, setting, whole
 from everyclass.errors import InputError, choices_hint
 from everyclass.recipes import BUILT_IN, MASKS, METHODS, MOST_SIDE, RECIPES, Method
 
@@ -24,8 +22,6 @@ IMAGE_NETWORK, TEXT_NETWORK = "An image network", "A text network"
 READING = "How to read a file"
 SECTIONS = (EVERYDAY, GOAL, DATA, METHOD, NETWORK, IMAGE_NETWORK, TEXT_NETWORK, READING)
 PRECISION = "EVERYCLASS_PRECISION"  # a variable of the environment
-_ABOVE_0 = math.ulp(0)
-Function = TypeVar("Function", bound=Callable[..., Any])
 _SEPARATOR_NAMES = {
     "comma": ",",
     "semicolon": ";",
@@ -34,81 +30,6 @@ _SEPARATOR_NAMES = {
     "pipe": "|",
     "space": " ",
 }
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """With no `help` it is for Python alone. `limits` are a number's kind, the least that it may
-    be, and what it stays below. `of_pool` says that it only matters to pseudo-labels.
-    """
-
-    section: str = EVERYDAY
-    help: str = ""
-    metavar: str = "NAME"
-    choices: Collection[str] = ()
-    limits: tuple[type, float, float] | None = None
-    is_repeatable: bool = False
-    of_pool: bool = False
-
-
-def setting(*words: Any, default: Any = None, **traits: Any) -> Any:
-    declared = Declaration(*words, **{"is_repeatable": default == ()} | traits)
-    return field(default=default, metadata={"declared": declared})
-
-
-def _whole(least: int, above: float = math.inf) -> tuple[type, float, float]:
-    return Integral, least, above
-
-
-def _real(least: float = _ABOVE_0, above: float = math.inf) -> tuple[type, float, float]:
-    return Real, least, above
-
-
-def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"Unknown {name} {value!r}. {choices_hint(str(value), choices)}")
-
-
-def _check_number(name: str, value: Any, kind: type, least: float, above: float) -> None:
-    if isinstance(value, kind) and least <= value < above:  # type: ignore[operator]
-        return
-    what = "a whole number" if kind is Integral else "a number"
-    limits = "above 0" if least in (_ABOVE_0, 1) else f"of at least {least}"
-    limits += f" and below {above}" * (above < math.inf)
-    raise InputError(f"{flag_of(name)} must be {what} {limits}, not {value!r}.")
-
-
-def as_names(given: Any) -> tuple[str, ...]:
-    """From nothing, one value or several."""
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    return tuple(map(str, given if is_several else [] if given is None else [given]))
-
-
-@dataclass(frozen=True)
-class Declared:
-    @classmethod
-    def declarations(cls) -> dict[str, Declaration]:
-        return {one.name: one.metadata["declared"] for one in fields(cls) if one.metadata}
-
-    @classmethod
-    def among(cls, keywords: dict[str, Any]) -> Self:
-        """From those of `keywords` that are its own, which it takes out."""
-        return cls(**{name: keywords.pop(name) for name in cls.declarations() if name in keywords})
-
-    def __post_init__(self) -> None:
-        for name, declared in self.declarations().items():
-            if (value := getattr(self, name)) is None and getattr(type(self), name) is None:
-                continue
-            if declared.choices:
-                check_choice(name, value, declared.choices)
-            if declared.limits:
-                _check_number(name, value, *declared.limits)
-            if declared.is_repeatable:
-                object.__setattr__(self, name, as_names(value) or getattr(type(self), name))
 
 
 @dataclass(frozen=True)
@@ -168,6 +89,9 @@ class DataSettings(Declared):
     unlabeled: Any = setting(EVERYDAY, "More unlabeled rows.", "DATA")
     ignore: Names = setting(DATA, "Leave a column out.", "COL", default=())
     subgroup: str | None = setting(DATA, "Break every metric down by this column.", "COL")
+    group: Any = setting(DATA, "Rows with one value here are one case, such as a patient.", "COL")
+    split_by_time: Any = setting(DATA, "Measure later rows with a model of earlier ones.", "COL")
+    sample_weight: Any = setting(DATA, "What each row counts for, in training and metrics.", "COL")
     text: Names = setting(DATA, "Read a column as text.", "COL", default=())
     image: Names = setting(DATA, "Read a column as images: paths or bytes.", "COL", default=())
 
@@ -211,46 +135,46 @@ class Settings(Declared):
     )
     fine_tune: bool = setting(METHOD, "Train the encoder too. This wants a GPU.", default=False)
     seed: int = setting(
-        EVERYDAY, "The same seed gives the same model.", "N", default=0, limits=_whole(0, 2**32)
+        EVERYDAY, "The same seed gives the same model.", "N", default=0, limits=whole(0, 2**32)
     )
     time_limit: float | None = setting(
-        EVERYDAY, "Finish in about this time.", "SECONDS", limits=_real()
+        EVERYDAY, "Finish in about this time.", "SECONDS", limits=real()
     )
     steering: str | None = setting(METHOD, "The multiplier rule.", choices=("damped", "paper"))
     mask: str | None = setting(METHOD, "Which pseudo-labels count.", choices=MASKS, of_pool=True)
     threshold: float | None = setting(
-        METHOD, "The mask's threshold; larger keeps more.", "TAU", limits=_real(), of_pool=True
+        METHOD, "The mask's threshold; larger keeps more.", "TAU", limits=real(), of_pool=True
     )
-    steps: int | None = setting(NETWORK, "Gradient steps.", "N", limits=_whole(1))
+    steps: int | None = setting(NETWORK, "Gradient steps.", "N", limits=whole(1))
     optimizer: str | None = setting(NETWORK, "The optimiser.", choices=("sgd", "adamw"))
-    learning_rate: float | None = setting(NETWORK, "The first rate.", "RATE", limits=_real())
-    weight_decay: float | None = setting(NETWORK, "The weight decay.", "RATE", limits=_real(0))
-    batch_size: int | None = setting(NETWORK, "Labeled rows in a step.", "N", limits=_whole(2))
+    learning_rate: float | None = setting(NETWORK, "The first rate.", "RATE", limits=real())
+    weight_decay: float | None = setting(NETWORK, "The weight decay.", "RATE", limits=real(0))
+    batch_size: int | None = setting(NETWORK, "Labeled rows in a step.", "N", limits=whole(2))
     unlabeled_batch_size: int | None = setting(
-        NETWORK, "Unlabeled rows in a step.", "N", limits=_whole(2), of_pool=True
+        NETWORK, "Unlabeled rows in a step.", "N", limits=whole(2), of_pool=True
     )
     unlabeled_weight: float | None = setting(
-        NETWORK, "The unlabeled loss's weight.", "X", limits=_real(0), of_pool=True
+        NETWORK, "The unlabeled loss's weight.", "X", limits=real(0), of_pool=True
     )
     multiplier_step: float | None = setting(
-        NETWORK, "How far the Lagrange multipliers move.", "OMEGA", limits=_real()
+        NETWORK, "How far the Lagrange multipliers move.", "OMEGA", limits=real()
     )
-    update_every: int | None = setting(NETWORK, "Steps between their moves.", "N", limits=_whole(1))
+    update_every: int | None = setting(NETWORK, "Steps between their moves.", "N", limits=whole(1))
     temperature: float | None = setting(
-        NETWORK, "Sharpens pseudo-labels; 0 makes them one-hot.", "T", limits=_real(0), of_pool=True
+        NETWORK, "Sharpens pseudo-labels; 0 makes them one-hot.", "T", limits=real(0), of_pool=True
     )
     average_decay: float | None = setting(
-        NETWORK, "The decay of the weight average.", "X", limits=_real(0, 1)
+        NETWORK, "The decay of the weight average.", "X", limits=real(0, 1)
     )
     image_size: int | None = setting(
-        IMAGE_NETWORK, "The side that it sees.", "PIXELS", limits=_whole(8, MOST_SIDE + 1)
+        IMAGE_NETWORK, "The side that it sees.", "PIXELS", limits=whole(8, MOST_SIDE + 1)
     )
     no_flip: bool = setting(IMAGE_NETWORK, "Never mirror, as for digits or signs.", default=False)
     weights: Location | None = setting(
         IMAGE_NETWORK, "Start from a file of weights or an earlier model.", "PATH"
     )
     max_tokens: int | None = setting(
-        TEXT_NETWORK, "How much of a text it reads.", "N", limits=_whole(4)
+        TEXT_NETWORK, "How much of a text it reads.", "N", limits=whole(4)
     )
     augment: str | None = setting(
         TEXT_NETWORK, "How texts are varied.", choices=("noise", "back-translation"), of_pool=True
@@ -375,47 +299,5 @@ class Settings(Declared):
         return self.how.tunes_rule and self.steering != "paper"
 
 
-def with_keywords(*groups: type[Declared]) -> Callable[[Function], Function]:
-    """Shows these settings in the signature of a function that takes them as `**keywords`."""
-
-    def decorate(function: Function) -> Function:
-        *own, rest = (signature := inspect.signature(function)).parameters.values()
-        own += [
-            inspect.Parameter(one.name, rest.KEYWORD_ONLY, default=one.default, annotation=one.type)
-            for group in groups
-            for one in fields(group)
-            if one.name not in signature.parameters
-        ]
-        vars(function)["__signature__"] = signature.replace(parameters=[*own, rest])
-        return function
-
-    return decorate
-
-
 def in_sections(*sections: str) -> list[str]:
     return [name for name, one in Settings.declarations().items() if one.section in sections]
-
-
-def idle_warnings(settings: Settings, has_pool: bool, states_goal: bool) -> list[str]:
-    """These are no errors, so that one command line can be tried with several methods."""
-    how, method = settings.how, f"--method {settings.method}"
-    of_pool = [name for name, one in Settings.declarations().items() if one.of_pool]
-    reasons: dict[str, Sequence[str]] = {}
-    if how.mask is None:
-        reasons[f"{method} makes no pseudo-labels"] = of_pool
-    elif not has_pool:
-        reasons["there are no unlabeled rows"] = of_pool
-    elif how.gain != "goal":
-        reasons[f"under the gain of {method} both masks keep the same rows"] = ("mask",)
-    if how.gain != "goal" or not settings.has_network:
-        reasons["no network is trained under the goal's gain"] = ("steering", "multiplier_step")
-    warnings = [
-        f"No effect, since {reason}: {flags}."
-        for reason, names in reasons.items()
-        if (flags := settings.stated(names))
-    ]
-    if how.gain == "plain" and how.mask and not has_pool:
-        warnings.append(f"There are no unlabeled rows, so {method} trains as --method erm does.")
-    if states_goal and how.gain != "goal" and not how.tunes_rule:
-        warnings.append(f"{method} trains for no goal. The goal is only reported on.")
-    return warnings

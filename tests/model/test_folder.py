@@ -127,7 +127,7 @@ def test_a_full_disk_leaves_the_earlier_model(blob_model, other_model, tmp_path)
         ("model.json", lambda content: content[:-100], "model.json is cut off"),
         (
             "model.json",
-            lambda c: c.replace(b'"format_version": 1', b'"format_version": 99'),
+            lambda c: c.replace(b'"format_version": 2', b'"format_version": 99'),
             "newer",
         ),
     ],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import logging
 from collections.abc import Callable, Iterable
 from functools import wraps
 from importlib import import_module
@@ -14,15 +15,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from everyclass.declaration import Declared, flag_of
 from everyclass.settings import (
     EVERYDAY,
     SECTIONS,
     DataSettings,
-    Declared,
     GoalSettings,
     ReadOptions,
     Settings,
-    flag_of,
 )
 
 Command = Callable[..., None]
@@ -46,6 +46,7 @@ DataPath = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit 3 unless every requirement is met.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model at --out.")]
 ModelOut = Annotated[str, text("The folder to write the model to.", "MODEL")]
 Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
@@ -135,15 +136,18 @@ def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(record, allow_nan=False))
 
 
-def finish(record: dict[str, Any], as_json: bool) -> None:
+def finish(record: dict[str, Any], as_json: bool, strict: bool = False) -> None:
     """Show an evaluation, and end with status 3 if a requirement is not met."""
     from everyclass.report import terminal
-    from everyclass.report.verdicts import NOT_MET
+    from everyclass.report.verdicts import MET, NOT_MET
 
     if as_json:
         print_json(record)
     else:
         terminal.show(record, terminal.console())
     judged = record["requirements"] + record.get("test", {}).get("requirements", [])
-    if any(requirement["verdict"] == NOT_MET for requirement in judged):
+    if strict and not judged:
+        logging.getLogger("everyclass").warning("--strict has nothing to judge: no --require.")
+    verdicts = {requirement["verdict"] for requirement in judged}
+    if NOT_MET in verdicts or (strict and verdicts - {MET}):
         raise typer.Exit(3)

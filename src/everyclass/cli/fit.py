@@ -35,6 +35,7 @@ def fit(
         str | None, text("Labeled rows that are only reported on.", "DATA", DATA)
     ] = None,
     overwrite: common.Overwrite = False,
+    strict: common.Strict = False,
     as_json: common.AsJson = False,
     **keywords: Any,
 ) -> None:
@@ -62,7 +63,7 @@ def fit(
     if not Settings.among(keywords).completed().has_network:
         history.unlink(missing_ok=True)  # it was the replaced model's
     log.info(f"Wrote the model to {out}.")
-    common.finish(model.report, as_json)
+    common.finish(model.report, as_json, strict)
 
 
 def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> None:
@@ -78,7 +79,7 @@ def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> Non
         logging.getLogger("everyclass").info(f"{out} holds no checkpoint, so this is a new run.")
 
 
-@common.flags(GoalSettings, "label", "unlabeled", "subgroup", "seed")
+@common.flags(GoalSettings, "label", "unlabeled", "subgroup", "group", "sample_weight", "seed")
 def tune(
     data: common.DataPath,
     out: common.ModelOut,
@@ -87,6 +88,7 @@ def tune(
         bool | None, typer.Option("--exact/--smooth", help=_EXACT, show_default=False)
     ] = None,
     overwrite: common.Overwrite = False,
+    strict: common.Strict = False,
     as_json: common.AsJson = False,
     **keywords: Any,
 ) -> None:
@@ -107,4 +109,4 @@ def tune(
     model = tune_table(source, score or (), stated, exact, settings)
     model.save(out, overwrite)
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
-    common.finish(model.record, as_json)
+    common.finish(model.record, as_json, strict)

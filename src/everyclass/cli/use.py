@@ -44,6 +44,7 @@ def evaluate(
     data: common.DataPath,
     label: OtherLabel = None,
     report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
+    strict: common.Strict = False,
     as_json: common.AsJson = False,
     **reading: Any,
 ) -> None:
@@ -56,7 +57,7 @@ def evaluate(
     result = load(model).evaluate(data, label, report=report, **reading)
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
-    common.finish(result, as_json)
+    common.finish(result, as_json, strict)
 
 
 @common.flags()

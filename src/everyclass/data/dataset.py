@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from everyclass.data.labels import UNLABELED, ClassIndex, subgroup_codes
 from everyclass.data.plan import Plan
+from everyclass.data.sampling import NO_GROUP, Sampling
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.io import folders
 from everyclass.io.spelling import Cells, Spelling
@@ -19,7 +20,18 @@ from everyclass.io.table import NO_HEADER_HINT, Chunk, Table
 from everyclass.modalities import modality_of
 from everyclass.progress import Progress
 
-_PER_ROW = ("inputs", "labels", "subgroups", "keys")
+_NEUTRAL = {"groups": NO_GROUP, "times": np.nan, "weights": 1.0, "chosen": False}
+_PER_ROW = (
+    "inputs",
+    "labels",
+    "subgroups",
+    "keys",
+    "groups",
+    "times",
+    "weights",
+    "chosen",
+    "first_labels",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,25 +40,38 @@ class Dataset:
 
     `inputs` are float32 (rows, features), finite or NaN; a category is its level's code. `labels`
     and `subgroups` are codes into the plan's, with -1 for unlabeled and for unseen. `keys` stand
-    for contents that a network reads.
+    for contents that a network reads. `groups` are hashes, and NO_GROUP for a row that is a case of
+    its own. `chosen` marks labels that are no random sample, and `first_labels` are the labels
+    before any was corrected.
     """
 
     inputs: np.ndarray
     labels: np.ndarray
     subgroups: np.ndarray | None = None
     keys: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    chosen: np.ndarray | None = None
+    first_labels: np.ndarray | None = None
     rejected: int = 0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def joined(cls, parts: Sequence[Dataset]) -> Dataset:
-        """Their rows. An array that some part lacks is left out."""
-        arrays = ([getattr(part, name) for part in parts] for name in _PER_ROW)
-        whole: list[Any] = [
-            None if any(a is None for a in own) else np.concatenate(own) for own in arrays
-        ]
-        return cls(*whole)
+        """Their rows. An array that some part lacks is filled in, or else left out."""
+        whole: dict[str, Any] = {}
+        for name in _PER_ROW:
+            if any(getattr(part, name) is not None for part in parts):
+                arrays: list[Any] = [part._or_neutral(name) for part in parts]
+                whole[name] = None if any(a is None for a in arrays) else np.concatenate(arrays)
+        return cls(**whole)
+
+    def _or_neutral(self, name: str) -> np.ndarray | None:
+        if (own := getattr(self, name)) is None and name in _NEUTRAL:
+            return np.full(len(self), _NEUTRAL[name])
+        return self.labels if own is None and name == "first_labels" else own
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -99,13 +124,20 @@ class RowEncoder:
     """`rows` is the size of the table, if it is known."""
 
     def __init__(
-        self, plan: Plan, spelling: Spelling, *, training: bool = False, rows: int | None = None
+        self,
+        plan: Plan,
+        spelling: Spelling,
+        *,
+        training: bool = False,
+        rows: int | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.plan, self.spelling, self.training = plan, spelling, training
         self.table = spelling.table
         self.positions = find_columns(plan, self.table)
         require_columns(self.table, [column.name for column in plan.columns], self.positions)
         self.width = len(plan.categories)
+        self._sampling = sampling
         self._classes = ClassIndex(plan.classes)
         doing = "Reading" if plan.network_column else "Embedding"
         self._progress = [
@@ -140,12 +172,17 @@ class RowEncoder:
         if (at := self.positions.get(str(self.plan.subgroup))) is not None and self.plan.subgroups:
             subgroups = subgroup_codes(chunk.columns[at], self.plan.subgroups)
         rows = Dataset(in_place(features.T), labels, subgroups, in_place(keys[0]) if keys else None)
+        if self._sampling is not None:
+            rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
         return rows, chunk.faults | {int(places[row]): why for row, why in faults.items()}
 
     def usable(self, chunk: Chunk, label_at: int | None) -> Dataset:
         """Without the rows that are of no use."""
         rows, faults = self.encode(chunk, label_at)
-        return rows.take(replace(chunk, faults=faults).sound()) if faults else rows
+        is_usable = replace(chunk, faults=faults).sound()
+        if rows.weights is not None:
+            is_usable &= rows.weights > 0
+        return rows if is_usable.all() else rows.take(is_usable)
 
 
 def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict[str, int]:
@@ -157,7 +194,7 @@ def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict
     features = [name for name in header if name != label]
     if table.named and (named or any(name in by_name for name in features)):
         return by_name
-    width = len(table.names)
+    width = len(table.names) - table.appended
     for names in (header, features):
         if len(names) == width:
             return {name: index for index, name in enumerate(names)}
@@ -199,7 +236,10 @@ def find_columns(plan: Plan, table: Table) -> dict[str, int]:
             f"{table.source} holds {table.files} files, but the model reads {kind} files. "
             "Give a folder of those, or another model."
         )
-    if not table.named and table.names[1:] in ([], ["label"]):  # a plain list, perhaps with labels
+    if not table.named and table.names[1 : len(table.names) - table.appended] in (
+        [],
+        ["label"],
+    ):  # a plain list, perhaps with labels
         return dict(zip((sole.name, plan.label), range(len(table.names)), strict=False))
     was_folder = plan.header == (folders.FILE, kind, plan.label)
     was_named_by_us = was_folder or (not plan.named and len(plan.header) == 2)
@@ -211,3 +251,10 @@ def find_columns(plan: Plan, table: Table) -> dict[str, int]:
             table.remarks.note(f"column {quoted(table.names[candidates[0]])} gives the {kind}s.")
             return locate(table, plan.header, plan.label, True) | {sole.name: candidates[0]}
     return locate(table, plan.header, plan.label, plan.named)
+
+
+def sampling_in(plan: Plan, table: Table) -> Sampling:
+    """Another table's groups and weights, where it has the columns that gave them in training."""
+    positions = find_columns(plan, table)
+    group, weight = (positions.get(name) if name else None for name in (plan.group, plan.weight))
+    return Sampling(group=group, weight=weight)

@@ -1,4 +1,4 @@
-"""The rows that learners see, and the folds of cross-validation that keep some out of training."""
+"""The rows that learners see, and the folds of cross-validation: by class, group or time."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from everyclass.goals.confusion import Confusion, shares_by_subgroup, tally
+from everyclass.goals.confusion import Confusion, effective_rows, shares_by_subgroup, tally
 
 N_FOLDS = 5
 NEVER_HELD, ALWAYS_HELD = -1, -2
+_EARLY_SHARE = 0.4  # of the rows in time, which only train
 
 
-def _copies(labels: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def copies_of(labels: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each row: a number that its copies share, their count, and whether they are natural.
 
     Among a few categories new rows repeat old ones too. Elsewhere a copy is the same case twice.
@@ -44,13 +45,46 @@ def deal(labels: np.ndarray, n_folds: int, seed: int, unit: np.ndarray | None = 
 
 def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
     """The same case twice shares a fold, or one would give the other away."""
-    copy_of, _, is_natural = _copies(labels, inputs)
+    copy_of, _, is_natural = copies_of(labels, inputs)
     unit = np.where(is_natural, len(labels) + np.arange(len(labels)), copy_of)
     return deal(labels, N_FOLDS, seed, unit)
 
 
+def group_folds(labels: np.ndarray, case: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """A case's rows share a fold. Cases are dealt out by the rarest class that each has."""
+    rows, folds = np.flatnonzero(labels >= 0), np.full(len(labels), NEVER_HELD)
+    labels, case = labels[rows], np.unique(case[rows], return_inverse=True)[1]
+    rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    rarest = np.full(case.max() + 1, len(rarity))
+    np.minimum.at(rarest, case, rarity[labels])
+    shuffled = np.random.default_rng([seed, 1]).random(len(rarest))
+    own = (np.argsort(np.lexsort((shuffled, rarest))) % n_folds)[case]
+    for code in np.unique(labels):  # a class that lies in one fold needs a case in all of them
+        if len(found := np.unique(own[labels == code])) == 1 and found[0] != NEVER_HELD:
+            own[case == case[labels == code][0]] = NEVER_HELD
+    folds[rows] = own
+    return folds
+
+
+def time_folds(labels: np.ndarray, times: np.ndarray, case: np.ndarray | None) -> np.ndarray:
+    """Periods of the later rows, numbered in order. Equal times share one, as do a case's rows,
+    which go by its latest. Each class's first row is never held out, so that all folds know it.
+    """
+    if case is not None:
+        latest = np.full(case.max() + 1, -np.inf)
+        np.maximum.at(latest, case, times)
+        times = latest[case]
+    starts = np.quantile(times, np.linspace(_EARLY_SHARE, 1, N_FOLDS + 1)[:-1], method="higher")
+    starts = np.unique(np.maximum(starts, np.unique(times)[1:2].max(initial=times.min())))
+    folds = np.searchsorted(starts, times, side="right") - 1
+    for code in np.setdiff1d(labels, labels[folds == NEVER_HELD]):
+        first = np.flatnonzero(labels == code)[times[labels == code].argmin()]
+        folds[first if case is None else case == case[first]] = NEVER_HELD
+    return np.unique(np.append(folds, NEVER_HELD), return_inverse=True)[1][:-1] - 1
+
+
 def hold_out(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
-    """For a network too costly to train once per fold: one fold of each class is never seen."""
+    """One fold of each class is never seen."""
     folds = assign_folds(labels, inputs, seed)
     first, last = np.full(labels.max() + 1, N_FOLDS), np.full(labels.max() + 1, NEVER_HELD)
     np.minimum.at(first, labels, folds)
@@ -65,6 +99,10 @@ class Rows:
     `folds` gives, for each labeled row, the fold whose learner never sees it. With a validation
     file, its rows are always held out and the others never. Fold f also leaves out every pool row
     whose position in the pool is f modulo the number of folds.
+
+    If the folds run `forward` in time, each sees only the periods before its own. The last has
+    none of its own, and is the one that ships. The other arrays are those of a `Dataset`, for the
+    labeled rows: `groups` are numbered from 0, and `weights` have a mean of 1.
     """
 
     inputs: np.ndarray
@@ -80,6 +118,27 @@ class Rows:
     keys: np.ndarray | None = None  # of contents that a network reads
     shown_subgroups: np.ndarray | None = None  # for the report, where `subgroups` are for the rule
     measures: np.ndarray | None = None  # which labeled rows count in the record, if not all
+    forward: bool = False
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    chosen: np.ndarray | None = None
+    first_labels: np.ndarray | None = None
+
+    def training_weights(self, rows: np.ndarray) -> np.ndarray:
+        """What labeled rows count for in each fold's loss, as (folds, rows): 0 where held out."""
+        folds, numbers = self.folds[rows], np.arange(self.n_folds)[:, None]
+        trains = (folds < numbers if self.forward else folds != numbers) & (folds != ALWAYS_HELD)
+        return trains if self.weights is None else trains * self.weights[rows].astype(np.float32)
+
+    @property
+    def shipped(self) -> slice:
+        """The folds whose mean is the model."""
+        return slice(-1 if self.forward else 0, None)
+
+    @cached_property
+    def independence(self) -> float:
+        """What a labeled row is worth, on average, as a draw from the population."""
+        return effective_rows(len(self.labels), self.weights, self.groups) / len(self.labels)
 
     @property
     def identity(self) -> np.ndarray:
@@ -101,6 +160,8 @@ class Rows:
     @cached_property
     def parts(self) -> np.ndarray:
         """Splits the held-out rows, so that a rule is tuned on some and judged on the others."""
+        if self.has_validation and self.groups is not None:
+            return np.unique(self.groups[self.held], return_inverse=True)[1] % N_FOLDS
         if self.has_validation:
             return self._turns % N_FOLDS
         return self.folds[self.held]
@@ -126,9 +187,9 @@ class Rows:
         Those are validation rows, and rows with so many natural copies that every fold has seen
         some. The folds' small differences would split such copies, which the shipped model cannot.
         """
-        if self.has_validation:
+        if self.has_validation or self.forward or self.groups is not None:
             return self.folds == ALWAYS_HELD
-        _, copies, is_natural = _copies(self.labels, self.identity[: len(self.labels)])
+        _, copies, is_natural = copies_of(self.labels, self.identity[: len(self.labels)])
         return is_natural & (copies >= 2 * N_FOLDS)
 
     def held_outputs(self, outputs: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -137,14 +198,23 @@ class Rows:
         return np.where(self.asks_all_folds[held, None], outputs.mean(axis=0), own)
 
     @cached_property
+    def _sampled(self) -> np.ndarray:
+        return self.trained if self.chosen is None else self.trained[~self.chosen[self.trained]]
+
+    @cached_property
     def class_sizes(self) -> np.ndarray:
-        """A class that another model scores and no row has counts as half a row."""
-        sizes = np.bincount(self.labels[self.trained], minlength=self.n_classes)
+        """Of the random labels. A class that has none counts as half a row."""
+        sizes = np.bincount(self.labels[self._sampled], minlength=self.n_classes)
         return sizes if sizes.all() else np.maximum(sizes, 0.5)
 
     @property
     def prior(self) -> np.ndarray:
-        return self.class_sizes / self.class_sizes.sum()
+        sizes = self.class_sizes
+        if self.weights is not None:
+            rows = self._sampled
+            totals = np.bincount(self.labels[rows], self.weights[rows], self.n_classes)
+            sizes = np.where(totals > 0, totals, 0.5)
+        return sizes / sizes.sum()
 
     @property
     def subgroup_shares(self) -> np.ndarray:
@@ -155,8 +225,17 @@ class Rows:
         end = len(self.labels) + but
         return replace(self, inputs=self.inputs[:end], subgroups=self.subgroups[:end])
 
+    def evidence(self, rows: np.ndarray) -> np.ndarray | None:
+        """Their weights, scaled within each class to add up to its number of independent rows."""
+        if self.weights is None and self.groups is None:
+            return None
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows].copy()
+        for code in np.unique(labels := self.labels[rows]):
+            own = labels == code
+            groups = None if self.groups is None else self.groups[rows[own]]
+            weights[own] *= effective_rows(own.sum(), weights[own], groups) / weights[own].sum()
+        return weights
+
     def confusion(self, rows: np.ndarray, decisions: np.ndarray, mix: np.ndarray) -> Confusion:
-        counts = tally(
-            self.labels[rows], decisions, self.n_classes, self.subgroups[rows], self.n_subgroups
-        )
-        return Confusion.of(counts, mix)
+        cells = self.labels[rows], decisions, self.n_classes, self.subgroups[rows], self.n_subgroups
+        return Confusion.of(tally(*cells, self.evidence(rows)), mix)

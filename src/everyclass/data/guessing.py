@@ -43,6 +43,7 @@ from everyclass.settings import DataSettings
 SAMPLE_SIZE = 64
 _MOST_BYTES = 1 << 25
 IGNORED = "ignored as asked"
+GROUP, WEIGHT = "it gives the groups", "it gives the weights"
 EMPTY = "empty"
 CONSTANT = "constant"
 ROW_ID = "a row id"

@@ -21,7 +21,14 @@ from everyclass.modalities.text import (
 )
 
 # Leaving these out loses nothing, so it is a note and no warning.
-_HARMLESS = (guessing.IGNORED, guessing.EMPTY, guessing.CONSTANT, guessing.ROW_ID)
+_HARMLESS = (
+    guessing.IGNORED,
+    guessing.EMPTY,
+    guessing.CONSTANT,
+    guessing.ROW_ID,
+    guessing.GROUP,
+    guessing.WEIGHT,
+)
 
 
 def describe(plan: Plan, dataset: Dataset) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import Field, dataclass, fields, is_dataclass, replace
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from typing import Any, cast
 
 from everyclass.data.columns import KINDS, Column, DimensionColumn
@@ -16,6 +16,9 @@ from everyclass.modalities.base import (
 from everyclass.modalities.text import (
     TfidfColumn,
 )
+
+# A field with this may be absent from a stored model, and then has its default.
+SINCE_FORMAT_2 = {"since": 2}
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Plan:
     decimal: str | None = None  # how the training table was spelled, for files that do not show it
     date_order: str | None = None
     label_type: str = "str"  # or "int" or "bool", where the labels came typed so
+    group: str | None = field(default=None, metadata=SINCE_FORMAT_2)
+    time: str | None = field(default=None, metadata=SINCE_FORMAT_2)
+    weight: str | None = field(default=None, metadata=SINCE_FORMAT_2)
 
     @property
     def typed_classes(self) -> tuple[str, ...] | tuple[int, ...] | tuple[bool, ...]:
@@ -122,20 +128,19 @@ class Plan:
 
 
 def _stored(record: Any) -> list[Field[Any]]:
-    return [field for field in fields(record) if field.metadata.get("stored", True)]
+    return [one for one in fields(record) if one.metadata.get("stored", True)]
 
 
 def _to_json(value: Any) -> Any:
     if is_dataclass(value):
-        return {field.name: _to_json(getattr(value, field.name)) for field in _stored(value)}
+        return {one.name: _to_json(getattr(value, one.name)) for one in _stored(value)}
     return list(map(_to_json, value)) if isinstance(value, tuple) else value
 
 
 def _from_json(record_type: Any, stored: Any) -> Any:
     """Build a dataclass, checking each stored value against its field's annotation."""
-    return record_type(
-        **{f.name: _checked(f.name, str(f.type), stored[f.name]) for f in _stored(record_type)}
-    )
+    wanted = [f for f in _stored(record_type) if f.name in stored or "since" not in f.metadata]
+    return record_type(**{f.name: _checked(f.name, str(f.type), stored[f.name]) for f in wanted})
 
 
 def _checked(name: str, annotation: str, value: Any) -> Any:

@@ -10,9 +10,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from everyclass.data.dataset import Batch, Dataset, RowEncoder, find_columns, require_columns
+from everyclass.data.dataset import (
+    Batch,
+    Dataset,
+    RowEncoder,
+    find_columns,
+    require_columns,
+    sampling_in,
+)
 from everyclass.data.labels import UNKNOWN, ClassIndex
 from everyclass.data.plan import Plan
+from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
 from everyclass.io.cells import clean, texts_at
@@ -40,7 +48,14 @@ def read_labeled(
             label_at = table.require(plan.label, "the labels, which --label names")
     else:
         table, label_at = open_with_labels(data, label, options, _expected(plan))
-    encoder, classes = _encoder(table, plan, options), ClassIndex(plan.classes)
+    sampling = sampling_in(plan, table)
+    for name, at, alike in (
+        (plan.group, sampling.group, "as a case of its own"),
+        (plan.weight, sampling.weight, "alike"),
+    ):
+        if name and at is None:
+            table.remarks.warn(f"it has no column {quoted(name)}, so every row counts {alike}.")
+    encoder, classes = _encoder(table, plan, options, sampling), ClassIndex(plan.classes)
     parts, rows = [], 0
     unknown_names: dict[str, None] = {}
     for whole in table.chunks():
@@ -130,8 +145,12 @@ def _expected(plan: Plan) -> Expected:
     return Expected(plan.header, plan.label, maybe_headerless=not plan.named)
 
 
-def _encoder(table: Table, plan: Plan, options: ReadOptions) -> RowEncoder:
-    return RowEncoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
+def _encoder(
+    table: Table, plan: Plan, options: ReadOptions, sampling: Sampling | None = None
+) -> RowEncoder:
+    return RowEncoder(
+        plan, Spelling(table, options, plan.decimal, plan.date_order), sampling=sampling
+    )
 
 
 def _no_known_label(table: Table, column: str, names: list[str], plan: Plan) -> InputError:

@@ -59,11 +59,18 @@ class StatedGoal(GoalSettings):
         check_feasible(goal.requirements, len(sizes), mix.shares if mix else None)
         return goal
 
-    def checked(self, plan: Plan, labels: np.ndarray) -> tuple[Goal, Mix | None]:
+    def checked(
+        self, plan: Plan, labels: np.ndarray, weights: np.ndarray | None = None
+    ) -> tuple[Goal, Mix | None]:
         """The goal, and the mix to meet it under, which is None for that of the rows."""
         sizes = np.bincount(labels[labels >= 0], minlength=len(plan.classes))
-        mix = self._mix(plan, sizes)
-        of_rows = None if (labels < 0).any() or not sizes.all() else Mix.sampled(sizes)
+        totals = (
+            sizes
+            if weights is None
+            else np.bincount(labels[labels >= 0], weights[labels >= 0], len(sizes))
+        )
+        mix = self._mix(plan, totals)
+        of_rows = None if (labels < 0).any() or not sizes.all() else Mix.sampled(totals)
         return self.goal(plan, sizes, mix or of_rows), mix
 
     def _mix(self, plan: Plan, sizes: np.ndarray) -> Mix | None:

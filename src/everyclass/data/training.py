@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,18 @@ import pyarrow as pa
 
 from everyclass.data import guessing, labels
 from everyclass.data.columns import Column, DimensionColumn, NumberColumn
-from everyclass.data.dataset import Dataset, RowEncoder, find_columns, locate, require_columns
+from everyclass.data.dataset import (
+    Dataset,
+    RowEncoder,
+    find_columns,
+    locate,
+    require_columns,
+    sampling_in,
+)
 from everyclass.data.guessing import Survey
 from everyclass.data.inspection import column_remarks, label_copies
-from everyclass.data.plan import Plan
+from everyclass.data.plan import LeftOut, Plan
+from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
 from everyclass.io.formats import open_table, open_with_labels
@@ -98,9 +106,17 @@ class TrainingData:
     ) -> None:
         is_path = isinstance(said.unlabeled, str | os.PathLike)
         pool_path = Path(str(said.unlabeled)).expanduser().resolve() if is_path else None
-        expected = Expected([*said.ignore, *said.text, *said.image], apart=pool_path)
-        self.table, self.label_at = table, label_at = open_with_labels(
-            data, said.label, options, expected
+        expected = Expected(
+            [*said.ignore, *(name for kind in MODALITIES for name in getattr(said, kind, ()))],
+            apart=pool_path,
+        )
+        table, label_at = open_with_labels(data, said.label, options, expected)
+        header, self._features = tuple(table.names), guessing.feature_positions(table, label_at)
+        table, self._sampling = Sampling.stated(table, said, label_at)
+        self.table, self.label_at, self._header = table, label_at, header
+        group, time, weight = (
+            header[at] if at is not None and at < len(header) else None
+            for at in astuple(self._sampling)
         )
         self._options, self._paraphrases = options, paraphrases
         present = [name for name in paraphrases if table.find(name) is not None]
@@ -116,7 +132,8 @@ class TrainingData:
         )
         if subgroup_at == label_at:
             raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
-        self._features = guessing.feature_positions(table, label_at)
+        for name, use in ((group, guessing.GROUP), (weight, guessing.WEIGHT)):
+            self._stated |= {} if name is None else {name: LeftOut(name, use)}
         unknown = {name: at for name, at in self._features.items() if name not in self._stated}
         self.passes = [Pass(table, options, unknown)]
         self.passes[0].run(label_at, subgroup_at, for_classes=True)
@@ -130,7 +147,10 @@ class TrainingData:
             classes=labels.in_order(sizes),
             subgroup=subgroup,
             subgroups=_subgroups(self.passes, subgroup),
-            header=tuple(table.names),
+            header=header,
+            group=group,
+            time=time,
+            weight=weight,
             named=table.named,
             label_type=labels.label_type(self.passes[0].label_types, sizes),
         )
@@ -139,10 +159,11 @@ class TrainingData:
     def _survey_pool(self, unlabeled: Data, subgroup: str | None) -> Pass:
         labeled, features = self.table, self.passes[0].surveys
         label = labeled.names[self.label_at]
-        expected = Expected(labeled.names, label, maybe_headerless=not labeled.named)
+        header = self._header
+        expected = Expected(header, label, maybe_headerless=not labeled.named)
         table = open_table(unlabeled, self._options, expected, "the unlabeled data")
         if features and not table.files and (table.named or len(table.names) > 1):
-            positions = locate(table, labeled.names, label, labeled.named)
+            positions = locate(table, header, label, labeled.named)
         else:  # nothing here to guess from; the plan will find its own columns
             positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
         if subgroup is not None:
@@ -241,9 +262,16 @@ class TrainingData:
                         if other.strip():
                             gathered.setdefault(text, []).append(other)
 
+    def _samplings(self, plan: Plan) -> Iterator[Sampling]:
+        yield self._sampling
+        yield sampling_in(plan, self.passes[-1].table)
+
     def read(self, plan: Plan) -> tuple[Plan, Dataset]:
         """All rows, and the plan as they leave it. Those found broken only now are rejected."""
-        encoders = [RowEncoder(plan, p.spelling, training=True, rows=p.rows) for p in self.passes]
+        encoders = [
+            RowEncoder(plan, p.spelling, training=True, rows=p.rows, sampling=sampling)
+            for p, sampling in zip(self.passes, self._samplings(plan), strict=False)
+        ]
         # Filled in place, as joining the parts would need the memory twice.
         inputs = np.empty((sum(p.rows for p in self.passes), len(plan.categories)), np.float32)
         parts, end = [], 0

@@ -20,6 +20,7 @@ from everyclass.estimators.common import (
     PartlyLabeledClassifier,
     class_names,
     read_training_targets,
+    read_weights,
     require_two_classes,
     seed_of,
     tail_names,
@@ -85,10 +86,12 @@ class CSSTClassifier(PartlyLabeledClassifier):
         self.unlabeled = unlabeled
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows with one value in `groups` are one case: they share a fold, and count as one."""
         table = self._table(X, reset=True)
         targets = read_training_targets(y, self.unlabeled)
         require_two_classes(targets.classes)
+        weights = read_weights(sample_weight, targets)
         model = api.fit(
             table,
             np.array([*targets.names, None], dtype=object)[targets.codes],
@@ -96,6 +99,8 @@ class CSSTClassifier(PartlyLabeledClassifier):
             require=self.require or (),
             tail=tail_names(self.tail),
             subgroup=self._subgroup_name(),
+            sample_weight=weights,
+            group=groups,
             text=self.text,
             image=self.image,
             encoder=self.encoder,

@@ -19,6 +19,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length, check_random_
 
 from everyclass.data import labels
 from everyclass.data.labels import UNLABELED
+from everyclass.data.sampling import group_codes
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.errors import InputError, named
 from everyclass.io import frames
@@ -197,3 +198,32 @@ def read_subgroups(
     if names is None:
         names = labels.in_order({labels.subgroup_of(c or "") for c in cells.unique().to_pylist()})
     return labels.subgroup_codes(cells, names), names
+
+
+def read_weights(sample_weight: Any, targets: Targets) -> np.ndarray | None:
+    """One for each row. Those of unlabeled rows are not looked at."""
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, dtype=float)
+    weights = np.full(len(targets.codes), weights) if weights.ndim == 0 else weights
+    if weights.shape != targets.codes.shape:
+        raise InputError(
+            f"sample_weight has the shape {weights.shape}. Give one for each of the "
+            f"{len(targets.codes):,} rows."
+        )
+    weights[targets.codes == UNLABELED] = 1
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        raise InputError(f"sample_weight is {weights[row]} in row {row}. Give 0 or more.")
+    for code in np.setdiff1d(targets.codes, targets.codes[weights > 0])[:1]:
+        raise InputError(
+            f"Every weight of the class {targets.names[code]!r} is zero. "
+            "Give some of its rows a weight, or leave them out."
+        )
+    return weights
+
+
+def read_groups(groups: Any, targets: Targets) -> np.ndarray | None:
+    if groups is None:
+        return None
+    check_consistent_length(groups, targets.codes)
+    return group_codes(frames.label_cells(groups))

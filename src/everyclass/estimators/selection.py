@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from everyclass.data.folds import deal
+from everyclass.data.folds import deal, group_folds
 from everyclass.data.plan import Plan
+from everyclass.data.sampling import cases
 from everyclass.errors import InputError
 from everyclass.estimators.common import (
     class_names,
+    read_groups,
     read_subgroups,
     read_targets,
     seed_of,
@@ -47,19 +50,28 @@ class GoalScorer:
         # A search turns a scorer's errors into NaN, so a typo has to fail before it starts.
         stated_goal(self)
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+    def get_metadata_routing(self) -> MetadataRequest:
+        """A search that routes `sample_weight` gives it to this scorer too."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         targets = read_targets(y, self.unlabeled)
         check_consistent_length(X, targets.codes)
         rows = targets.labeled
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)[rows]
         X = X if len(rows) == len(targets.codes) else _safe_indexing(X, rows)
         predicted = read_targets(estimator.predict(X))
         known = class_names(getattr(estimator, "classes_", ()))
         names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
         labels = targets.codes_among(names)[rows]
         subgroups, groups = (0, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
-        goal, mix = stated_goal(self).checked(Plan("label", names, subgroups=groups), labels)
+        goal, mix = stated_goal(self).checked(
+            Plan("label", names, subgroups=groups), labels, weights
+        )
         counts = tally(
-            labels, predicted.codes_among(names), len(names), subgroups, len(groups) or 1
+            labels, predicted.codes_among(names), len(names), subgroups, len(groups) or 1, weights
         )
         measured = Confusion.of(counts, mix.shares if mix else None)
         closeness, value = Lagrangian(goal, measured.mix, measured.mix).assess(measured)
@@ -71,8 +83,10 @@ class LabeledKFold(BaseCrossValidator):
     """Shuffled, stratified folds of the labeled rows. Unlabeled rows always stay in training.
 
     So does the only row of a class, which nothing else could teach. None, NaN, `pd.NA` and the
-    value `unlabeled` in `y` mark a row as unlabeled.
+    value `unlabeled` in `y` mark a row as unlabeled. Labeled rows of one group share a fold.
     """
+
+    __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(self, n_splits: int = 5, *, unlabeled: Any = None, random_state: Any = 0) -> None:
         if not isinstance(n_splits, int | np.integer) or n_splits < 2:
@@ -88,14 +102,15 @@ class LabeledKFold(BaseCrossValidator):
         self, X: Any, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions of the training and the test rows, for each fold."""
-        if groups is not None:
-            raise InputError("LabeledKFold does not keep groups together. Leave `groups` out.")
-        codes = read_targets(y, self.unlabeled).codes
+        codes, seed = (targets := read_targets(y, self.unlabeled)).codes, seed_of(self.random_state)
         check_consistent_length(X, codes)
-        folds = deal(codes, self.n_splits, seed_of(self.random_state))
-        if (n_held := np.count_nonzero(folds >= 0)) < self.n_splits:
+        if (given := read_groups(groups, targets)) is None:
+            folds = deal(codes, self.n_splits, seed)
+        else:
+            folds = group_folds(codes, cases(given), self.n_splits, seed)
+        if (n_held := len(np.unique(folds[folds >= 0]))) < self.n_splits:
             raise InputError(
-                f"Only {n_held} labeled samples of y can be held out, too few for "
+                f"Only {n_held} labeled samples or groups can be held out, too few for "
                 f"{self.n_splits} folds. Label more rows, or use fewer folds."
             )
         for fold in range(self.n_splits):

@@ -20,8 +20,10 @@ from everyclass.estimators.common import (
     PartlyLabeledClassifier,
     Targets,
     class_names,
+    read_groups,
     read_subgroups,
     read_training_targets,
+    read_weights,
     require_two_classes,
     seed_of,
     stated_goal,
@@ -30,6 +32,7 @@ from everyclass.estimators.common import (
 from everyclass.estimators.selection import LabeledKFold
 from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
+from everyclass.learners.estimator import fit_weighted
 from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
 
 
@@ -75,7 +78,8 @@ class GoalTuner(PartlyLabeledClassifier):
         self.unlabeled = unlabeled
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows with one value in `groups` are one case: they share a fold, and count as one."""
         if not any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function")):
             raise InputError(
                 f"{type(self.estimator).__name__} has neither predict_proba nor decision_function, "
@@ -88,42 +92,49 @@ class GoalTuner(PartlyLabeledClassifier):
         require_two_classes(classes)
         names = class_names(classes)
         codes = targets.codes_among(names)
-        subgroups, groups = (
-            (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
-        )
-        plan = Plan("label", names, subgroups=groups)
-        goal, mix = stated_goal(self).checked(plan, codes)
+        weights, cases = read_weights(sample_weight, targets), read_groups(groups, targets)
+        subgroups, parts = (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
+        plan = Plan("label", names, subgroups=parts)
+        goal, mix = stated_goal(self).checked(plan, codes, weights)
         if is_fitted:
             estimator, scores = self.estimator, _scores(self.estimator, X, names)
         else:
-            estimator, scores = self._train(X, targets, seed)
+            estimator, scores = self._train(X, targets, seed, weights, groups)
         unscored = np.isnan(scores[:, 0])
         is_raw = not hasattr(estimator, "predict_proba") and not unscored.all()
         scale = logit_scale(scores[~unscored]) if is_raw else None
-        data = Dataset(_probabilities(scores, scale), codes, subgroups)
-        exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
-        self._rule, self.report_ = tune_scores(
-            plan, data, goal, mix, exact, seed, None if is_fitted else unscored
+        data = Dataset(
+            _probabilities(scores, scale), codes, subgroups, groups=cases, weights=weights
         )
-        self._scale, self._subgroups = scale, groups if goal.n_subgroups > 1 else None
+        if weights is not None:
+            data, unscored = data.take(weights > 0), unscored[weights > 0]
+        exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
+        tuned = tune_scores(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
+        self._rule, self.report_ = tuned.classifier, tuned.record
+        self._scale, self._subgroups = scale, parts if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
         warn_if_not_met(self.report_)
         return self
 
-    def _train(self, X: Any, targets: Targets, seed: int) -> tuple[Any, np.ndarray]:
+    def _train(
+        self, X: Any, targets: Targets, seed: int, weights: np.ndarray | None, groups: Any
+    ) -> tuple[Any, np.ndarray]:
         """The estimator from all labeled rows, and each row's scores from one that never saw it."""
         codes, names = targets.codes, targets.names
 
         def fitted(rows: np.ndarray) -> Any:
             rows = rows[codes[rows] >= 0]
-            return clone(self.estimator).fit(_safe_indexing(X, rows), targets.classes[codes[rows]])
+            inputs, labels = _safe_indexing(X, rows), targets.classes[codes[rows]]
+            return fit_weighted(
+                clone(self.estimator), inputs, labels, None if weights is None else weights[rows]
+            )
 
         estimator, scores = fitted(targets.labeled), np.full((len(codes), len(names)), np.nan)
         if isinstance(self.cv, Integral):
             splitter = LabeledKFold(int(self.cv), unlabeled=-1, random_state=seed)
         else:
             splitter = check_cv(self.cv, codes, classifier=True)
-        for train, test in splitter.split(X, codes):
+        for train, test in splitter.split(X, codes, groups):
             if len(test := test[codes[test] >= 0]):
                 scores[test] = _scores(fitted(train), _safe_indexing(X, test), names)
         if len(pool := np.flatnonzero(codes < 0)):

@@ -119,3 +119,10 @@ class Confusion:
 def rates_gradient(by_recall: np.ndarray, by_coverage: np.ndarray, mix: np.ndarray) -> np.ndarray:
     """∂f/∂R of a metric f, from its derivatives by each class's recall and coverage."""
     return np.diag(by_recall) + np.outer(mix, by_coverage)
+
+
+def effective_rows(count: int, weights: np.ndarray | None, groups: np.ndarray | None) -> float:
+    """Kish's effective sample size, with all rows of a group counting as one."""
+    weights = np.ones(count) if weights is None else weights
+    totals = weights if groups is None else np.bincount(groups, weights)
+    return float(totals.sum() ** 2 / (totals @ totals)) if count else 0.0

@@ -90,13 +90,14 @@ class Evidence:
         pool: Scored | None = None,
         pool_mix: np.ndarray | None = None,
         exact: bool = False,
+        weights: np.ndarray | None = None,
     ) -> None:
         n_classes = len(mix)
         self.mix, self.n_subgroups, self.exact = mix, n_subgroups, exact
-        self.sizes = np.bincount(labels, minlength=n_classes)
-        self._weights, self._labels = np.ones(len(labels)), labels
+        self.sizes = np.bincount(labels, weights, n_classes)
+        self._weights, self._labels = np.ones(len(labels)) if weights is None else weights, labels
         if not exact and len(labels):
-            held, self._labels, self._weights = _smoothed(held, labels, self.sizes)
+            held, self._labels, self._weights = _smoothed(held, labels, self.sizes, self._weights)
         self._held, self._subgroups = held.probabilities(mix), held.subgroups
         self.rows, self.pool_rows = self.sizes.astype(float), 0
         if pool is not None and pool_mix is not None and len(pool.scores):
@@ -148,18 +149,22 @@ class Evidence:
 
 
 def _smoothed(
-    held: Scored, labels: np.ndarray, sizes: np.ndarray
+    held: Scored, labels: np.ndarray, sizes: np.ndarray, weights: np.ndarray
 ) -> tuple[Scored, np.ndarray, np.ndarray]:
     """A kernel estimate of each class's scores, with the usual bandwidth of n^(−1/5)."""
     n_classes = len(sizes)
     wanted = np.clip(_MOST_CELLS // n_classes**2, 1, _SMOOTH_ROWS)
-    copies = np.ceil(wanted / sizes[labels]).astype(int)
+    copies = np.ceil(wanted / np.bincount(labels)[labels]).astype(int)
     rows = np.repeat(np.arange(len(labels)), copies)
     own = held.scores[np.arange(len(labels)), labels] - held.scores.mean(axis=1)
-    spread = np.std(own - ratio(np.bincount(labels, own, n_classes), sizes)[labels])
+    spread = np.std(own - ratio(np.bincount(labels, weights * own, n_classes), sizes)[labels])
     width = min(1.0, 0.75 * spread) * sizes[labels[rows]] ** -0.2
     noise = np.random.default_rng(0).standard_normal((len(rows), n_classes)) * width[:, None]
-    return Scored(held.scores[rows] + noise, held.subgroups[rows]), labels[rows], 1 / copies[rows]
+    return (
+        Scored(held.scores[rows] + noise, held.subgroups[rows]),
+        labels[rows],
+        (weights / copies)[rows],
+    )
 
 
 def tune_rule(

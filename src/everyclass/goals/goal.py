@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from everyclass.declaration import as_names
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals import metrics
 from everyclass.goals.requirements import GROUPS, Requirement, find_class, parse_requirement
-from everyclass.settings import as_names
 
 DEFAULT_OBJECTIVE = "min-recall"
 CUSTOM = "custom"

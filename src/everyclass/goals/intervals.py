@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from everyclass.goals import metrics
-from everyclass.goals.confusion import Confusion, ratio
+from everyclass.goals.confusion import Confusion, effective_rows, ratio
 from everyclass.goals.requirements import MEASURES
 
 TAIL = 0.025
@@ -33,7 +33,8 @@ class Intervals:
     most for the low end and where it helps most for the high end. For a single count that too
     is the binomial interval. `mix_errors` adds the uncertainty of an estimated class mix;
     `as_counted` says that the mix is simply that of the counted rows. `worth` is what a row counts
-    for, which is less than 1 where it was not predicted by the very model that is judged.
+    for, which is less than 1 where it was not predicted by the very model that is judged, or is
+    not independent of the others. It may go by class, unless the rows are taken `as_counted`.
     """
 
     def __init__(
@@ -43,11 +44,12 @@ class Intervals:
         as_counted: bool,
         mix_errors: np.ndarray | None = None,
         pool_rows: int = 0,
-        worth: float = 1.0,
+        worth: float | np.ndarray = 1.0,
     ) -> None:
         self.confusion, self.as_counted = confusion, as_counted
-        self.mix_errors, self.pool_rows, self.worth = mix_errors, pool_rows, worth
-        self._counts = worth * confusion.counts.sum(axis=0)
+        self.mix_errors, self.pool_rows = mix_errors, pool_rows
+        self.worth = np.broadcast_to(worth, confusion.rows.shape)
+        self._counts = self.worth[:, None] * confusion.counts.sum(axis=0)
         self._hits, self._rows = self._counts.diagonal(), self._counts.sum(axis=1)
         self._cells = np.nonzero(self._counts)
         self._n_draws = int(np.clip(2e7 // self._counts.size, 80, 2000))
@@ -112,11 +114,9 @@ class Intervals:
         if metric.size < metric.groups.size:
             bounds = np.array([self.of(metrics.PowerMean(metric.groups[0] == g)) for g in seen]).T
         else:
-            bounds = binomial(
-                self.worth * np.round(recalls * rows)[seen],
-                self.worth * rows[seen],
-                TAIL / len(seen),
-            )
+            worth = np.resize(self.worth, len(rows))[seen]
+            hits = np.round(recalls * rows, 6)[seen]
+            bounds = binomial(worth * hits, worth * rows[seen], TAIL / len(seen))
         return _pair(bounds.min(axis=1))
 
     def _bounds(self, measure: str) -> np.ndarray:
@@ -137,7 +137,7 @@ class Intervals:
         )
 
     def _covered(self, coverage: np.ndarray) -> np.ndarray:
-        rows, worth = self.coverage_rows, self.worth if self.as_counted else 1.0
+        rows, worth = self.coverage_rows, self.worth[0] if self.as_counted else 1.0
         return binomial(worth * np.round(coverage * rows), np.array(worth * rows))
 
     @property
@@ -192,3 +192,26 @@ class Intervals:
 
 def _pair(bounds: np.ndarray) -> Interval:
     return float(bounds[0]), float(bounds[1])
+
+
+def worth_of_rows(
+    hits: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, periods: np.ndarray | None
+) -> float:
+    """The share of an independent row that each of a class's rows is worth to its recall.
+
+    A group counts as one row. Heavy rows that err more than light ones count for less still. In
+    time the interval is for the next period, which differs from the past as those do among them.
+    """
+    count, recall = len(hits), np.average(hits, weights=weights)
+    size, spread = effective_rows(count, weights, groups), recall * (1 - recall)
+    if spread > 0:
+        errors = weights * (hits - recall) / weights.sum()
+        errors = errors if groups is None else np.bincount(groups, errors)
+        variance = max(spread / size, errors @ errors)
+        if periods is not None and len(numbers := np.unique(periods)) > 1:
+            members = [periods == number for number in numbers]
+            recalls = np.array([np.average(hits[own], weights=weights[own]) for own in members])
+            by_chance = np.mean([spread * count / size / own.sum() for own in members])
+            variance += max(recalls.var(ddof=1) - by_chance, 0) * (1 + 1 / len(numbers))
+        size = spread / variance
+    return float(size / count)

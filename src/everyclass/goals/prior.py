@@ -88,23 +88,27 @@ def estimate_mix(
     outputs: tuple[np.ndarray, np.ndarray],
     labels: np.ndarray,
     class_sizes: np.ndarray,
+    independence: float = 1.0,
 ) -> Mix:
     """Start from the labeled rows' mix, and leave it as far as the pool shows a real change.
 
     `scores` are calibrated log likelihoods and `outputs` the learners' own, each on held-out rows
     and on the pool. Only the outputs test for a change: their mean is the same for one fold, which
-    scores a held-out row, as for all folds together, which score the pool.
+    scores a held-out row, as for all folds together, which score the pool. A row is worth
+    `independence` of an independent one.
     """
-    labeled = Mix.sampled(class_sizes)
+    labeled = Mix.sampled(class_sizes * independence)
     assert labeled.errors is not None
     prior, n_classes = labeled.shares, len(class_sizes)
     excess, errors = _Moments(outputs[0], labels, outputs[1]).excess(prior)
+    errors /= np.sqrt(independence)
     surprise, by_chance = np.sum((excess / errors) ** 2), n_classes + 2 * np.sqrt(2 * n_classes)
     unchanged_errors = np.minimum(errors, labeled.errors)
     if surprise <= by_chance:
         return Mix(prior, unchanged_errors)
     belief = 1 - (by_chance / surprise) ** 2
     shares, errors = _changed_mix(*scores, labels, prior)
+    errors = errors / np.sqrt(independence)
     return Mix(
         belief * shares + (1 - belief) * prior, belief * errors + (1 - belief) * unchanged_errors
     )

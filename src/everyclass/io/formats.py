@@ -17,8 +17,6 @@ from everyclass.io.streams import File, reading
 from everyclass.io.table import Chunk, Data, Expected, Remarks, Table
 from everyclass.settings import ReadOptions
 
-LABELS_GIVEN_APART = "label"
-
 
 def open_table(
     data: Data, options: ReadOptions, expected: Expected, role: str = "the data"
@@ -81,13 +79,13 @@ def open_with_labels(
 ) -> tuple[Table, int]:
     """The table and the position of its labels. `label` is a column or one label per row."""
     if not is_column_name(label):
-        return _add_labels(open_table(data, options, expected), label)
+        return add_column(open_table(data, options, expected), label)
     name = str(label)
     table = open_table(data, options, replace(expected, names=[name, *expected.names], label=name))
     if table.files:
         return table, folders.LABEL_AT
     if not table.named and table.find(name) is None and name.endswith((".npy", ".txt")):
-        return _add_labels(table, _labels_in(name, options))
+        return add_column(table, _labels_in(name, options))
     if not table.named and name in ("label", "last", "-1"):
         if name == "label" and not isinstance(data, str | os.PathLike):
             raise InputError("An array has no column 'label'. Pass its labels as label=y.")
@@ -106,9 +104,9 @@ def _labels_in(path: str, options: ReadOptions) -> Any:
             return list(stream)
 
 
-def _add_labels(table: Table, labels: Any) -> tuple[Table, int]:
-    cells = frames.label_cells(labels)
-    name = LABELS_GIVEN_APART
+def add_column(table: Table, values: Any, name: str = "label") -> tuple[Table, int]:
+    """One value per row, given apart from the table. Also gives its position."""
+    cells, what = frames.label_cells(values), "labels" if name == "label" else f"values of {name}"
     while table.find(name) is not None:
         name += "'"
 
@@ -120,8 +118,11 @@ def _add_labels(table: Table, labels: Any) -> tuple[Table, int]:
                 yield replace(chunk, columns=[*chunk.columns, cells[rows - len(chunk) : rows]])
         if rows != len(cells):
             raise InputError(
-                f"There are {len(cells):,} labels for the {rows:,} rows of {table.source}. "
+                f"There are {len(cells):,} {what} for the {rows:,} rows of {table.source}. "
                 "Give one for each row, and None for an unlabeled one."
             )
 
-    return replace(table, names=[*table.names, name], chunks=chunks), len(table.names)
+    appended = table.appended + (what != "labels")
+    return replace(table, names=[*table.names, name], chunks=chunks, appended=appended), len(
+        table.names
+    )

@@ -153,6 +153,7 @@ class Table:
     header_line: int | None = None
     real_numbers: Container[int] = ()  # columns whose numbers were stored as such, now with a point
     folder: Path = field(default_factory=Path)  # where the relative paths in its cells start
+    appended: int = 0  # how many of its last columns were given apart, the labels aside
     files: str | None = None  # "image" or "text", if the table is a folder of such files
 
     def __post_init__(self) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from everyclass.declaration import check_choice
 from everyclass.errors import InputError
 from everyclass.learners import boosting, estimator, forest, linear
 from everyclass.learners.base import Learner
-from everyclass.settings import check_choice
 
 # In the order of training, which under a time limit is that of their worth.
 LEARNERS = (

@@ -122,6 +122,7 @@ class Trained:
     views: tuple[np.ndarray, np.ndarray] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    shipped: slice = field(default_factory=lambda: slice(None))
 
     @cached_property
     def held_support(self) -> np.ndarray:
@@ -129,7 +130,7 @@ class Trained:
 
     @cached_property
     def pool_outputs(self) -> np.ndarray:
-        return self.pool.mean(axis=0)
+        return self.pool[self.shipped].mean(axis=0)
 
     @cached_property
     def pool_support(self) -> np.ndarray:
@@ -138,7 +139,7 @@ class Trained:
     @cached_property
     def unseen_pool_support(self) -> np.ndarray:
         """From the fold that did not train on each row: the others are sure of it by heart."""
-        if not self.uses_pool:
+        if not self.uses_pool or self.shipped.start:
             return self.pool_support
         positions = np.arange(self.pool.shape[1])
         return self.member.recovery.support(self.pool[positions % len(self.pool), positions])
@@ -173,10 +174,10 @@ def cross_fit(
     held = np.zeros((rows.n_folds, len(rows.held), rows.n_classes), dtype=np.float32)
     pool = np.empty((rows.n_folds, len(rows.pool), rows.n_classes), dtype=np.float32)
     pool_inputs = rows.inputs[len(rows.labels) :]
-    predictors, mixes = [], []
+    predictors, mixes, counts_for = [], [], rows.training_weights(rows.trained)
     for fold in range(rows.n_folds):
-        chosen = rows.trained[rows.folds[rows.trained] != fold]
-        labels, weights = rows.labels[chosen], np.ones(len(chosen))
+        chosen = rows.trained[counts_for[fold] > 0]
+        labels, weights = rows.labels[chosen], counts_for[fold, counts_for[fold] > 0].astype(float)
         if pseudo_labels:
             extra = pseudo_labels[fold].outside(fold, rows.n_folds)
             chosen = np.concatenate([chosen, rows.pool[extra.rows]])
@@ -193,9 +194,13 @@ def cross_fit(
         predictors.append(predictor)
         mixes.append(normalised(lesson.class_sizes))
         clock.advance((fold + 1) / rows.n_folds)
-    undo = np.ones(rows.n_classes) if refit.is_balanced else 1 / np.mean(mixes, axis=0)
-    member = Member(name, refit.merge(predictors), Recovery(undo, refit.floor))
-    trained = Trained(member, rows.held_outputs(held, rows.held).astype(float), pool)
+    undo = (
+        np.ones(rows.n_classes) if refit.is_balanced else 1 / np.mean(mixes[rows.shipped], axis=0)
+    )
+    member = Member(name, refit.merge(predictors[rows.shipped]), Recovery(undo, refit.floor))
+    trained = Trained(
+        member, rows.held_outputs(held, rows.held).astype(float), pool, shipped=rows.shipped
+    )
     if not pseudo_labels:
         return trained
     return replace(trained, uses_pool=True, history=[_round_entry(trained, rows, pseudo_labels)])

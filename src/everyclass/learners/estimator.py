@@ -33,7 +33,6 @@ class EstimatorRefit:
 
     def fit(self, lesson: Lesson) -> Estimators:
         from sklearn.base import clone
-        from sklearn.utils.validation import has_fit_parameter
 
         estimator = clone(self.estimator)
         unseeded = [
@@ -42,9 +41,7 @@ class EstimatorRefit:
             if name.endswith("random_state") and value is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, lesson.seed))
-        takes_weights = has_fit_parameter(estimator, "sample_weight")
-        weights = {"sample_weight": lesson.weights} if takes_weights else {}
-        estimator.fit(self.inputs(lesson.inputs), lesson.labels, **weights)
+        fit_weighted(estimator, self.inputs(lesson.inputs), lesson.labels, lesson.weights)
         return Estimators(self.inputs, (estimator,))
 
     def merge(self, folds: Sequence[Estimators]) -> Estimators:
@@ -54,3 +51,24 @@ class EstimatorRefit:
 def learner_of(estimator: Any) -> Learner:
     name = type(estimator).__name__
     return Learner(name, name, 1.0, Estimators, lambda rows, _: EstimatorRefit(rows, estimator))
+
+
+def weight_keyword(estimator: Any) -> str | None:
+    """What its `fit` takes weights as. A Pipeline hands them to its last step by name."""
+    from sklearn.utils.validation import has_fit_parameter
+
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return (keyword := weight_keyword(last)) and f"{name}__{keyword}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+
+
+def fit_weighted(
+    estimator: Any, inputs: Any, labels: np.ndarray, weights: np.ndarray | None
+) -> Any:
+    from sklearn import config_context
+
+    if weights is None or (keyword := weight_keyword(estimator)) is None:
+        return estimator.fit(inputs, labels)
+    with config_context(enable_metadata_routing=False):  # these weights are ours to route
+        return estimator.fit(inputs, labels, **{keyword: weights})

@@ -27,7 +27,10 @@ class ForestRefit:
 
     def __init__(self, rows: Rows, is_balanced: bool, n_axes: int = 0) -> None:
         self.inputs = TreeInputs.fit(rows.inputs, rows.categories, n_axes)
-        self.is_balanced, self.n_trees = is_balanced, _TREES_PER_FIT // rows.n_folds
+        self.is_balanced, self.n_trees = (
+            is_balanced,
+            _TREES_PER_FIT // (2 if rows.forward else rows.n_folds),
+        )
 
     def _estimator(self, lesson: Lesson) -> Any:
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from everyclass.data.dataset import Batch, Dataset, sharing
 from everyclass.data.plan import Plan
+from everyclass.data.sampling import cases
 from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
 from everyclass.goals.decision import decide
@@ -22,23 +23,46 @@ from everyclass.io.table import Data
 from everyclass.model import folder
 from everyclass.model.classifier import GOAL, Classifier, pack, unpack
 from everyclass.model.onnx_inputs import Inputs, Pixels
+from everyclass.model.parts import Part
 from everyclass.report import page
 from everyclass.report.record import Evaluation, Outcomes, evaluate
 from everyclass.settings import Location, ReadOptions
 
 log = logging.getLogger("everyclass")
 NO_ANSWER = -1
+_PARTS = "parts/"
+Kept = TypeVar("Kept", bound=Part)
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """All that a model folder holds. `trained_on` are the fingerprints of its labeled rows."""
+    """All that a model folder holds. `trained_on` are the fingerprints of its labeled rows, and
+    `parts` the arrays of each `Part`. A model of format 1 has none of those.
+    """
 
     plan: Plan
     goal: Goal
     classifier: Classifier
     record: Evaluation
     trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def part(self, kind: type[Kept]) -> Kept | None:
+        try:
+            return kind.among(self.parts)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The model's part {kind.name!r} is damaged ({error}). "
+                "Restore the model from a copy, or fit it again."
+            ) from error
+
+    def keeping(self, *parts: Part) -> Fitted:
+        """With these in place of any of their kinds."""
+        starts = tuple(f"{part.name}/" for part in parts)
+        kept = {name: array for name, array in self.parts.items() if not name.startswith(starts)}
+        return replace(
+            self, parts=kept | {n: a for part in parts for n, a in part.arrays().items()}
+        )
 
     @property
     def by_subgroup(self) -> bool:
@@ -66,7 +90,10 @@ class Fitted:
         rows, rules = dataset.take(dataset.labels >= 0), self.classifier.rules
         codes, probabilities = self.classifier.predict(rows.inputs, rows.subgroups)
         others = {n: decide(probabilities, rules[n], rows.subgroups) for n in rules if n != GOAL}
-        outcomes = Outcomes(rows.labels, codes, rows.subgroups, **others)
+        groups = None if rows.groups is None else cases(rows.groups)
+        outcomes = Outcomes(
+            rows.labels, codes, rows.subgroups, weights=rows.weights, groups=groups, **others
+        )
         result = evaluate(self.goal, outcomes, self.plan.subgroups)
         shared = sharing(dataset, "data", self.trained_on, "training data")
         warnings = [*dataset.warnings, *shared, *result["warnings"]]
@@ -83,6 +110,7 @@ class Fitted:
         folder.check_destination(path, overwrite)
         members, arrays = pack(self.classifier)
         arrays["trained_on"] = np.unique(self.trained_on)
+        arrays |= {_PARTS + name: array for name, array in self.parts.items()}
         manifest = {
             "written_by": version("everyclass"),
             "plan": self.plan.to_json(),
@@ -108,7 +136,8 @@ class Fitted:
             record = Evaluation(manifest["report"])
             if tuple(record["classes"]) != plan.classes or not str(record):
                 raise ValueError("its report is of other classes")
-            return cls(plan, goal, classifier, record, arrays["trained_on"].astype(np.int64))
+            parts = {n.removeprefix(_PARTS): a for n, a in arrays.items() if n.startswith(_PARTS)}
+            return cls(plan, goal, classifier, record, arrays["trained_on"].astype(np.int64), parts)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"{folder.MANIFEST} does not describe a whole model ({str(error).rstrip('.')})"
             raise folder.damaged(path, cause) from error

@@ -20,7 +20,7 @@ CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
 # The new manifest waits here while the weights are swapped. Whichever of the two manifests names
 # the weights' checksum is the model, so that one rename switches both files.
 _PENDING = ".model.pending.json"
-PRODUCT, FORMAT_VERSION = "everyclass", 1
+PRODUCT, FORMAT_VERSION = "everyclass", 2
 MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from everyclass.errors import counted
 from everyclass.goals.metrics import kind_of
@@ -72,14 +72,13 @@ def _is_from_fit(path: Path) -> bool:
 
 def _render(template: str, record: Record, fitted: Record | None) -> str:
     is_fit = "training" in record
+    return render(template, record=record, is_fit=is_fit, fitted=record if is_fit else fitted)
+
+
+def render(template: str, **values: Any) -> str:
+    """Any page of the product. Users' text is escaped, and shows its control characters."""
     made = _templates().get_template(template)
-    text = made.render(
-        record=record,
-        is_fit=is_fit,
-        fitted=record if is_fit else fitted,
-        command=command_line.get(),
-        versions=_versions(),
-    )
+    text = made.render(command=command_line.get(), versions=_versions(), **values)
     return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -12,6 +12,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from everyclass.report import wording
 from everyclass.report.wording import Record, worst_first
 
 MOST_CLASSES_SHOWN = 30
@@ -61,6 +62,7 @@ def parts(record: Record) -> Iterator[RenderableType]:
     source = record.get("measured_on", "rows")
     yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
     yield plain(f"Measured on {objective['n']:,} {source}; 95% intervals in brackets.")
+    yield from map(plain, wording.sampling(record))
     yield from _requirements(record["requirements"])
     yield Text()
     yield _classes(record)

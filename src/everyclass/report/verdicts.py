@@ -21,7 +21,7 @@ def judge(
     value = requirement.value(confusion)
     entry: dict[str, Any] = {"rule": requirement.rule, "n": rows_behind(requirement, intervals)}
     if np.isnan(value):
-        fewest = _rows_for_flawless(requirement, intervals.worth)
+        fewest = _rows_for_flawless(requirement, intervals.worth[members[0]])
         wanted = {"class": classes[members[0]], "labels": fewest}
         return entry | {
             "value": None,
@@ -53,15 +53,15 @@ def _unmeasured(requirement: Requirement, intervals: Intervals) -> np.ndarray:
     if requirement.measure == "coverage":
         return missing[:0] if intervals.coverage_rows else missing
     if requirement.measure == "precision" and not intervals.as_counted:
-        return missing
+        return missing[intervals.confusion.mix[missing] > 0]
     return np.intersect1d(missing, requirement.members)
 
 
 def rows_behind(requirement: Requirement, intervals: Intervals) -> int:
     if requirement.measure == "recall":
-        return int(intervals.confusion.rows[requirement.members].sum())
+        return round(intervals.confusion.rows[requirement.members].sum())
     if requirement.measure == "precision":
-        return int(intervals.confusion.matrix[:, requirement.members].sum())
+        return round(intervals.confusion.matrix[:, requirement.members].sum())
     return intervals.coverage_rows or int(intervals.confusion.rows.sum())
 
 
@@ -86,7 +86,8 @@ def _to_settle(
     if requirement.measure == "recall" and len(members) == 1:
         have = rows[members[0]]
         sizes = np.unique(np.ceil(np.geomspace(have + 1, have + _MOST_LABELS, 600)))
-        low, high = binomial(value * sizes * intervals.worth, sizes * intervals.worth)
+        worth = intervals.worth[members[0]]
+        low, high = binomial(value * sizes * worth, sizes * worth)
         enough = sizes[(low >= bound) | (high < bound)]
         return {
             "class": classes[members[0]],

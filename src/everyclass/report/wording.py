@@ -78,3 +78,19 @@ def worst_first(record: Record) -> list[str]:
         return 2 if entry["recall"] is None else entry["recall"], -entry["n"]
 
     return sorted(record["per_class"], key=standing)
+
+
+def sampling(record: Record) -> list[str]:
+    """How the measured rows count, where they are no plain random sample."""
+    found, sentences = record.get("sampling", {}), []
+    if "periods" in found:
+        sentences.append(
+            "A model of earlier rows predicted each, and the intervals allow for change over time."
+        )
+    ways = [f"in {found['groups']:,} groups"] if "groups" in found else []
+    if ways := ways + ["weighted"] * found.get("weighted", False):
+        sentences.append(
+            f"They are {' and '.join(ways)}, "
+            f"and count as {found['effective_rows']:,} independent rows."
+        )
+    return sentences

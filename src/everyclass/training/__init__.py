@@ -6,18 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset
-from everyclass.data.folds import ALWAYS_HELD, N_FOLDS, NEVER_HELD, Rows, assign_folds, hold_out
+from everyclass.data.dataset import Dataset, labeled_fingerprints
+from everyclass.data.folds import (
+    ALWAYS_HELD,
+    N_FOLDS,
+    NEVER_HELD,
+    Rows,
+    assign_folds,
+    group_folds,
+    hold_out,
+    time_folds,
+)
 from everyclass.data.plan import Plan
-from everyclass.goals.confusion import ratio
+from everyclass.data.sampling import NO_GROUP, cases
+from everyclass.errors import InputError
 from everyclass.goals.goal import Goal
 from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.prior import Mix
-from everyclass.model.classifier import Classifier
+from everyclass.model import Fitted
 from everyclass.progress import Clock
-from everyclass.report.record import Evaluation
 from everyclass.settings import Settings
 from everyclass.training.ensemble import Ensemble
+from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
 from everyclass.training.record import (
     PoolUse,
     add_diagnosis,
@@ -29,15 +39,9 @@ from everyclass.training.record import (
 from everyclass.training.tuner import Problem, Tuner
 
 _TUNING_COST = 1.0
-_LEAST_SAMPLE, _MOST_SAMPLE = 20_000, 100_000
-_MOST_CELLS = 10_000_000
-_MOST_NEIGHBOURS = 3000
-# Of rows like the labeled ones about 5% count as far, and more when rare classes grow common.
-_SOME_FOREIGN, _ALL_FOREIGN = 0.4, 0.8
-LEAST_POOL = 20
 
 
-def fit_classifier(
+def train(
     plan: Plan,
     data: Dataset,
     validation: Dataset | None,
@@ -45,7 +49,7 @@ def fit_classifier(
     mix: Mix | None,
     settings: Settings,
     clock: Clock,
-) -> tuple[Classifier, Evaluation]:
+) -> Fitted:
     """`mix` is None for the pool's own, which is then estimated."""
     rows, pool = _folded(plan, data, validation, goal, settings)
     ensemble = Ensemble(Problem(rows, goal, mix), settings, clock, plan.store)
@@ -53,7 +57,7 @@ def fit_classifier(
     learners, problem = ensemble.run(), ensemble.problem
     clock.reserve = 0.0
     clock.begin("decision rule", _TUNING_COST)
-    uses_pool = settings.how.mask is not None or settings.how.blends
+    uses_pool = (settings.how.mask is not None or settings.how.blends) and rows.weights is None
     is_network = learners[0].member.name == "network"
     fixed_gain = None if settings.tunes_rule or is_network else settings.how.gain
     tuner = Tuner(problem, learners, settings.tunes_rule, uses_pool, fixed_gain)
@@ -66,13 +70,17 @@ def fit_classifier(
     if validation is not None:
         result["measured_on"] = "validation rows"
         result["training"]["labels"] = by_class(plan.classes, rows.class_sizes)
+    if rows.forward:
+        result["measured_on"] = "later rows"
     add_diagnosis(result, tuner, pool, clock.cut_short)
     if len(rows.pool) and (learners[0].views or clock.left > 0):
         result["pool"]["under_augmentation"] = count_changes(
             problem, tuner.classifier, learners[0].views
         )
     clock.advance(1.0)
-    return tuner.classifier, result
+    plan = plan.reading_with(tuner.classifier.encoder)
+    fitted = Fitted(plan, goal, tuner.classifier, result, labeled_fingerprints(data))
+    return fitted.keeping(tuner.held_out())
 
 
 def _folded(
@@ -94,14 +102,17 @@ def _folded(
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     if validation is None:
         parts = [labeled]
-        folds = (assign_folds if plan.store is None else hold_out)(
-            labeled.labels, labeled.identity, seed
-        )
+        folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
     else:
         parts = [labeled, validation.take(validation.labels >= 0)]
         folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
     rows = arrange(plan, Dataset.joined([*parts, data.take(pool)]), folds, goal)
-    rows = replace(rows, n_folds=N_FOLDS if plan.store is None else 1)
+    if plan.store is not None:
+        rows = replace(rows, n_folds=1)
+    elif labeled.times is not None and validation is None:
+        # No rule can be tuned for the first period, so it only tunes those of the later ones.
+        measures = folds > 0 if folds.max() > 0 else None
+        rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
     if settings.steering == "paper":
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
     return rows, PoolUse(len(unlabeled), len(sample), foreign, used=len(pool))
@@ -110,10 +121,11 @@ def _folded(
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:
     """`data` has the labeled rows first, each with its fold."""
     subgroups = np.zeros(len(data), np.int64) if data.subgroups is None else data.subgroups
+    labeled = data.take(slice(len(folds)))
     return Rows(
         inputs=data.inputs,
         categories=plan.categories,
-        labels=data.labels[: len(folds)],
+        labels=labeled.labels,
         # A validation row of a subgroup that training lacks is tuned with the first one.
         subgroups=np.maximum(subgroups, 0) * (goal.n_subgroups > 1),
         folds=folds,
@@ -124,66 +136,46 @@ def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:
         is_embedding=all(plan.embedded),
         keys=data.keys,
         shown_subgroups=data.subgroups,
+        groups=None if labeled.groups is None else cases(labeled.groups),
+        weights=None if labeled.weights is None else labeled.weights / labeled.weights.mean(),
+        chosen=labeled.chosen,
+        first_labels=labeled.first_labels,
     )
 
 
-def sample_pool(pool: np.ndarray, n_labeled: int, n_classes: int, seed: int) -> np.ndarray:
-    """Past this many rows a larger pool costs time and memory and changes little."""
-    most = min(np.clip(5 * n_labeled, _LEAST_SAMPLE, _MOST_SAMPLE), _MOST_CELLS // n_classes)
-    return np.random.default_rng([seed, 3]).permutation(pool)[:most]
+def _folds(data: Dataset, seed: int) -> np.ndarray:
+    """For labeled rows, as they were sampled. Chosen ones train in every fold."""
+    is_random = np.ones(len(data), dtype=bool) if data.chosen is None else ~data.chosen
+    folds, random = np.full(len(data), NEVER_HELD), data.take(is_random)
+    case = None if random.groups is None else cases(random.groups)
+    if not len(random):
+        return folds
+    if random.times is not None:
+        if np.ptp(random.times) == 0:
+            raise InputError(
+                "All labeled rows have the same time. Give --split-by-time another column."
+            )
+        folds[is_random] = time_folds(random.labels, random.times, case)
+    elif case is not None:
+        if not case.any():
+            raise InputError("All labeled rows are in one group. Label others, or drop --group.")
+        folds[is_random] = group_folds(random.labels, case, N_FOLDS, seed)
+    else:
+        folds[is_random] = assign_folds(random.labels, random.identity, seed)
+    if data.groups is not None:  # a chosen row would give the rest of its case away
+        taught = data.groups[~is_random & (data.groups != NO_GROUP)]
+        folds[np.isin(data.groups, taught)] = NEVER_HELD
+    return folds
 
 
-def familiar(
-    labeled: np.ndarray,
-    labels: np.ndarray,
-    pool: np.ndarray,
-    categories: tuple[int, ...],
-    on_one_scale: tuple[int, ...] = (),
-) -> np.ndarray:
-    """Which pool rows to keep. A row is far if it is further from every labeled row than 95% of
-    labeled rows are from each other. Far rows only go when there are too many to be chance.
-    """
-    from sklearn.neighbors import NearestNeighbors
-
-    everything = np.ones(len(pool), dtype=bool)
-    if len(pool) < LEAST_POOL or len(labeled) < LEAST_POOL or not categories:
-        return everything
-    rank = np.empty(len(labels))
-    order = np.argsort(labels, kind="stable")
-    rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    chosen = np.argsort(rank, kind="stable")[:_MOST_NEIGHBOURS]  # the rare classes stay whole
-    known, labels = (
-        _comparable(labeled[chosen], labeled[chosen], categories, on_one_scale),
-        labels[chosen],
-    )
-    known, distinct = np.unique(known, axis=0, return_index=True)
-    if len(known) < LEAST_POOL:
-        return everything
-    labels, search = labels[distinct], NearestNeighbors(n_neighbors=1, algorithm="brute").fit(known)
-    gaps = search.kneighbors()[0][:, 0]
-    reach = np.full(labels.max() + 1, np.quantile(gaps, 0.95))
-    for code in np.unique(labels):
-        reach[code] = max(reach[code], np.quantile(gaps[labels == code], 0.95, method="lower"))
-    distances, nearest = search.kneighbors(
-        _comparable(pool, labeled[chosen], categories, on_one_scale)
-    )
-    is_far = distances[:, 0] > reach[labels[nearest[:, 0]]] * 1.001
-    if is_far.mean() < _SOME_FOREIGN:
-        return everything
-    return ~is_far & (is_far.mean() < _ALL_FOREIGN)
-
-
-def _comparable(
-    inputs: np.ndarray, like: np.ndarray, categories: tuple[int, ...], on_one_scale: tuple[int, ...]
-) -> np.ndarray:
-    """Numbers standardised as in `like`; a category as the log of its rank by frequency."""
-    inputs, like = (
-        np.where(np.array(categories) > 0, np.log1p(np.abs(part)), part.astype(float))
-        for part in (inputs, like)
-    )
-    present = (~np.isnan(like)).sum(axis=0)
-    centre = ratio(np.nansum(like, axis=0), present)
-    spread = np.sqrt(ratio(np.nansum((like - centre) ** 2, axis=0), present))
-    if alike := list(on_one_scale):
-        spread[alike] = np.sqrt(np.mean(spread[alike] ** 2))
-    return np.nan_to_num(ratio(inputs - centre, spread)).clip(-1e3, 1e3).astype(np.float32)
+def _lone_fold(data: Dataset, seed: int) -> np.ndarray:
+    """Like `_folds`, for a network too costly to train once per fold."""
+    folds = _folds(data, seed)
+    if data.times is not None:
+        return np.where(folds >= max(folds.max() - 1, 0), ALWAYS_HELD, NEVER_HELD)
+    if data.groups is not None:
+        return np.where(folds == folds[folds >= 0].min(initial=N_FOLDS), ALWAYS_HELD, NEVER_HELD)
+    is_random = np.ones(len(data), dtype=bool) if data.chosen is None else ~data.chosen
+    if is_random.any():
+        folds[is_random] = hold_out(data.labels[is_random], data.identity[is_random], seed)
+    return folds

@@ -37,12 +37,29 @@ def record_of(
     rows, classes = problem.rows, plan.classes
     counts = slice(None) if rows.measures is None else rows.measures[rows.held]
     made = {name: decisions[counts] for name, decisions in tuner.held_out_decisions.items()}
-    held, shown = rows.held[counts], rows.shown_subgroups
-    outcomes = Outcomes(
-        rows.labels[held], made.pop(GOAL), None if shown is None else shown[held], **made
+    held = rows.held[counts]
+    shown, weights, groups, first = (
+        None if own is None else own[held]
+        for own in (rows.shown_subgroups, rows.weights, rows.groups, rows.first_labels)
     )
-    counted = tuner.pool_counts() if problem.counts_coverage_on_pool else None
+    periods = rows.folds[held] if rows.forward else None
+    outcomes = Outcomes(
+        rows.labels[held],
+        made.pop(GOAL),
+        shown,
+        weights=weights,
+        groups=groups,
+        periods=periods,
+        **made,
+    )
+    counted = tuner.pool_counts() * rows.independence if problem.counts_coverage_on_pool else None
     record = evaluate(problem.goal, outcomes, plan.subgroups, problem.mix, counted, worth)
+    if first is not None and (first != outcomes.labels).any():
+        # Corrected labels agree with the model by selection, so they do not judge it.
+        corrected = {name: record[name] for name in ("objective", "mean_recall", "accuracy")}
+        outcomes = replace(outcomes, labels=first)
+        record = evaluate(problem.goal, outcomes, plan.subgroups, problem.mix, counted, worth)
+        record["corrected"] = corrected
     record["measured_on"] = "held-out rows"
     shares = classifier.blend.weights / classifier.blend.weights.sum()
     weights = {learner.member.name: 0.0 for learner in learners}
@@ -231,3 +248,28 @@ def count_changes(
         name: {"rows": predicted[code], "changed": changed[code]}
         for code, name in enumerate(problem.goal.classes)
     }
+
+
+def idle_warnings(settings: Settings, has_pool: bool, states_goal: bool) -> list[str]:
+    """These are no errors, so that one command line can be tried with several methods."""
+    how, method = settings.how, f"--method {settings.method}"
+    of_pool = [name for name, one in Settings.declarations().items() if one.of_pool]
+    reasons: dict[str, Sequence[str]] = {}
+    if how.mask is None:
+        reasons[f"{method} makes no pseudo-labels"] = of_pool
+    elif not has_pool:
+        reasons["there are no unlabeled rows"] = of_pool
+    elif how.gain != "goal":
+        reasons[f"under the gain of {method} both masks keep the same rows"] = ("mask",)
+    if how.gain != "goal" or not settings.has_network:
+        reasons["no network is trained under the goal's gain"] = ("steering", "multiplier_step")
+    warnings = [
+        f"No effect, since {reason}: {flags}."
+        for reason, names in reasons.items()
+        if (flags := settings.stated(names))
+    ]
+    if how.gain == "plain" and how.mask and not has_pool:
+        warnings.append(f"There are no unlabeled rows, so {method} trains as --method erm does.")
+    if states_goal and how.gain != "goal" and not how.tunes_rule:
+        warnings.append(f"{method} trains for no goal. The goal is only reported on.")
+    return warnings

@@ -11,9 +11,10 @@ import numpy as np
 
 from everyclass.data.columns import NumberColumn
 from everyclass.data.dataset import Dataset
-from everyclass.data.folds import N_FOLDS, NEVER_HELD, deal
+from everyclass.data.folds import N_FOLDS, NEVER_HELD, deal, group_folds
 from everyclass.data.labels import ClassIndex
 from everyclass.data.plan import Plan
+from everyclass.data.sampling import cases
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
@@ -25,11 +26,10 @@ from everyclass.io.table import Table
 from everyclass.learners.base import Member, Predictor, Trained
 from everyclass.learners.linear import Dense, Features
 from everyclass.model import Fitted
-from everyclass.model.classifier import Classifier
-from everyclass.report.record import Evaluation
 from everyclass.report.terminal import number
 from everyclass.settings import Settings
-from everyclass.training import LEAST_POOL, arrange, sample_pool
+from everyclass.training import arrange
+from everyclass.training.pool import LEAST_POOL, sample_pool
 from everyclass.training.record import PoolUse, record_of
 from everyclass.training.tuner import Problem, Tuner
 
@@ -72,7 +72,7 @@ def tune_table(
     numbers = tuple(NumberColumn(table.names[at]) for at in columns.values())
     plan, dataset = source.read(replace(plan, columns=numbers))
     dataset = _without_gaps(dataset, plan, table)
-    goal, mix = stated.checked(plan, dataset.labels)
+    goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
     owners = [_rising_class(dataset) if code is None else code for code in columns]
     kind = "probabilities" if are_probabilities(dataset.inputs) else "raw scores"
     pairs = [
@@ -86,9 +86,9 @@ def tune_table(
     blocks = np.array_split(dataset.inputs, len(dataset) // 4096 + 1)
     scored = replace(dataset, inputs=np.concatenate(list(map(layer.probabilities, blocks))))
     exact = is_exact_by_default(goal, dataset.labels) if exact is None else exact
-    classifier, record = tune_scores(plan, scored, goal, mix, exact, settings.seed)
-    member = replace(classifier.members[0], predictor=layer)
-    return Fitted(plan, goal, replace(classifier, members=(member,)), record)
+    fitted = tune_scores(plan, scored, goal, mix, exact, settings.seed)
+    member = replace(fitted.classifier.members[0], predictor=layer)
+    return replace(fitted, classifier=replace(fitted.classifier, members=(member,)))
 
 
 def _without_gaps(dataset: Dataset, plan: Plan, table: Table) -> Dataset:
@@ -113,7 +113,7 @@ def tune_scores(
     exact: bool,
     seed: int,
     unscored: np.ndarray | None = None,
-) -> tuple[Classifier, Evaluation]:
+) -> Fitted:
     """`data.inputs` holds class probabilities, from a model that never trained on the row.
 
     `unscored` is given where they come from folds. It marks the labeled rows that no fold scored,
@@ -131,7 +131,11 @@ def tune_scores(
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     # A class's only row gets a fold of its own: it tunes the others' rules, and none measures it.
     folds = np.full(len(labeled), NEVER_HELD)
-    folds[is_held] = deal(labels, N_FOLDS, seed) % (N_FOLDS + 1)
+    case = None if data.groups is None else cases(data.groups[labeled[is_held]])
+    dealt = (
+        deal(labels, N_FOLDS, seed) if case is None else group_folds(labels, case, N_FOLDS, seed)
+    )
+    folds[is_held] = dealt % (N_FOLDS + 1)
     rows = arrange(plan, data.take(np.concatenate([labeled, pool])), folds, goal)
     rows = replace(rows, measures=folds < N_FOLDS)
     member, outputs = Member("given scores", Predictor(), Recovery(np.ones(1))), rows.inputs
@@ -141,7 +145,13 @@ def tune_scores(
     learners, problem = [given.calibrated(slice(None))], Problem(rows, goal, mix)
     if len(pool):
         problem = replace(problem, pool_mix=Tuner(problem, learners).pool_mix())
-    tuner = Tuner(problem, learners, pool_is_evidence=not exact, aligns=False, exact=exact)
+    tuner = Tuner(
+        problem,
+        learners,
+        pool_is_evidence=not exact and rows.weights is None,
+        aligns=False,
+        exact=exact,
+    )
     use = PoolUse(len(unlabeled), len(pool), 0, len(pool))
     worth = 1.0 if unscored is None else OUT_OF_FOLD_WORTH
     record = record_of(tuner, plan, Settings("posthoc", seed=seed), use, worth)
@@ -151,7 +161,7 @@ def tune_scores(
     )
     for warning in record["warnings"]:
         log.warning(warning)
-    return tuner.classifier, record
+    return Fitted(plan, goal, tuner.classifier, record).keeping(tuner.held_out())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from everyclass.data.dataset import fingerprints
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import Blend, fit_blend
 from everyclass.goals.decision import Evidence, Scored, decide, tune_rule
@@ -16,9 +17,11 @@ from everyclass.goals.lagrangian import Lagrangian
 from everyclass.goals.prior import Mix, alignment, estimate_mix
 from everyclass.learners.base import Trained
 from everyclass.model.classifier import GOAL, ORDINARY, SHARED, Classifier
+from everyclass.model.parts import HeldOut
 
 # A learner with less than this share of the blend would only slow prediction down.
 _LEAST_SHARE = 0.03
+_MOST_POOL_CELLS = 400_000  # that a model stores
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +33,13 @@ class Problem:
     given_mix: Mix | None = None
     pool_mix: Mix | None = None
 
-    @property
+    @cached_property
     def mix(self) -> Mix:
-        return self.given_mix or self.pool_mix or Mix.sampled(self.rows.class_sizes)
+        """Nothing says what the pool's rows weigh, so under weights it is that of the labels."""
+        rows = self.rows
+        if rows.weights is not None:
+            return self.given_mix or Mix.sampled(rows.prior * len(rows.trained) * rows.independence)
+        return self.given_mix or self.pool_mix or Mix.sampled(rows.class_sizes * rows.independence)
 
     @property
     def pool_shares(self) -> np.ndarray:
@@ -74,7 +81,9 @@ class Tuner:
     def blend(self, part: np.ndarray | slice = slice(None)) -> Blend:
         rows = self.problem.rows
         supports = np.array([learner.held_support[part] for learner in self.learners])
-        blend = fit_blend(supports, rows.labels[rows.held[part]], rows.class_sizes)
+        blend = fit_blend(
+            supports, rows.labels[rows.held[part]], rows.class_sizes, rows.evidence(rows.held[part])
+        )
         counts = blend.weights >= _LEAST_SHARE * blend.weights.sum()
         blend = replace(blend, weights=blend.weights * counts)
         # A changed mix was estimated from these very scores, so it cannot correct them.
@@ -107,7 +116,14 @@ class Tuner:
             self.pool(blend, counts_coverage) if self.pool_is_evidence and len(rows.pool) else None
         )
         evidence = Evidence(
-            held, labels, mix, rows.n_subgroups, pool, problem.pool_shares, self.exact
+            held,
+            labels,
+            mix,
+            rows.n_subgroups,
+            pool,
+            problem.pool_shares,
+            self.exact,
+            rows.evidence(rows.held[part]),
         )
         rules[GOAL] = tune_rule(problem.goal, evidence, rows.subgroup_shares)
         if rows.n_subgroups > 1:
@@ -127,6 +143,7 @@ class Tuner:
             ),
             rows.labels[rows.held],
             rows.class_sizes,
+            rows.independence,
         )
 
     @cached_property
@@ -151,17 +168,50 @@ class Tuner:
         return np.bincount(decisions, minlength=len(mix))
 
     @cached_property
-    def held_out_decisions(self) -> dict[str, np.ndarray]:
-        """Each held-out row under each rule, as blended and tuned on the other parts alone."""
+    def cross_validated(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Each held-out row's scores, and its class under each rule, as blended and tuned on the
+        other parts alone: in time, on the earlier ones.
+        """
         rows, mix = self.problem.rows, self.problem.mix.shares
-        decisions = {GOAL: self.learners[0].held.argmax(axis=1)}
+        scores, decisions = (
+            np.zeros(self.learners[0].held.shape),
+            {GOAL: self.learners[0].held.argmax(axis=1)},
+        )
         decisions |= {ORDINARY: np.zeros_like(decisions[GOAL])}
         for number in np.unique(rows.parts):
             own = rows.parts == number
-            blind = replace(self, learners=[learner.calibrated(~own) for learner in self.learners])
-            blend = blind.blend(~own)
-            held = blind.held(blend, own)
-            for name, gain in blind.rules(blend, ~own).items():
+            others = rows.parts < number if rows.forward else ~own
+            blind = replace(
+                self, learners=[learner.calibrated(others) for learner in self.learners]
+            )
+            blend = blind.blend(others)
+            scores[own] = (held := blind.held(blend, own)).scores
+            for name, gain in blind.rules(blend, others).items():
                 made = decisions.setdefault(name, np.zeros_like(decisions[GOAL]))
                 made[own] = decide(held.probabilities(mix), gain, held.subgroups)
-        return decisions
+        return scores, decisions
+
+    @property
+    def held_out_decisions(self) -> dict[str, np.ndarray]:
+        return self.cross_validated[1]
+
+    def held_out(self) -> HeldOut:
+        rows, pool = self.problem.rows, self.pool(self._whole_blend)
+        per_row = {
+            name: getattr(rows, name)
+            for name in (
+                "labels",
+                "first_labels",
+                "shown_subgroups",
+                "groups",
+                "weights",
+                "measures",
+            )
+        }
+        return HeldOut(
+            scores=self.cross_validated[0].astype(np.float32),
+            parts=rows.parts,
+            fingerprints=fingerprints(rows.identity[rows.held]),
+            pool_scores=pool.scores[: _MOST_POOL_CELLS // rows.n_classes].astype(np.float32),
+            **{name: own[rows.held] for name, own in per_row.items() if own is not None},
+        )
