@@ -4,18 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from everyclass.data.folds import Rows
+from everyclass.errors import InputError, first_sentence
 from everyclass.goals.calibration import softmax
 from everyclass.io.onnx import Graph
 from everyclass.learners.base import Learner, Lesson
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 
-if TYPE_CHECKING:
-    pass
+
+def _lightgbm() -> Any:
+    """Its wheels leave the OpenMP runtime to the system, and a new Mac or a slim image has none."""
+    try:
+        import lightgbm
+    except OSError as error:
+        raise InputError(
+            f"LightGBM cannot be loaded: {first_sentence(error)}. It needs the OpenMP runtime: run "
+            "`brew install libomp` on macOS or `apt install libgomp1` on Debian and Ubuntu, or "
+            "install the Visual C++ Redistributable on Windows. --learner forest needs none."
+        ) from error
+    return lightgbm
 
 
 class Boosted(Forest):
@@ -40,8 +51,7 @@ class BoostingRefit:
         self.inputs, self.is_random = TreeInputs.fit(rows.inputs, rows.categories), is_random
 
     def fit(self, lesson: Lesson) -> Boosted:
-        import lightgbm
-
+        lightgbm = _lightgbm()
         n_rows, n_classes = len(lesson.labels), len(lesson.class_sizes)
         task = {"objective": "multiclass", "num_class": n_classes}
         parameters = {

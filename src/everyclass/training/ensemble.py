@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import rel_entr
 
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import Recovery, normalised, softmax
@@ -20,7 +21,7 @@ from everyclass.settings import Settings
 from everyclass.training.gradient import is_launched
 from everyclass.training.tuner import Problem, Tuner
 
-_SECONDS_TO_LOAD_TORCH, _SECONDS_FOR_A_NETWORK = 2.5, 4.0
+_SECONDS_TO_SELF_TRAIN, _SECONDS_FOR_A_NETWORK = 1.0, 4.0
 _NETWORK_COST, _END_TO_END_COST = 3.0, 1000.0
 DEFAULT_THRESHOLD = 0.7
 # A class takes at most this share of the pool rows that it is expected to have: past that, rows
@@ -69,7 +70,7 @@ class Ensemble:
         learners = self._on_labels()
         if learners and len(self.problem.rows.pool):
             self.problem = replace(self.problem, pool_mix=Tuner(self.problem, learners).pool_mix())
-        if self.students and self.clock.has_time("self-training", _SECONDS_TO_LOAD_TORCH):
+        if self.students and self.clock.has_time("self-training", _SECONDS_TO_SELF_TRAIN):
             students = self._on_pool(learners)
             learners = learners + students if self.settings.how.blends or not students else students
         if not self.has_network:
@@ -177,21 +178,15 @@ def pseudo_label(
     rng: np.random.Generator,
 ) -> PseudoLabels:
     """Decide by argmax Gᵀp and keep what passes the mask, the nearest first, up to each quota."""
-    import torch
-
-    from everyclass.nn import losses
-
     n_classes, gain = len(pool_mix), condition(gain, pool_mix)
     labels, distance = np.empty(len(subgroups), dtype=np.int64), np.empty(len(subgroups))
     for subgroup, own in enumerate(gain):
         rows = subgroups == subgroup
-        scores = torch.from_numpy(np.log(normalised(probabilities[rows] @ own) + 1e-300))
+        gained = normalised(probabilities[rows] @ own) + 1e-300
+        labels[rows] = gained.argmax(axis=1)
         # With the identity for a gain, the KL mask is the confidence mask.
-        wanted = torch.from_numpy(own if mask == "kl" else np.eye(n_classes))
-        distance[rows] = losses.gain_divergence(
-            scores, losses.pseudo_labels(scores), wanted
-        ).numpy()
-        labels[rows] = scores.argmax(-1).numpy()
+        wanted = normalised(own if mask == "kl" else np.eye(n_classes))
+        distance[rows] = rel_entr(wanted[labels[rows]], gained).sum(axis=1)
     kept = []
     for code in range(n_classes):
         passing = np.flatnonzero((labels == code) & (distance <= threshold))
