@@ -122,6 +122,7 @@ class Trained:
     views: tuple[np.ndarray, np.ndarray] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    folds: Sequence[Predictor] = ()  # each fold's own, where the member merges them
     shipped: slice = field(default_factory=lambda: slice(None))
 
     @cached_property
@@ -199,7 +200,11 @@ def cross_fit(
     )
     member = Member(name, refit.merge(predictors[rows.shipped]), Recovery(undo, refit.floor))
     trained = Trained(
-        member, rows.held_outputs(held, rows.held).astype(float), pool, shipped=rows.shipped
+        member,
+        rows.held_outputs(held, rows.held).astype(float),
+        pool,
+        shipped=rows.shipped,
+        folds=predictors,
     )
     if not pseudo_labels:
         return trained
