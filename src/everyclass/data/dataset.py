@@ -31,6 +31,7 @@ _PER_ROW = (
     "weights",
     "chosen",
     "first_labels",
+    "numbers",
 )
 
 
@@ -42,7 +43,7 @@ class Dataset:
     and `subgroups` are codes into the plan's, with -1 for unlabeled and for unseen. `keys` stand
     for contents that a network reads. `groups` are hashes, and NO_GROUP for a row that is a case of
     its own. `chosen` marks labels that are no random sample, and `first_labels` are the labels
-    before any was corrected.
+    before any was corrected. `numbers` count the rows of a training table from 1.
     """
 
     inputs: np.ndarray
@@ -54,6 +55,7 @@ class Dataset:
     weights: np.ndarray | None = None
     chosen: np.ndarray | None = None
     first_labels: np.ndarray | None = None
+    numbers: np.ndarray | None = None
     rejected: int = 0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -176,9 +178,12 @@ class RowEncoder:
             rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
         return rows, chunk.faults | {int(places[row]): why for row, why in faults.items()}
 
-    def usable(self, chunk: Chunk, label_at: int | None) -> Dataset:
+    def usable(
+        self, chunk: Chunk, label_at: int | None, numbers: np.ndarray | None = None
+    ) -> Dataset:
         """Without the rows that are of no use."""
         rows, faults = self.encode(chunk, label_at)
+        rows = replace(rows, numbers=numbers)
         is_usable = replace(chunk, faults=faults).sound()
         if rows.weights is not None:
             is_usable &= rows.weights > 0

@@ -276,11 +276,14 @@ class TrainingData:
         inputs = np.empty((sum(p.rows for p in self.passes), len(plan.categories)), np.float32)
         parts, end = [], 0
         for current, encoder in zip(self.passes, encoders, strict=True):
-            seen = 0
-            for chunk in (whole.without_faults() for whole in current.table.chunks()):
+            seen = passed = 0
+            for whole in current.table.chunks():
+                chunk, numbers = whole.without_faults(), passed + 1 + np.flatnonzero(whole.sound())
+                passed += len(whole)
                 if (seen := seen + len(chunk)) > current.rows:
                     break
-                part = encoder.usable(chunk, self.label_at if current is self.passes[0] else None)
+                label_at = self.label_at if current is self.passes[0] else None
+                part = encoder.usable(chunk, label_at, numbers)
                 inputs[end : (end := end + len(part))] = part.inputs
                 parts.append(replace(part, inputs=np.empty((len(part), 0))))
             if seen != current.rows or any((part.labels == labels.UNKNOWN).any() for part in parts):
@@ -288,13 +291,13 @@ class TrainingData:
         dataset, spelling = Dataset.joined(parts), self.passes[0].spelling
         plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
         plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
-        numbers = [column for column in plan.columns if isinstance(column, NumberColumn)]
+        numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
         if (
             self.table.is_array
-            and len(numbers) == len(plan.columns)
+            and len(numeric) == len(plan.columns)
             and guessing.is_embedding(inputs[:end])
         ):
-            plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numbers))
+            plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
         sizes = Counter(
             dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True))
         )
