@@ -57,7 +57,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True)
 class Method:
     """`gain` is what the loss is weighted by. `mask` is None for a method that trains on labels
-    alone. `tunes_rule` ends training by tuning the decision rule to the goal.
+    alone. `tunes_rule` ends training by tuning the decision rule to the goal, and `mixes` ends a
+    network's with selective mixup.
     """
 
     gain: Literal["plain", "balanced", "goal"]
@@ -65,6 +66,7 @@ class Method:
     temperature: float = 0.0
     tunes_rule: bool = False
     blends: bool = False
+    mixes: bool = False
 
 
 METHODS = {
