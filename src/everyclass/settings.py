@@ -146,7 +146,7 @@ class Settings(Declared):
         METHOD, "The mask's threshold; larger keeps more.", "TAU", limits=real(), of_pool=True
     )
     steps: int | None = setting(NETWORK, "Gradient steps.", "N", limits=whole(1))
-    optimizer: str | None = setting(NETWORK, "The optimiser.", choices=("sgd", "adamw"))
+    optimizer: str | None = setting(NETWORK, "The optimiser.", choices=("sgd", "adamw", "muon"))
     learning_rate: float | None = setting(NETWORK, "The first rate.", "RATE", limits=real())
     weight_decay: float | None = setting(NETWORK, "The weight decay.", "RATE", limits=real(0))
     batch_size: int | None = setting(NETWORK, "Labeled rows in a step.", "N", limits=whole(2))
@@ -249,6 +249,11 @@ class Settings(Declared):
             raise InputError(
                 f"{self.stated(in_sections(NETWORK)) or 'Training end to end'} is for a network, "
                 "and another learner was asked for. Drop one, or use --learner network."
+            )
+        if self.how.mixes and not is_network:
+            raise InputError(
+                f"--method {self.method} fine-tunes a network, and another learner was asked for. "
+                "Drop --learner, or use --method csst."
             )
         if self.steering == "paper" and not (self.how.gain == "goal" and is_network):
             raise InputError(
