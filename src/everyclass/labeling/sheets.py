@@ -1,0 +1,320 @@
+"""Picked rows as a sheet that a person fills in: a table, a web page, or Label Studio's tasks."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, OWN, SHOWN, TOOL_COLUMNS
+from everyclass.errors import InputError, choices_hint
+from everyclass.io.cells import as_text, decoded, image_in, is_opaque, is_string, read_image
+from everyclass.io.files import replacing_file
+from everyclass.io.spreadsheets import MISSING_EXTRA
+from everyclass.io.writing import output_format, write_predictions, write_tables
+from everyclass.modalities.image import IMAGE
+from everyclass.report import page
+from everyclass.settings import Location
+
+log = logging.getLogger("everyclass")
+PERSON, LABEL_STUDIO = "person", "label-studio"
+PAGES = (".html", ".htm")
+MOST_PAGE_ROWS = 5_000
+_SIDE = 512  # of an image on a page, in pixels
+_PROSE = 40  # characters, from which a column is shown as a text and not in a table
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """Rows to label.
+
+    `cells` start with the row's number from 1, and `label` is added to them if it is absent.
+    Paths of images start at `folder`. `guesses` are class codes and probabilities. A column of
+    `own` comes back from `data.sheets.open_sheet` with OWN before its name, as text. `drawn` says
+    how `sample` drew the rows: added labels measure only if it is AT_RANDOM.
+    """
+
+    cells: Mapping[str, pa.Array]
+    label: str
+    classes: Sequence[str] = ()
+    folder: Path = field(default_factory=Path)
+    guesses: tuple[np.ndarray, np.ndarray] | None = None
+    own: Mapping[str, Any] = field(default_factory=dict)
+    drawn: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.cells[self.number])
+
+    @property
+    def number(self) -> str:
+        return next(iter(self.cells))
+
+    @cached_property
+    def content(self) -> dict[str, pa.Array]:
+        """What a person judges a row by."""
+        return {n: decoded(c) for n, c in self.cells.items() if n not in (self.number, self.label)}
+
+    @cached_property
+    def images(self) -> list[str]:
+        return [name for name, cells in self.content.items() if IMAGE.holds(cells, self.folder)]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        words = {n: c for n, c in self.content.items() if is_string(c) and n not in self.images}
+        if len(self.content) == 1:
+            return list(words)
+        return [n for n, c in words.items() if (pc.mean(pc.utf8_length(c)).as_py() or 0) > _PROSE]
+
+    @cached_property
+    def stored_images(self) -> list[str]:
+        return [name for name in self.images if is_opaque(self.content[name])]
+
+    def image_files(self, name: str) -> list[bytes | None]:
+        images = (image_in(cell) for cell in self.content[name].to_pylist())
+        contents = (image and read_image(image, self.folder) for image in images)
+        return [content if isinstance(content, bytes) else None for content in contents]
+
+    def columns(self) -> dict[str, pa.Array]:
+        """All that is to come back. Whole numbers too long for a float become text."""
+        own = {OWN + name: as_text(pa.array(cells)) for name, cells in self.own.items()}
+        if self.drawn is not None:
+            own[DRAWN] = pa.array([self.drawn] * len(self))
+        if self.images != self.stored_images:
+            own[FOLDER] = pa.array([str(self.folder.absolute())] * len(self))
+        label = as_text(self.cells.get(self.label, pa.nulls(len(self), pa.string())))
+        columns = {self.number: self.cells[self.number], **self.content, self.label: label, **own}
+        return {name: as_text(c) if _has_long_numbers(c) else c for name, c in columns.items()}
+
+    def as_texts(self) -> dict[str, list[str | None]]:
+        """`columns` for a browser, with the bytes of images as data URIs."""
+        return {
+            name: [_data_uri(file) if file else None for file in self.image_files(name)]
+            if name in self.stored_images
+            else as_text(cells).to_pylist()
+            for name, cells in self.columns().items()
+        }
+
+
+def check_sheet(path: Location | None, made_for: str | None, rows: int = 0) -> None:
+    """Refuses what `write_sheet` would, so that a slip shows before the rows are picked."""
+    if made_for not in (None, PERSON, LABEL_STUDIO):
+        hint = choices_hint(str(made_for), (PERSON, LABEL_STUDIO))
+        raise InputError(f"There is no sheet --for {made_for!r}. {hint}")
+    if made_for == LABEL_STUDIO and _suffix(path) != ".json":
+        raise InputError("Label Studio imports its tasks from JSON. Give --out FILE.json.")
+    if _suffix(path) in PAGES and rows > MOST_PAGE_ROWS:
+        raise InputError(
+            f"A page holds {MOST_PAGE_ROWS:,} rows, not {rows:,}. Lower -n, or write .csv or .xlsx."
+        )
+
+
+def write_sheet(
+    path: Location | None, sheet: Sheet, made_for: str | None = PERSON, guard_formulas: bool = True
+) -> None:
+    """The suffix names the format, and with no path CSV goes to standard output.
+
+    `.html` is the labeling page, which shows guesses only on request, and has none for a PERSON.
+    Any other format starts with the guesses if `made_for` is None, as `predict` writes them.
+    """
+    check_sheet(path, made_for, len(sheet))
+    suffix = _suffix(path)
+    if made_for == PERSON:
+        sheet = replace(sheet, guesses=None)
+    if path is not None and made_for == LABEL_STUDIO:
+        _write_tasks(Path(path), sheet)
+    elif path is not None and suffix in PAGES:
+        write_page(Path(path), "labeling.html", sheet)
+    elif sheet.guesses is not None:
+        cells = {**sheet.cells, **{OWN + name: cells for name, cells in sheet.own.items()}}
+        chunk = cells, *sheet.guesses
+        write_predictions(path, sheet.classes, [chunk], guard_formulas=guard_formulas)
+    else:
+        _write_table(path, sheet, guard_formulas)
+
+
+def _suffix(path: Location | None) -> str:
+    return ".csv" if path is None or path == "-" else output_format(path)[0]
+
+
+def _has_long_numbers(cells: pa.Array) -> bool:
+    if not pa.types.is_integer(cells.type):
+        return False
+    return any(abs(end or 0) >= 10**15 for end in pc.min_max(cells).as_py().values())
+
+
+def _data_uri(content: bytes, kind: str = "application/octet-stream") -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _thumbnails(sheet: Sheet, name: str, side: int = _SIDE) -> list[str | None]:
+    """As the model sees them: a browser cannot show every format that the product reads."""
+    from PIL import Image
+
+    from everyclass.modalities.image.decode import decode_all
+
+    def thumbnail(content: bytes) -> str | None:
+        if isinstance(decode_all([content], (1, 1))[0], str):
+            return None
+        with Image.open(io.BytesIO(content)) as image:
+            is_turned = image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+            size = np.array(image.size[::-1] if is_turned else image.size)
+        width, height = np.maximum(size * min(1, side / size.max()), 1).astype(int).tolist()
+        file, kind = io.BytesIO(), "jpeg" if width * height > 64 * 64 else "png"
+        Image.fromarray(np.asarray(decode_all([content], (width, height))[0])).save(file, kind)
+        return _data_uri(file.getvalue(), f"image/{kind}")
+
+    return [thumbnail(content) if content else None for content in sheet.image_files(name)]
+
+
+def _write_table(path: Location | None, sheet: Sheet, guard_formulas: bool) -> None:
+    columns, suffix = sheet.columns(), _suffix(path)
+    is_json = suffix in (".json", ".jsonl", ".ndjson")
+    if suffix not in (".parquet", ".pq"):
+        for name in sheet.stored_images:
+            if is_json or path is None or path == "-":
+                columns[name] = pa.array(sheet.as_texts()[name], pa.string())
+            else:
+                columns[name], folder = _put_beside(Path(path), sheet, name), Path(path).parent
+                columns.setdefault(FOLDER, pa.array([str(folder.absolute())] * len(sheet)))
+        if guard_formulas and not is_json:
+            # The writer guards formulas, and a workbook keeps any text as it is.
+            start = "^'" if suffix == ".xlsx" else r"^['\d]"
+            columns = {name: _guarded(cells, start) for name, cells in columns.items()}
+    if path is not None and suffix == ".xlsx":
+        _write_workbook(path, columns, sheet)
+    else:
+        write_tables(path, iter([pa.table(columns)]), guard_formulas)
+
+
+def _guarded(cells: pa.Array, start: str) -> pa.Array:
+    if not is_string(cells):
+        return cells
+    found = (pc.match_substring_regex(cells, pattern) for pattern in (start, f"^{FRAGILE}"))
+    return pc.if_else(pc.and_(*found), pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _put_beside(path: Path, sheet: Sheet, name: str) -> pa.Array:
+    """Images that the data holds as bytes become files, which a person can open."""
+    from PIL import Image
+
+    folder, names = path.with_name(f"{path.stem}_images"), list[str | None]()
+    for content in sheet.image_files(name):
+        if content is None:
+            names.append(None)
+            continue
+        try:
+            kind = str(Image.open(io.BytesIO(content)).format).lower()
+        except (OSError, Image.DecompressionBombError):
+            kind = "png"
+        file = folder / f"{hashlib.blake2b(content, digest_size=8).hexdigest()}.{kind}"
+        with replacing_file(file) as temporary:
+            temporary.write_bytes(content)
+        names.append(f"{folder.name}/{file.name}")
+    log.info(f"The images of column {name!r} are in {folder}.")
+    return pa.array(names, pa.string())
+
+
+def _write_workbook(path: Location, columns: dict[str, pa.Array], sheet: Sheet) -> None:
+    try:
+        from openpyxl import load_workbook
+        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+        from openpyxl.styles import Alignment, Font, PatternFill
+        from openpyxl.worksheet.datavalidation import DataValidation
+    except ImportError as error:
+        raise InputError(MISSING_EXTRA) from error
+    with replacing_file(path) as temporary:
+        write_tables(temporary, iter([pa.table(columns)]), False)
+        workbook = load_workbook(temporary)
+        rows = workbook.active
+        rows.title, rows.freeze_panes = "rows", "B2"
+        for name, (head, *cells) in zip(columns, rows.iter_cols(), strict=True):
+            head.font, shape = Font(bold=True), rows.column_dimensions[head.column_letter]
+            shape.width = 80 if name in sheet.texts else min(max(len(name) + 3, 12), 40)
+            for cell in cells if name in sheet.texts else ():
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
+            if name == sheet.label:
+                shape.width, to_fill = 24, f"{head.column_letter}2:{head.column_letter}"
+                for cell in cells:  # as text, or Excel would take the label -ve for a formula
+                    cell.number_format, cell.fill = "@", PatternFill("solid", "FFF8DC")
+        if sheet.classes and len(sheet):
+            names = workbook.create_sheet("classes")
+            for at, name in enumerate(sheet.classes, 1):
+                names.cell(at, 1, ILLEGAL_CHARACTERS_RE.sub("\ufffd", name)).data_type = "s"
+            menu = DataValidation("list", f"classes!$A$1:$A${len(sheet.classes)}", allow_blank=True)
+            menu.errorStyle, menu.error = "warning", "This is a new class. Keep it?"
+            menu.showErrorMessage = True
+            menu.add(f"{to_fill}{len(sheet) + 1}")
+            rows.add_data_validation(menu)
+        workbook.save(temporary)
+
+
+def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **more: Any) -> None:
+    """`more` goes to the template, beside what `sheet.js` needs."""
+    columns = sheet.as_texts()
+    # A cell of CSV cannot hold a large image.
+    download = f"{path.stem}-filled.{'json' if sheet.stored_images else 'csv'}"
+    shown = {
+        "columns": list(columns.items()),
+        "number": sheet.number,
+        "label": sheet.label,
+        "classes": list(sheet.classes),
+        "fields": [n for n in sheet.content if n not in sheet.images + sheet.texts],
+        "texts": sheet.texts,
+        "images": [(name, _thumbnails(sheet, name, side)) for name in sheet.images],
+        "guesses": sheet.guesses and [_guess(sheet, row) for row in range(len(sheet))],
+        "fragile": FRAGILE,
+        "download": download,
+        "key": hashlib.blake2b(json.dumps([template, columns]).encode()).hexdigest()[:24],
+    }
+    with replacing_file(path) as temporary:
+        temporary.write_bytes(page.render(template, sheet=shown, **more).encode())
+
+
+def _guess(sheet: Sheet, row: int) -> tuple[str, float] | None:
+    if sheet.guesses is None or (code := sheet.guesses[0][row]) < 0:
+        return None
+    return sheet.classes[code], round(float(sheet.guesses[1][row, code]), 4)
+
+
+def _write_tasks(path: Path, sheet: Sheet) -> None:
+    data: dict[str, list[Any]] = {n: c for n, c in sheet.as_texts().items() if n != sheet.label}
+    data[sheet.number] = sheet.cells[sheet.number].to_pylist()
+    data |= {KEPT + name: data[name] for name in TOOL_COLUMNS if name in data}
+    views: dict[str, str] = {}  # a key of the data, and the tag that shows it
+    for at, name in enumerate(sheet.images):
+        data[key := f"{SHOWN}image_{at}"], views[key] = _thumbnails(sheet, name), "Image"
+    for at, name in enumerate(sheet.texts):
+        key = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else f"{SHOWN}text_{at}"
+        data[key], views[key] = [text or "" for text in data[name]], "Text"
+    if fields := [n for n in sheet.content if n not in sheet.images + sheet.texts]:
+        cells = [{name: data[name][row] or "" for name in fields} for row in range(len(sheet))]
+        data[key := f"{SHOWN}cells"], views[key] = cells, "Table"
+    tasks: list[dict[str, Any]] = []
+    for row in range(len(sheet)):
+        tasks.append({"data": {name: cells[row] for name, cells in data.items()}})
+        if guess := _guess(sheet, row):
+            result = {"from_name": sheet.label, "to_name": next(iter(views)), "type": "choices"}
+            results = [result | {"value": {"choices": [guess[0]]}}]
+            made = {"model_version": "everyclass", "score": guess[1], "result": results}
+            tasks[-1]["predictions"] = [made]
+    view = page.render("label_studio.xml", views=views, label=sheet.label, classes=sheet.classes)
+    beside = path.with_name(f"{path.stem}.config.xml")
+    with replacing_file(path) as temporary, replacing_file(beside) as other:
+        temporary.write_text(json.dumps(tasks, indent=1))
+        other.write_bytes(view.encode())
+    log.info(
+        f"In Label Studio, import {path}, and paste {beside} under Settings, Labeling Interface, "
+        f"Code{'' if sheet.classes else ', with a Choice for each class'}:\n{view}"
+    )
