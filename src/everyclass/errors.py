@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
     """Bad input or usage. The message gives the cause, the place and the remedy."""
 
 
+def printable(text: str) -> str:
+    """With the characters that a terminal would obey spelled out. Tabs and line ends stay."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def named(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return printable(", ".join(names[:most])) + more
 
 
 def counted(count: int, noun: str) -> str:

@@ -20,6 +20,7 @@ from everyclass.io.cells import (
     as_text,
     canonical,
     clean,
+    is_list,
     is_opaque,
     map_distinct,
     matches,
@@ -198,8 +199,7 @@ def as_lists(cells: pa.Array) -> pa.Array:
     """A list for each cell, or null for an empty one."""
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
-    kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    if any(test(cells.type) for test in kinds):
+    if is_list(cells):
         return cells
     inner = pc.utf8_trim(without_missing(as_text(cells)), "[], \t\r\n")
     return pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -105,8 +105,10 @@ class Survey:
         return parse_numbers(self.values, self.spelling.decimal(self.index) or ".", unit)[0]
 
 
-def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
-    """`surveys` are of the same column in each training table."""
+def guess_column(name: str, surveys: Sequence[Survey], is_codes: bool = False) -> Column | LeftOut:
+    """`surveys` are of the same column in each training table. `is_codes` is the user's word."""
+    if is_codes:
+        return _as_codes(name, surveys)
     if any(survey.opaque for survey in surveys):
         return _as_opaque(name, surveys)
     values = pa.concat_arrays([survey.values for survey in surveys])
@@ -133,6 +135,17 @@ def guess_column(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
             if counts[~np.isnan(seconds)].sum() >= 0.5 * counts.sum():
                 return _as_date(name, np.unique(seconds[~np.isnan(seconds)]), has_gaps)
     return _as_category(name, values, counts, has_gaps)
+
+
+def _as_codes(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
+    """Whatever its cells look like, and however many differ."""
+    if any(survey.opaque for survey in surveys):
+        raise InputError(f"--category names {quoted(name)}, which holds {OPAQUE}. Leave it out.")
+    sizes = _level_sizes(
+        pa.concat_arrays([survey.values for survey in surveys]),
+        np.concatenate([survey.counts for survey in surveys]),
+    )
+    return _category(name, sizes) if sizes else LeftOut(name, EMPTY)
 
 
 def _as_opaque(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
@@ -210,13 +223,18 @@ def _as_date(name: str, seconds: np.ndarray, has_gaps: bool) -> Column | LeftOut
     return DateColumn(name, origin, has_time=bool((seconds % parsing.DAY).any()))
 
 
-def _as_category(
-    name: str, values: pa.Array, counts: np.ndarray, has_gaps: bool
-) -> Column | LeftOut:
+def _level_sizes(values: pa.Array, counts: np.ndarray) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for cell, count in zip(values.to_pylist(), counts.tolist(), strict=True):
         if (level := level_of(cell)) is not None:
             sizes[level] += count
+    return sizes
+
+
+def _as_category(
+    name: str, values: pa.Array, counts: np.ndarray, has_gaps: bool
+) -> Column | LeftOut:
+    sizes = _level_sizes(values, counts)
     if not sizes:
         return LeftOut(name, EMPTY)
     if len(sizes) == 1 and not has_gaps:
@@ -227,6 +245,10 @@ def _as_category(
         return TextColumn(name)
     if variety > 0.9 and len(sizes) >= (3 if is_id else 20):
         return LeftOut(name, SHORT_TEXT if are_words(sizes) and not is_id else ROW_ID)
+    return _category(name, sizes)
+
+
+def _category(name: str, sizes: Counter[str]) -> CategoryColumn:
     levels = sorted(sizes, key=lambda level: (-sizes[level], level))
     return CategoryColumn(name, tuple(levels[:MAX_LEVELS]))
 
@@ -249,18 +271,31 @@ def stated_roles(table: Table, label_at: int, said: DataSettings) -> dict[str, C
     return roles
 
 
+def stated_codes(table: Table, given: Sequence[str], roles: Container[str]) -> set[str]:
+    """The columns that --category names. `roles` are those that other flags have settled."""
+    names = {table.names[table.require(name, "--category")] for name in given}
+    for name in sorted(name for name in names if name in roles):
+        raise InputError(
+            f"--category names {quoted(name)}, which another flag gives another use. Change one."
+        )
+    return names
+
+
 def feature_positions(table: Table, label_at: int) -> dict[str, int]:
     no_features = {label_at, folders.FILE_AT} if table.files else {label_at}
     return {name: index for index, name in enumerate(table.names) if index not in no_features}
 
 
 def sort_guesses(
-    guesses: Sequence[Column | LeftOut], table: Table, need_features: bool
+    guesses: Sequence[Column | LeftOut],
+    table: Table,
+    need_features: bool,
+    codes: Container[str] = (),
 ) -> tuple[tuple[Column, ...], tuple[LeftOut, ...]]:
     usable = [guess for guess in guesses if not isinstance(guess, LeftOut)]
     if not usable:
         guesses = [_last_resort(guess) for guess in guesses]
-    elif len(usable) == 1 and _has_many_phrases(usable[0]):
+    elif len(usable) == 1 and usable[0].name not in codes and _has_many_phrases(usable[0]):
         guesses = [TextColumn(guess.name) if guess is usable[0] else guess for guess in guesses]
     columns = tuple(guess for guess in guesses if not isinstance(guess, LeftOut))
     left_out = [guess for guess in guesses if isinstance(guess, LeftOut)]

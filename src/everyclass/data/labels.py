@@ -9,9 +9,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from everyclass.errors import InputError, counted, listed, quoted
-from everyclass.io.cells import as_text, canonical, clean, map_distinct
+from everyclass.io.cells import SPREADSHEET_ERRORS, as_text, canonical, clean, is_list, map_distinct
 from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS
 
 UNLABELED = -1
@@ -21,17 +22,38 @@ EMPTY_SUBGROUP = "(empty)"
 _WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 _LOOKS_UNLABELED = {"na", "n/a", "nan", "null", "none", "?", "<na>", "#n/a", "unlabeled"}
+_LOOKS_UNLABELED |= {"unlabelled", *SPREADSHEET_ERRORS}
+_CATEGORY_HINT = "If they are classes, also name this column with --category."
 
 
-def count_names(cells: pa.Array, counts: Counter[str]) -> None:
+def _as_names(cells: pa.Array) -> pa.Array:
+    """Labeling tools write a list: one of a single label is that label, and [] is none."""
+    if not is_list(cells):
+        return as_text(cells)
+    lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
+    firsts = pa.array(np.cumsum(lengths) - lengths, mask=lengths != 1)
+    names = as_text(pc.list_flatten(cells)).take(firsts)
+    return (
+        pc.if_else(pa.array(lengths > 1), as_text(cells), names)
+        if lengths.max(initial=0) > 1
+        else names
+    )
+
+
+def is_mark(name: str, mark: str | None) -> bool:
+    """Whether a trimmed label means unlabeled."""
+    return not name or (mark is not None and canonical(name) == canonical(clean(mark)))
+
+
+def count_names(cells: pa.Array, counts: Counter[str], is_label: bool = False) -> None:
     """Add the cells to `counts`, trimmed; empty ones count under ''."""
-    for entry in as_text(cells).value_counts().to_pylist():
+    for entry in (_as_names if is_label else as_text)(cells).value_counts().to_pylist():
         counts[clean(entry["values"] or "")] += entry["counts"]
 
 
 def type_of(cells: pa.Array) -> str:
     """pandas holds whole numbers as floats once there is a gap among them."""
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    kind = getattr(cells.type, "value_type", cells.type)  # of a categorical or a list
     if pa.types.is_boolean(kind):
         return "bool"
     return "int" if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "str"
@@ -52,9 +74,9 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(ordered)
 
 
-def class_sizes(counts: Counter[str]) -> Counter[str]:
+def class_sizes(counts: Counter[str], mark: str | None = None) -> Counter[str]:
     """Rows per class. When every label is a whole number, 1.0 is 1."""
-    names = [name for name in counts if name]
+    names = [name for name in counts if not is_mark(name, mark)]
     whole = all(map(_WHOLE.fullmatch, names))
     sizes: Counter[str] = Counter()
     for name in names:
@@ -62,8 +84,10 @@ def class_sizes(counts: Counter[str]) -> Counter[str]:
     return sizes
 
 
-def check_classes(sizes: Counter[str], where: str) -> None:
-    """Refuse a label column that cannot be learned. `where` names it."""
+def check_classes(sizes: Counter[str], where: str, are_codes: bool = False) -> None:
+    """Refuse a label column that cannot be learned. `where` names it, and `are_codes` is the
+    user's word that it holds classes.
+    """
     rows, names = sizes.total(), list(sizes)
     if not names:
         raise InputError(
@@ -76,16 +100,16 @@ def check_classes(sizes: Counter[str], where: str) -> None:
             "Label rows of at least two classes, or name another column with --label."
         )
     seen = f"{len(names):,} different values in {rows:,} labeled rows, such as {listed(names, 3)}"
-    if _fractional(names) and len(names) > max(15, 0.2 * rows):
+    if not are_codes and _fractional(names) and len(names) > max(15, 0.2 * rows):
         raise InputError(
             f"The labels look like a measurement, not classes: {where} has {seen}. "
-            "Cut the values into ranges, or name another column with --label."
+            f"Cut the values into ranges, or name another column with --label. {_CATEGORY_HINT}"
         )
-    share = 0.5 if len(names) > 50 and all(map(_NUMBER.fullmatch, names)) else 0.9
-    if len(names) >= 20 and len(names) > share * rows:
+    are_amounts = len(names) > 50 and all(map(_NUMBER.fullmatch, names)) and not _numbered(names)
+    if not are_codes and len(names) >= 20 and len(names) > (0.5 if are_amounts else 0.9) * rows:
         raise InputError(
             f"The labels look like an id or a measurement, not classes: {where} has {seen}. "
-            "Name the column of classes with --label."
+            f"Name the column of classes with --label. {_CATEGORY_HINT}"
         )
     if len(names) > MAX_CLASSES:
         raise InputError(
@@ -119,15 +143,38 @@ def class_warnings(sizes: Counter[str]) -> list[str]:
             "supported. Each combination is treated as a class of its own."
         )
     if marks := [name for name in sizes if name.lower() in _LOOKS_UNLABELED]:
+        rows = counted(sum(sizes[name] for name in marks), "row")
         warnings.append(
-            f"Rows labeled {listed(marks)} are read as classes. Only an empty cell means "
-            "unlabeled, or being in the data that --unlabeled names."
+            f"Rows labeled {listed(marks)} are read as classes ({rows}). Only an empty cell means "
+            "unlabeled, or the label that --unlabeled-mark names."
         )
     if len(sizes) > 15 and _fractional(list(sizes)):
         warnings.append(
             f"The labels look like a measurement; each of its {len(sizes)} values is a class."
         )
     return warnings
+
+
+def mark_notes(counts: Counter[str], mark: str | None) -> list[str]:
+    """What became of the rows that have the mark, or that look marked."""
+    if mark:
+        rows = counted(sum(counts[name] for name in counts if name and is_mark(name, mark)), "row")
+        return [f"Read {rows} with the label {quoted(mark)} as unlabeled."]
+    sizes = class_sizes(counts)
+    if [name for name in sizes if name.startswith("-")] != ["-1"] or set(sizes) == {"-1", "1"}:
+        return []
+    return [
+        f"The label '-1' ({counted(sizes['-1'], 'row')}) is read as a class. "
+        "If it means unlabeled, pass --unlabeled-mark -1."
+    ]
+
+
+def _numbered(names: Sequence[str]) -> bool:
+    """Classes are counted off without a gap, or from near 0. Ages and prices are not."""
+    if not all(map(_WHOLE.fullmatch, names)):
+        return False
+    low, *_, high = sorted(map(float, names))
+    return high - low < len(names) or (low <= high / 10 and high - low < 3 * len(names))
 
 
 def _fractional(names: Sequence[str]) -> bool:
@@ -143,8 +190,8 @@ def _joins_classes(name: str, sizes: Counter[str]) -> bool:
 class ClassIndex:
     """Finds the class that a label names, even after another program has re-spelled it."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = classes
+    def __init__(self, classes: Sequence[str], mark: str | None = None) -> None:
+        self.classes, self.mark = classes, mark
         self._codes = {name: code for code, name in enumerate(classes)}
         spellings = Counter(map(canonical, classes))
         for code, name in enumerate(classes):
@@ -153,12 +200,18 @@ class ClassIndex:
 
     def code(self, cell: str) -> int:
         name = clean(cell)
-        if not name:
+        if is_mark(name, self.mark):
             return UNLABELED
         return self._codes.get(name, self._codes.get(canonical(name), UNKNOWN))
 
     def codes(self, cells: pa.Array) -> np.ndarray:
-        return map_distinct(cells, self.code, UNLABELED, np.int64)
+        # A model of format 1 that was trained on lists has classes such as "['cat']".
+        has_lists = all(name.startswith("[") for name in self.classes)
+        codes = map_distinct(_as_names(cells), self.code, UNLABELED, np.int64)
+        if has_lists and is_list(cells):
+            spelled = map_distinct(cells, self.code, UNLABELED, np.int64)
+            return np.where(spelled >= 0, spelled, codes)
+        return codes
 
 
 def subgroup_of(cell: str) -> str:

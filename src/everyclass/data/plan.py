@@ -6,6 +6,7 @@ from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from typing import Any, cast
 
 from everyclass.data.columns import KINDS, Column, DimensionColumn
+from everyclass.data.labels import ClassIndex
 from everyclass.errors import InputError
 from everyclass.modalities import NetworkColumn
 from everyclass.modalities.base import (
@@ -43,6 +44,13 @@ class Plan:
     group: str | None = field(default=None, metadata=SINCE_FORMAT_2)
     time: str | None = field(default=None, metadata=SINCE_FORMAT_2)
     weight: str | None = field(default=None, metadata=SINCE_FORMAT_2)
+    unlabeled_mark: str | None = field(default=None, metadata=SINCE_FORMAT_2)
+    numbered: bool = field(default=False, metadata=SINCE_FORMAT_2)  # as in `Table`
+
+    @property
+    def class_index(self) -> ClassIndex:
+        """Reads a table's labels as in training."""
+        return ClassIndex(self.classes, self.unlabeled_mark)
 
     @property
     def typed_classes(self) -> tuple[str, ...] | tuple[int, ...] | tuple[bool, ...]:

@@ -42,6 +42,11 @@ def is_numeric(cells: pa.Array) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
+def is_list(cells: pa.Array) -> bool:
+    kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(cells.type) for test in kinds)
+
+
 def is_opaque(cells: pa.Array) -> bool:
     """Lists, structs and bytes: nothing that a cell of text could stand for."""
     kind = cells.type

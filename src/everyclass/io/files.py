@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from everyclass.errors import InputError
 
+# On Windows a rename fails while a virus scanner, an indexer or a reader has either file open.
+_SECONDS_BEFORE_RETRIES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
+
 
 @contextmanager
 def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
-    try:
+    with writing(path):
         if _is_stream(Path(path)):
             yield Path(path)
             return
@@ -30,18 +34,65 @@ def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             temporary.chmod(fresh_mode)  # some writers make their file private
-            if target.is_file():
-                shutil.copymode(target, temporary)
-            temporary.replace(target)
+            rename(temporary, target)
         finally:
             with suppress(OSError):
                 temporary.unlink()
-        _sync_folder(target.parent)
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn the ways in which a write can fail into the product's own error."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # no fault of the file's
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged. "
-            "Check the free space and the permissions, or write somewhere else."
+            "Check the free space and the permissions, close any program that has it open, or "
+            "write somewhere else."
         ) from error
+
+
+def rename(source: Path, target: Path) -> None:
+    """In one step that lasts through a power cut. A file that is replaced hands on its mode."""
+    if target.is_file():
+        shutil.copymode(target, source)
+    for seconds in (*_SECONDS_BEFORE_RETRIES, None):
+        try:
+            source.replace(target)
+            break
+        except PermissionError:
+            if seconds is None:
+                raise
+            time.sleep(seconds)
+    _sync_folder(target.parent)
+
+
+@contextmanager
+def locked(file: Path, refusal: str, seconds: float) -> Iterator[None]:
+    """One process at a time; another waits for `seconds`, and is then told `refusal`.
+
+    The lock file goes at the end, and so do the folders made for it that stay empty.
+    """
+    from filelock import FileLock, Timeout
+
+    lock, made = FileLock(file), [folder for folder in file.parents if not folder.exists()]
+    with writing(file.parent):
+        try:
+            lock.acquire(seconds, poll_interval=0.01)
+        except Timeout:
+            raise InputError(refusal) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # on Windows it is open, and the release removes it
+            file.unlink()  # while held, so that filelock sends a waiter on to a new file
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
 
 
 def check_output(path: str | os.PathLike[str], inputs: Iterable[object]) -> None:

@@ -57,6 +57,7 @@ def _empty_subfolders(folder: Path, files: list[str], apart: Path | None) -> lis
         encodable(path.name)
         for path in sorted(others)
         if path.is_dir() and not _is_clutter(path.name)
+        if not any(path.glob(".everyclass-*"))  # where this run's model is to go
         if path.resolve() not in (apart, folder.resolve())
     ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from tokenize import TokenError
 from typing import Any
@@ -33,6 +34,10 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
             return open_arrow(pa.table(data), remarks)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
+    if isinstance(data, pd.Series) and _is_row(data.index, expected):
+        data = [data.to_dict()]
+    if isinstance(data, Mapping) and data and all(map(_is_cell, data.values())):
+        data = [dict(data)]
     data = [data] if is_picture(data) else data
     if _are_pictures(data):
         return _open_pictures(data, remarks)
@@ -57,7 +62,8 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
     named |= isinstance(data, pd.DataFrame) and any(n.isdecimal() for n in expected.names)
     names = [str(name) if named else position_name(i) for i, name in enumerate(frame.columns)]
     columns = [to_cells(column) for _, column in frame.items()]
-    return _in_memory(names, columns, len(frame), remarks, named)
+    table = _in_memory(names, columns, len(frame), remarks, named)
+    return replace(table, numbered=not named and isinstance(data, pd.DataFrame))
 
 
 def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
@@ -84,6 +90,16 @@ def _in_memory(
             yield Chunk([plain(c[start:stop]) for c in columns], np.arange(start, stop) + 1)
 
     return Table(names, chunks, remarks, named)
+
+
+def _is_row(index: Any, expected: Expected) -> bool:
+    """A series such as `frame.iloc[0]`, which has the columns' names where others have rows'."""
+    wanted = {name for name in expected.names if name != expected.label}
+    return index.is_unique and any(isinstance(key, str) and key in wanted for key in index[:1000])
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
 
 
 def _is_one_column_of_objects(data: Any) -> bool:

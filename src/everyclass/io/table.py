@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from everyclass.errors import InputError, choices_hint, quoted
+from everyclass.errors import InputError, choices_hint, listed, quoted
 
 # A path ("-" is standard input), a pandas, polars or Arrow table, or a numpy array.
 Data: TypeAlias = Any
@@ -155,6 +155,7 @@ class Table:
     folder: Path = field(default_factory=Path)  # where the relative paths in its cells start
     appended: int = 0  # how many of its last columns were given apart, the labels aside
     files: str | None = None  # "image" or "text", if the table is a folder of such files
+    numbered: bool = False  # a frame with pandas' own names 0, 1, ..., which follow their columns
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -214,6 +215,21 @@ class Table:
         elif self.separator and len(self.names) == 1:
             hint += " It was read as one column; --separator says what parts its cells."
         raise InputError(f"{self.source} has no column {quoted(name)} ({flag}). {hint}")
+
+    def positions(self, width: int, by_number: bool) -> list[int]:
+        """The order in which the first `width` columns stand for those of a table with no names."""
+        numbers = [name for name in self.names[:width] if name.isdecimal()] if self.named else []
+        in_order = [str(number) for number in range(len(numbers))]
+        if numbers == in_order:
+            return list(range(width))
+        if by_number and set(numbers) == set(in_order):
+            first = [self._positions[name] for name in in_order]
+            return first + sorted(set(range(width)) - set(first))
+        self.remarks.warn(
+            f"training had no column names, so its columns {listed(self.names[:width], 4)} are "
+            "matched by position. Check that they are in the order of training."
+        )
+        return list(range(width))
 
     def no_rows(self) -> InputError:
         if faults := self.remarks.new_warnings():

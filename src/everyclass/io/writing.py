@@ -11,6 +11,7 @@ import lzma
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from everyclass.errors import InputError
+from everyclass.errors import InputError, printable
 from everyclass.io.cells import as_text, is_numeric, is_opaque, is_string
 from everyclass.io.files import replacing_file
 from everyclass.io.spreadsheets import MISSING_EXTRA
@@ -73,10 +74,17 @@ def write_tables(
     guard_formulas: bool,
     separator: str = ",",
 ) -> None:
-    if path is None or path == "-":
-        _write_delimited(_to_standard_output, tables, separator, guard_formulas)
-        sys.stdout.flush()
-        return
+    with suppress(BrokenPipeError):  # a reader such as `head` has seen enough
+        if path is None or path == "-":
+            _write_delimited(_to_standard_output, tables, separator, guard_formulas)
+            sys.stdout.flush()
+        else:
+            _write_file(path, tables, guard_formulas, separator)
+
+
+def _write_file(
+    path: str | os.PathLike[str], tables: Iterator[pa.Table], guard_formulas: bool, separator: str
+) -> None:
     suffix, opener = output_format(path)
     with replacing_file(path) as temporary, opener(temporary, "wb") as stream:
         if suffix in (".parquet", ".pq"):
@@ -107,6 +115,8 @@ def _table(
 
 
 def _to_standard_output(content: bytes) -> None:
+    if sys.stdout.isatty():  # a class name or a kept cell must not steer the terminal
+        content = printable(content.decode()).encode()
     if hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
         sys.stdout.buffer.write(content)

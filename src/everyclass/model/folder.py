@@ -1,10 +1,16 @@
-"""A model's two files, written so that a failure at any point leaves one whole model."""
+"""A model's folder, which holds one whole model and its report whatever fails or runs beside it.
+
+A save first writes its three files under pending names. Renaming the report is the one step that
+makes it count: from then on a load takes the pending files for as long as they are there. Saves
+take turns by a lock. Loads need none, so a folder may be read-only.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from contextlib import suppress
+import re
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +18,43 @@ import numpy as np
 import safetensors.numpy
 
 from everyclass.errors import InputError
-from everyclass.io.files import check_output, replacing_file
+from everyclass.io.files import check_output, locked, rename, replacing_file, writing
+from everyclass.report import page
 from everyclass.settings import Location
 
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
-# The new manifest waits here while the weights are swapped. Whichever of the two manifests names
-# the weights' checksum is the model, so that one rename switches both files.
-_PENDING = ".model.pending.json"
+_PENDING, _PENDING_WEIGHTS = ".model.pending.json", ".weights.pending.safetensors"
+_PENDING_REPORT = ".report.pending.html"
+_SAVE_LOCK, _RUN_LOCK = ".everyclass-save.lock", ".everyclass-run.lock"
+_SECONDS_TO_WAIT = 600
+# What `replacing_file` leaves of these files when its process is killed.
+_LITTER = re.compile(r"\.\.?(model|weights|report|everyclass)[\w.-]*\.[0-9a-f]{8}\.\w+")
 PRODUCT, FORMAT_VERSION = "everyclass", 2
 MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
+_OUTLINE = "outline_sha256"
+_MARKS = {MANIFEST: b'"format": "everyclass"', WEIGHTS: b'"blend/weights"'}
+
+
+def claimed(path: Location) -> AbstractContextManager[None]:
+    """Keeps other runs out of a folder from the start, when they have no work to lose yet."""
+    check_output(Path(path) / MANIFEST, ())
+    refusal = f"Another run is writing a model to {path}. Wait for it, or choose another folder."
+    return locked(Path(path) / _RUN_LOCK, refusal, 0)
 
 
 def check_destination(path: Location, overwrite: bool) -> None:
     folder = Path(path)
     check_output(folder / MANIFEST, ())
+    names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
     # What an interrupted fit or save left behind is no reason to refuse.
-    ours = (CHECKPOINT, HISTORY, ".everyclass-", ".model.", "..model.", ".weights.", ".report.")
-    if not folder.is_dir() or all(entry.name.startswith(ours) for entry in folder.iterdir()):
+    ours = (CHECKPOINT, HISTORY, ".everyclass-", ".model.", ".weights.", ".report.")
+    if all(name.startswith(ours) or _LITTER.fullmatch(name) for name in names):
         return
-    holds_model = _is_ours(_parsed(folder / MANIFEST) or _parsed(folder / _PENDING))
-    if not holds_model and ((folder / MANIFEST).exists() or (folder / WEIGHTS).exists()):
+    holds_model = _holds_model(folder)
+    if not holds_model and names & {MANIFEST, WEIGHTS}:
         raise InputError(
-            f"{path} holds a {MANIFEST} or {WEIGHTS} that is not a readable {PRODUCT} model, and "
+            f"{path} holds a {MANIFEST} or {WEIGHTS} that is not from {PRODUCT}, and "
             "--overwrite replaces nothing else. Choose another folder, or move those files away."
         )
     if not overwrite:
@@ -45,58 +65,138 @@ def check_destination(path: Location, overwrite: bool) -> None:
         )
 
 
-def write_folder(path: Location, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def _holds_model(folder: Path) -> bool:
+    """Whether a model was saved here, however damaged it is now."""
+    manifest = _parsed(folder / MANIFEST)
+    return (
+        _is_ours(manifest)
+        or _is_ours(_parsed(folder / _PENDING))
+        or any(mark in _start(folder / name) for name, mark in _MARKS.items())
+        or (not manifest and page._FIT_MARK in _start(folder / page.FILE_NAME))
+    )
+
+
+def write_folder(
+    path: Location,
+    manifest: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    report: bytes | None = None,
+    overwrite: bool = True,
+) -> None:
     folder = Path(path)
     # safetensors would silently scramble an array that is not C-contiguous.
     weights = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
     stamp = {"format": PRODUCT, "format_version": FORMAT_VERSION, "weights_sha256": _sum(weights)}
-    text = json.dumps(stamp | manifest, indent=1, allow_nan=False)
-    _settle(folder)
-    try:
-        with replacing_file(folder / _PENDING) as temporary:
-            temporary.write_text(text + "\n", encoding="utf-8")
-        with replacing_file(folder / WEIGHTS) as temporary:
-            temporary.write_bytes(weights)
-    finally:
+    stored = json.loads(json.dumps(stamp | manifest, allow_nan=False))
+    text = json.dumps(stored | {_OUTLINE: _outline_sum(stored)}, indent=1) + "\n"
+    contents = {_PENDING_REPORT: report, _PENDING_WEIGHTS: weights, _PENDING: text.encode()}
+    check_output(folder / MANIFEST, ())
+    refusal = f"Another program is still saving a model to {path}. End it, or save elsewhere."
+    with locked(folder / _SAVE_LOCK, refusal, _SECONDS_TO_WAIT), writing(path):
+        check_destination(path, overwrite)
         _settle(folder)
+        for entry in folder.iterdir() if report else ():
+            if _LITTER.fullmatch(entry.name):
+                entry.unlink(missing_ok=True)
+        try:
+            for name, content in contents.items():
+                if content is not None:
+                    with replacing_file(folder / name) as temporary:
+                        temporary.write_bytes(content)
+            if report is not None:
+                rename(folder / _PENDING_REPORT, page.place_in(folder))
+        finally:
+            with suppress(OSError):  # loads cope, and the next save tries again
+                _settle(folder)
 
 
 def _settle(folder: Path) -> None:
-    """Finish a swap whose weights are in place, and drop one whose weights are not."""
-    with suppress(OSError):
-        if (pending := _parsed(folder / _PENDING)) is None:
-            return
-        if (folder / WEIGHTS).exists() and _names(pending, _sum((folder / WEIGHTS).read_bytes())):
-            (folder / _PENDING).replace(folder / MANIFEST)
-        else:
-            (folder / _PENDING).unlink()
+    """Finish a save that counts, and drop one that does not."""
+    pending, weights = _pending(folder), _weights_for(folder, _PENDING)
+    if pending and weights.is_file() and _names(pending, _sum(weights.read_bytes())):
+        if weights.name != WEIGHTS:
+            rename(weights, folder / WEIGHTS)
+        rename(folder / _PENDING, folder / MANIFEST)
+    for name in (_PENDING, _PENDING_WEIGHTS, _PENDING_REPORT):  # the report's going would commit
+        (folder / name).unlink(missing_ok=True)
+
+
+def _pending(folder: Path) -> Any:
+    return None if (folder / _PENDING_REPORT).exists() else _parsed(folder / _PENDING)
+
+
+def _weights_for(folder: Path, manifest: str) -> Path:
+    is_pending = manifest == _PENDING and (folder / _PENDING_WEIGHTS).exists()
+    return folder / (_PENDING_WEIGHTS if is_pending else WEIGHTS)
 
 
 def read_folder(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Starts again if a save has moved any file meanwhile."""
     folder = Path(path)
     folder = folder.parent if folder.name == MANIFEST and folder.is_file() else folder
-    if not (folder / MANIFEST).exists() and not (folder / _PENDING).exists():
+    while True:
+        before = _state(folder)
+        try:
+            return _read_once(folder, path)
+        except InputError:
+            if _state(folder) == before:
+                raise
+
+
+def _state(folder: Path) -> dict[str, tuple[int, int]]:
+    state = {}
+    for name in (_PENDING_REPORT, _PENDING_WEIGHTS, _PENDING, WEIGHTS, MANIFEST):
+        with suppress(OSError):
+            found = (folder / name).stat()
+            state[name] = found.st_ino, found.st_mtime_ns
+    return state
+
+
+def _read_once(folder: Path, path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    found = {_PENDING: _pending(folder), MANIFEST: _parsed(folder / MANIFEST)}
+    manifests = {name: manifest for name, manifest in found.items() if _is_ours(manifest)}
+    if not manifests and not (folder / MANIFEST).exists():
         raise InputError(
             f"There is no model at {path}: it has no {MANIFEST}. "
             "Give the folder that `everyclass fit --out` wrote."
         )
-    manifests = [_parsed(folder / name) for name in (MANIFEST, _PENDING)]
-    manifests = [manifest for manifest in manifests if _is_ours(manifest)]
     if not manifests:
         raise damaged(path, f"{MANIFEST} is cut off, unreadable or not from {PRODUCT}")
-    _check_version(path, manifests[0].get("format_version"))
-    try:
-        weights = _read(folder / WEIGHTS, MAX_WEIGHTS_BYTES)
-    except OSError as error:
-        raise damaged(path, f"{WEIGHTS} cannot be read ({error.strerror})") from error
-    checksum = _sum(weights)
-    for manifest in manifests:
-        if _names(manifest, checksum):
+    for name, manifest in manifests.items():
+        _check_version(path, manifest.get("format_version"))
+        try:
+            weights = _read(_weights_for(folder, name), MAX_WEIGHTS_BYTES)
+        except OSError as error:
+            raise damaged(path, f"{WEIGHTS} cannot be read ({error.strerror})") from error
+        if _names(manifest, _sum(weights)):
+            _check_outline(path, manifest)
             try:
                 return manifest, safetensors.numpy.load(weights)
             except (safetensors.SafetensorError, KeyError) as error:
                 raise damaged(path, f"{WEIGHTS} is not a safetensors file") from error
     raise damaged(path, f"{WEIGHTS} is cut off, changed or from another model")
+
+
+def _check_outline(path: Location, manifest: dict[str, Any]) -> None:
+    """A value may be edited. One that is gone or of another type would fail far from here."""
+    if manifest["format_version"] > 1 and _OUTLINE in manifest:
+        with suppress(RecursionError):
+            if manifest[_OUTLINE] == _outline_sum(manifest):
+                return
+        raise damaged(path, f"a value in {MANIFEST} was removed, added or changed in type")
+
+
+def _outline_sum(manifest: dict[str, Any]) -> str:
+    def outline(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: outline(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            is_numbers = set(map(type, value)) <= {int, float}
+            return f"{len(value)} numbers" if is_numbers else list(map(outline, value))
+        return "float" if type(value) is int else type(value).__name__
+
+    outlined = outline({key: value for key, value in manifest.items() if key != _OUTLINE})
+    return _sum(json.dumps(outlined, sort_keys=True).encode())
 
 
 def damaged(path: Location, cause: str) -> InputError:
@@ -121,6 +221,13 @@ def _read(file: Path, most: int) -> bytes:
     if file.stat().st_size > most:
         raise OSError(0, f"it is larger than the limit of {most >> 30} GiB")
     return file.read_bytes()
+
+
+def _start(file: Path) -> bytes:
+    if file.is_file():
+        with suppress(OSError), file.open("rb") as stream:
+            return stream.read(1 << 20)
+    return b""
 
 
 def _parsed(file: Path) -> Any:
