@@ -27,6 +27,7 @@ from everyclass.model import Fitted
 from everyclass.progress import Clock
 from everyclass.settings import Settings
 from everyclass.training.ensemble import Ensemble
+from everyclass.training.importance import explanation
 from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
 from everyclass.training.record import (
     PoolUse,
@@ -77,6 +78,8 @@ def train(
         result["pool"]["under_augmentation"] = count_changes(
             problem, tuner.classifier, learners[0].views
         )
+    if clock.left > 0:
+        result |= explanation(tuner, plan, data)
     clock.advance(1.0)
     plan = plan.reading_with(tuner.classifier.encoder)
     fitted = Fitted(plan, goal, tuner.classifier, result, labeled_fingerprints(data))
@@ -108,12 +111,12 @@ def _folded(
         folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
     rows = arrange(plan, Dataset.joined([*parts, data.take(pool)]), folds, goal)
     if plan.store is not None:
-        rows = replace(rows, n_folds=1)
+        rows = replace(rows, n_folds=1, held_may_train=validation is None)
     elif labeled.times is not None and validation is None:
         # No rule can be tuned for the first period, so it only tunes those of the later ones.
         measures = folds > 0 if folds.max() > 0 else None
         rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
-    if settings.steering == "paper":
+    if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
     return rows, PoolUse(len(unlabeled), len(sample), foreign, used=len(pool))
 
