@@ -44,7 +44,7 @@ def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Tabl
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     with file.text(options.encoding) as stream:
         start = stream.read(4096)
-    if len(re.findall(r"[\x01-\x08\x0e-\x19]|\0\0\0", start)) > len(start) / 50 + 2:
+    if len(re.findall(r"[\x01-\x06\x0e-\x19]|\0\0\0", start)) > len(start) / 50 + 2:
         raise InputError(
             f"{file.name} is not a table in a known format. Save it as CSV, Parquet, Excel or "
             "JSON Lines, or name its encoding with --encoding."

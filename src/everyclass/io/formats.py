@@ -58,7 +58,7 @@ def _open_path(
     if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return spreadsheets.open_workbook(file, options, expected)
     if json_lines.looks_like_json(file, options):
-        return json_lines.open_json(file, options)
+        return json_lines.open_json(file, options, expected)
     return delimited.open_delimited(file, options, expected)
 
 

@@ -14,12 +14,21 @@ import pyarrow as pa
 from everyclass.errors import InputError
 from everyclass.io.cells import encodable
 from everyclass.io.streams import File
-from everyclass.io.table import MAX_COLUMNS, Chunk, Remarks, Table, rows_per_chunk
+from everyclass.io.table import (
+    MAX_COLUMNS,
+    Chunk,
+    Expected,
+    Remarks,
+    Table,
+    name_key,
+    rows_per_chunk,
+)
 from everyclass.settings import ReadOptions
 
 # Numbers stay as typed, so that the labels 1.10 and 1.1 stay apart.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 _RECORDS_WEIGHED = 1_000
+MAX_LINE_CHARACTERS = 100_000_000
 
 
 def looks_like_json(file: File, options: ReadOptions) -> bool:
@@ -32,7 +41,7 @@ def _start(file: File, options: ReadOptions) -> str:
         return stream.read(1024)
 
 
-def open_json(file: File, options: ReadOptions) -> Table:
+def open_json(file: File, options: ReadOptions, expected: Expected) -> Table:
     is_array = _start(file, options).lstrip().startswith("[")
     remarks = Remarks(file.name, "record" if is_array else "line")
     array = _read_array(file, options) if is_array else []
@@ -42,7 +51,16 @@ def open_json(file: File, options: ReadOptions) -> Table:
             yield from ((number, _flat(entry)) for number, entry in enumerate(array, 1))
             return
         with file.text(options.encoding) as stream:
-            yield from ((n, _parse(line)) for n, line in enumerate(stream, 1) if line.strip())
+            for number, line in enumerate(
+                iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1
+            ):
+                if len(line) > MAX_LINE_CHARACTERS + 1:
+                    raise InputError(
+                        f"{remarks.place(number)} is longer than the limit of "
+                        f"{MAX_LINE_CHARACTERS:,} characters. Write one object on each line."
+                    )
+                if line.strip():
+                    yield number, _parse(line)
 
     # A key may first appear on the last line.
     keys: dict[str, Any] = {}
@@ -56,6 +74,8 @@ def open_json(file: File, options: ReadOptions) -> Table:
     if not keys:
         raise InputError(f"{file.name} holds no JSON records. Write one object on each line.")
 
+    label = expected.label and name_key(expected.label)
+
     def chunks() -> Iterator[Chunk]:
         stream = records()
         while block := list(islice(stream, rows_per_chunk(4 * max(len(keys), most_items)))):
@@ -65,7 +85,9 @@ def open_json(file: File, options: ReadOptions) -> Table:
                 for row, (_, record) in enumerate(block)
                 if record is None
             }
-            columns = [_column([row.get(key) for row in rows]) for key in keys]
+            columns = [
+                _column([row.get(key) for row in rows], name_key(key) == label) for key in keys
+            ]
             yield Chunk(columns, np.array([number for number, _ in block]), faults)
 
     return Table([encodable(key) for key in keys], chunks, remarks, real_numbers=range(len(keys)))
@@ -106,11 +128,13 @@ def _flat(record: Any) -> dict[str, Any] | None:
     return flat
 
 
-def _column(values: list[Any]) -> pa.Array:
+def _column(values: list[Any], is_label: bool) -> pa.Array:
     try:
         return pa.array(values, pa.string(), from_pandas=True)
     except (pa.ArrowException, UnicodeError):
         text = [None if v is None or v != v else v for v in values]
+    if is_label and list in map(type, text):  # a labeling tool's lists among plain labels
+        text = [v if v is None or isinstance(v, list) else [v] for v in text]
     if all(value is None or isinstance(value, list) for value in text):
         lists = [value and [encodable(str(item)) for item in value] for value in text]
         return pa.array(lists, pa.list_(pa.string()))

@@ -51,9 +51,11 @@ def write_predictions(
         nonlocal rows
         for chunk in chunks:
             rows += len(chunk[1])
-            yield _table(classes, *chunk)
+            yield prediction_table(classes, *chunk)
         if not rows:
-            yield _table(classes, None, np.zeros(0, np.int64), np.zeros((0, len(classes))))
+            yield prediction_table(
+                classes, None, np.zeros(0, np.int64), np.zeros((0, len(classes)))
+            )
 
     write_tables(path, tables(), guard_formulas)
     return rows
@@ -98,7 +100,7 @@ def _write_file(
             _write_delimited(stream.write, tables, separator, guard_formulas)
 
 
-def _table(
+def prediction_table(
     classes: Sequence[str], kept: Mapping[str, Any] | None, codes: np.ndarray, shares: np.ndarray
 ) -> pa.Table:
     unanswered = np.asarray(codes) < 0
