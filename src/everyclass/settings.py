@@ -94,6 +94,10 @@ class DataSettings(Declared):
     sample_weight: Any = setting(DATA, "What each row counts for, in training and metrics.", "COL")
     text: Names = setting(DATA, "Read a column as text.", "COL", default=())
     image: Names = setting(DATA, "Read a column as images: paths or bytes.", "COL", default=())
+    category: Names = setting(
+        DATA, "A column holds codes that look like numbers.", "COL", default=()
+    )
+    unlabeled_mark: Any = setting(DATA, "A label that means unlabeled, such as -1.", "TEXT")
 
 
 @dataclass(frozen=True)

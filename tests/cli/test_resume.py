@@ -41,7 +41,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbrok
     command = [sys.executable, "-c", INTERRUPTED, str(int(number)), *FIT, "--out", "broken"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode != 0 and "Traceback" not in ended.stderr
-    left = sorted(file.name for file in (tmp_path / "broken").iterdir())
+    left = sorted(file.name for file in (tmp_path / "broken").glob("[!.]*"))
     assert left == ["everyclass-checkpoint.pt", "everyclass-history.jsonl"]
 
     if number == signal.SIGKILL:
@@ -55,5 +55,6 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbrok
     resumed = run(*FIT, "--out", "broken", "--resume")
     assert f"from step {50 if number == signal.SIGKILL else 51}" in resumed.stderr
     assert not (tmp_path / "broken" / "everyclass-checkpoint.pt").exists()
+    assert not list((tmp_path / "broken").glob(".*"))
     for file in ("model.json", "weights.safetensors", "everyclass-history.jsonl"):
         assert (tmp_path / "broken" / file).read_bytes() == (unbroken / file).read_bytes()

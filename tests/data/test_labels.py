@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from reading import read_training
 
+import everyclass
 from everyclass.data.scoring import read_labeled
 from everyclass.errors import InputError
 from everyclass.settings import ReadOptions
@@ -150,3 +153,56 @@ def test_subgroups_include_empty_cells_and_mark_unseen_ones(write):
     later = read_labeled(write("x,site,label\n1,west,a\n1,south,a\n"), plan)
     assert later.subgroups.tolist() == [-1, 2]
     assert read_labeled(write("x,label\n1,a\n"), plan).subgroups is None
+
+
+@pytest.mark.parametrize("first", ['["cat"]', '"cat"'])
+def test_a_list_of_one_label_is_that_label_and_an_empty_list_is_none(write, first):
+    labels = [first, "[]", '["dog"]', "null", '["cat"]']
+    path = write("".join(f'{{"x": {at / 2}, "label": {one}}}\n' for at, one in enumerate(labels)))
+    plan, data = read_training(path)
+    assert (plan.classes, data.labels.tolist()) == (("cat", "dog"), [0, -1, 1, -1, 0])
+    assert read_labeled(path, plan).labels.tolist() == [0, -1, 1, -1, 0]
+
+
+def test_lists_of_numbers_keep_their_type_and_longer_ones_get_a_warning():
+    assert read_training(frame([[3], [], [7]]))[0].typed_classes == (3, 7)
+    assert (
+        "'[3, 7]' (1 row) look like several"
+        in read_training(frame([[3], [3, 7], [7]]))[1].warnings[0]
+    )
+
+
+def test_a_model_that_learned_lists_as_spelled_still_knows_them():
+    plan = replace(read_training(frame(["a", "b"]))[0], classes=("['a']", "['b']", "[]"))
+    assert read_labeled(frame([["b"], [], ["a"]]), plan).labels.tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize(("labels", "notes"), [([0, 1, 2, -1, -1], 1), ([-1, 1, 1], 0)])
+def test_minus_one_among_classes_gets_a_note_that_names_the_flag(labels, notes):
+    plan, data = read_training(frame(labels))
+    assert "-1" in plan.classes
+    assert sum("--unlabeled-mark -1" in note for note in data.notes) == notes
+
+
+@pytest.mark.parametrize(("mark", "cell"), [(-1, "-1.0"), ("-1", " -1"), ("NA", "NA")])
+def test_the_mark_means_unlabeled_in_training_and_ever_after(write, tmp_path, mark, cell):
+    path = write(table([0, 1, cell] * 8))
+    _, data = read_training(path, unlabeled_mark=mark, unlabeled=write(table([cell]), "pool.csv"))
+    assert data.labels.tolist() == [0, 1, -1] * 8 + [-1] and not data.warnings
+    everyclass.fit(path, unlabeled_mark=mark, learner="linear").save(tmp_path / "model")
+    model = everyclass.load(tmp_path / "model")
+    assert model.evaluate(path)["rows"] == {"labeled": 16, "unlabeled": 8, "rejected": 0}
+    assert sorted(model.suggest(path, 8)) == list(range(2, 24, 3))
+
+
+@pytest.mark.parametrize("first", [0, 1, 101])
+def test_numbered_classes_with_few_labels_each_are_no_id(first):
+    assert len(read_training(frame(first + np.arange(100) % 60))[0].classes) == 60
+
+
+@pytest.mark.parametrize("step", [7, 0.37])
+def test_amounts_are_classes_only_on_the_users_word(step):
+    amounts = frame(500 + np.arange(100) % 60 * step)
+    with pytest.raises(InputError, match="--category"):
+        read_training(amounts)
+    assert len(read_training(amounts, category="label")[0].classes) == 60

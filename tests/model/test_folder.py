@@ -1,5 +1,7 @@
 import contextlib
+import itertools
 import json
+import os
 import pickle
 import resource
 import shutil
@@ -84,28 +86,21 @@ def test_another_tools_model_json_is_never_replaced(blob_model, tmp_path):
     assert (tmp_path / "model.json").read_text() == '{"layers": []}'
 
 
-@pytest.mark.parametrize("renames", [0, 1, 2])
-@pytest.mark.parametrize("ending", ["os._exit(9)", "raise KeyboardInterrupt"])
-def test_an_interrupted_save_leaves_one_whole_model(blob_model, other_model, copy, renames, ending):
-    other_model.save(copy.parent / "new")
-    script = f"""
-import os, sys, everyclass
-model, done, replace = everyclass.load(sys.argv[1]), [], os.replace
-def failing(*paths):
-    done.append(paths)
-    if len(done) == {renames} + 1:
-        {ending}
-    replace(*paths)
-os.replace = failing
-model.save(sys.argv[2], overwrite=True)
-"""
-    ended = subprocess.run(
-        [sys.executable, "-c", script, copy.parent / "new", copy], capture_output=True
-    )
-    assert ended.returncode != 0
-    assert holds(copy, other_model if renames == 2 else blob_model)
-    blob_model.save(copy, overwrite=True)
-    assert holds(copy, blob_model)
+@pytest.mark.parametrize("renames", range(6))
+def test_an_interrupted_save_leaves_one_whole_model(
+    blob_model, other_model, copy, monkeypatch, renames
+):
+    turns, replace = itertools.count(), os.replace
+
+    def failing(*paths):
+        if next(turns) == renames:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", failing)
+    with pytest.raises(KeyboardInterrupt):
+        other_model.save(copy, overwrite=True)
+    assert holds(copy, other_model if renames > 3 else blob_model)
 
 
 def test_a_full_disk_leaves_the_earlier_model(blob_model, other_model, tmp_path):

@@ -6,13 +6,14 @@ import logging
 import os
 import shlex
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from everyclass.cli import demo, fit, prepare, use
 from everyclass.cli.common import SectionedCommand
-from everyclass.errors import InputError
+from everyclass.errors import InputError, printable
 from everyclass.report import command_line
 
 app = typer.Typer(
@@ -60,7 +61,28 @@ def _about(
 class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+class _Output:
+    """A stream whose reader, such as `head`, may leave without changing how the command ends."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with suppress(BrokenPipeError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except BrokenPipeError:  # what is left in the buffer would fail again at the exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
 
 def main() -> None:
@@ -69,6 +91,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     if hasattr(sys.stdout, "reconfigure"):  # a class name must not end a run in a narrow encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = _Output(sys.stdout), _Output(sys.stderr)
     command_line.set(shlex.join(["everyclass", *sys.argv[1:]]))
     try:
         try:
@@ -76,11 +99,10 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # then a reader such as `head` has seen enough
-            place = error.filename or "standard output"
-            print(f"Error: Cannot use {place}: {error.strerror}. Check the disk.", file=sys.stderr)
-            sys.exit(2)
+        place = error.filename or "standard output"
+        print(f"Error: Cannot use {place}: {error.strerror}. Check the disk.", file=sys.stderr)
+        sys.exit(2)

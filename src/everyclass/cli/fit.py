@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,26 +43,28 @@ def fit(
     """Train a model for a goal on partly labeled data."""
     started = time.monotonic()
     from everyclass import api
-    from everyclass.model.folder import CHECKPOINT, HISTORY
+    from everyclass.model.folder import CHECKPOINT, HISTORY, claimed
     from everyclass.training.gradient import is_first_rank
 
     log, resume = logging.getLogger("everyclass"), keywords["resume"]
     checkpoint, history = Path(out) / CHECKPOINT, Path(out) / HISTORY
     overwrite |= resume and checkpoint.exists()  # the run that left it was allowed to write there
-    if is_first_rank():
-        _check_out(out, checkpoint, overwrite, resume)
-    else:  # under torchrun the first process speaks and writes for all
-        log.setLevel(logging.ERROR)
-    if keywords.get("time_limit", 0) > 0:
-        keywords["time_limit"] = max(keywords["time_limit"] - (time.monotonic() - started), 1e-3)
-    keywords |= {"checkpoint": checkpoint, "history": history}
-    model = api.fit(data, val=val, test=test, progress=is_first_rank(), **keywords)
-    if not is_first_rank():
-        return
-    model.save(out, overwrite=overwrite)
-    checkpoint.unlink(missing_ok=True)
-    if not Settings.among(keywords).completed().has_network:
-        history.unlink(missing_ok=True)  # it was the replaced model's
+    with claimed(out) if is_first_rank() else nullcontext():
+        if is_first_rank():
+            _check_out(out, checkpoint, overwrite, resume)
+        else:  # under torchrun the first process speaks and writes for all
+            log.setLevel(logging.ERROR)
+        if keywords.get("time_limit", 0) > 0:
+            spent = time.monotonic() - started
+            keywords["time_limit"] = max(keywords["time_limit"] - spent, 1e-3)
+        keywords |= {"checkpoint": checkpoint, "history": history}
+        model = api.fit(data, val=val, test=test, progress=is_first_rank(), **keywords)
+        if not is_first_rank():
+            return
+        model.save(out, overwrite=overwrite)
+        checkpoint.unlink(missing_ok=True)
+        if not Settings.among(keywords).completed().has_network:
+            history.unlink(missing_ok=True)  # it was the replaced model's
     log.info(f"Wrote the model to {out}.")
     common.finish(model.report, as_json, strict)
 
@@ -79,7 +82,16 @@ def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> Non
         logging.getLogger("everyclass").info(f"{out} holds no checkpoint, so this is a new run.")
 
 
-@common.flags(GoalSettings, "label", "unlabeled", "subgroup", "group", "sample_weight", "seed")
+@common.flags(
+    GoalSettings,
+    "label",
+    "unlabeled",
+    "subgroup",
+    "group",
+    "sample_weight",
+    "unlabeled_mark",
+    "seed",
+)
 def tune(
     data: common.DataPath,
     out: common.ModelOut,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data.labels import UNLABELED, ClassIndex, subgroup_codes
+from everyclass.data.labels import UNLABELED, subgroup_codes
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP, Sampling
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
@@ -140,7 +140,7 @@ class RowEncoder:
         require_columns(self.table, [column.name for column in plan.columns], self.positions)
         self.width = len(plan.categories)
         self._sampling = sampling
-        self._classes = ClassIndex(plan.classes)
+        self._classes = plan.class_index
         doing = "Reading" if plan.network_column else "Embedding"
         self._progress = [
             Progress(f"{quoted(column.name)} of {self.table.source}", rows, doing)
@@ -190,7 +190,9 @@ class RowEncoder:
         return rows if is_usable.all() else rows.take(is_usable)
 
 
-def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict[str, int]:
+def locate(
+    table: Table, header: Sequence[str], label: str, named: bool, numbered: bool = False
+) -> dict[str, int]:
     """Where each of the training table's columns is in `table`; absent ones are left out.
 
     Columns go by name. Where either side has no names, they go by position.
@@ -202,7 +204,7 @@ def locate(table: Table, header: Sequence[str], label: str, named: bool) -> dict
     width = len(table.names) - table.appended
     for names in (header, features):
         if len(names) == width:
-            return {name: index for index, name in enumerate(names)}
+            return dict(zip(names, table.positions(width, numbered), strict=True))
     raise InputError(
         f"{table.source} has {counted(width, 'column')}, but training had "
         f"{len(features)} besides the label. Without names on both sides, columns are matched by "
@@ -233,7 +235,7 @@ def find_columns(plan: Plan, table: Table) -> dict[str, int]:
                 f"{table.source} holds {table.files} files, but the model reads the columns "
                 f"{listed([column.name for column in plan.columns])}. Give a table with them."
             )
-        return locate(table, plan.header, plan.label, plan.named)
+        return locate(table, plan.header, plan.label, plan.named, plan.numbered)
     if table.files == (kind := modality.name):
         return {sole.name: folders.CONTENT_AT, plan.label: folders.LABEL_AT}
     if table.files:

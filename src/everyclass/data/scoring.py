@@ -18,7 +18,7 @@ from everyclass.data.dataset import (
     require_columns,
     sampling_in,
 )
-from everyclass.data.labels import UNKNOWN, ClassIndex
+from everyclass.data.labels import UNKNOWN
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
@@ -55,7 +55,7 @@ def read_labeled(
     ):
         if name and at is None:
             table.remarks.warn(f"it has no column {quoted(name)}, so every row counts {alike}.")
-    encoder, classes = _encoder(table, plan, options, sampling), ClassIndex(plan.classes)
+    encoder, classes = _encoder(table, plan, options, sampling), plan.class_index
     parts, rows = [], 0
     unknown_names: dict[str, None] = {}
     for whole in table.chunks():

@@ -73,20 +73,26 @@ class Pass:
                 survey.add(chunk.columns[survey.index])
             for index, counts in ((label, self.labels), (subgroup, self.subgroups)):
                 if index is not None and len(counts) <= 2 * MAX_CLASSES:
-                    labels.count_names(chunk.columns[index], counts)
+                    labels.count_names(chunk.columns[index], counts, is_label=index == label)
             if label is not None and chunk.columns[label].null_count < len(chunk):
                 self.label_types.add(labels.type_of(chunk.columns[label]))
             if for_classes and len(self.labels) > 2 * MAX_CLASSES:
                 return  # enough to refuse it
 
-    def class_sizes(self, label: int) -> Counter[str]:
+    def class_sizes(
+        self, label: int, mark: str | None = None, are_codes: bool = False
+    ) -> Counter[str]:
         """Refuses labels that cannot be classes."""
-        table, sizes = self.table, labels.class_sizes(self.labels)
+        table, sizes = self.table, labels.class_sizes(self.labels, mark)
         if not self.rows:
             raise table.no_rows()
         if table.files:
             folders.check_class_folders(table, list(sizes))
-        labels.check_classes(sizes, f"column {quoted(table.names[label])} of {table.source}")
+        labels.check_classes(
+            sizes, f"column {quoted(table.names[label])} of {table.source}", are_codes
+        )
+        for note in labels.mark_notes(self.labels, mark):
+            table.remarks.note(note)
         return sizes
 
 
@@ -134,10 +140,12 @@ class TrainingData:
             raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
         for name, use in ((group, guessing.GROUP), (weight, guessing.WEIGHT)):
             self._stated |= {} if name is None else {name: LeftOut(name, use)}
+        self._codes = guessing.stated_codes(table, said.category, self._stated)
+        self._mark = None if said.unlabeled_mark is None else str(said.unlabeled_mark)
         unknown = {name: at for name, at in self._features.items() if name not in self._stated}
         self.passes = [Pass(table, options, unknown)]
         self.passes[0].run(label_at, subgroup_at, for_classes=True)
-        sizes = self.passes[0].class_sizes(label_at)
+        sizes = self.passes[0].class_sizes(label_at, self._mark, label in self._codes)
         if said.unlabeled is not None:
             self.passes.append(self._survey_pool(said.unlabeled, subgroup))
         for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
@@ -152,6 +160,8 @@ class TrainingData:
             time=time,
             weight=weight,
             named=table.named,
+            numbered=table.numbered,
+            unlabeled_mark=self._mark,
             label_type=labels.label_type(self.passes[0].label_types, sizes),
         )
         self.class_sizes = np.array([sizes[name] for name in self.plan.classes])
@@ -163,14 +173,14 @@ class TrainingData:
         expected = Expected(header, label, maybe_headerless=not labeled.named)
         table = open_table(unlabeled, self._options, expected, "the unlabeled data")
         if features and not table.files and (table.named or len(table.names) > 1):
-            positions = locate(table, header, label, labeled.named)
+            positions = locate(table, header, label, labeled.named, labeled.numbered)
         else:  # nothing here to guess from; the plan will find its own columns
             positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
         if subgroup is not None:
             require_columns(table, [subgroup], positions)
         pool = Pass(table, self._options, {n: positions[n] for n in features if n in positions})
         pool.run(positions.get(label), None if subgroup is None else positions[subgroup])
-        if any(pool.labels):
+        if labels.class_sizes(pool.labels, self._mark):
             table.remarks.warn("its labels are not used, since it was given as unlabeled data.")
         if not pool.rows:
             table.remarks.warn("it has no rows.")
@@ -181,11 +191,13 @@ class TrainingData:
         guesses = [
             self._stated.get(name)
             or guessing.guess_column(
-                name, [p.surveys[name] for p in self.passes if name in p.surveys]
+                name,
+                [p.surveys[name] for p in self.passes if name in p.surveys],
+                name in self._codes,
             )
             for name in dict.fromkeys([*self._features, *self._stated])
         ]
-        columns, left_out = guessing.sort_guesses(guesses, self.table, need_features)
+        columns, left_out = guessing.sort_guesses(guesses, self.table, need_features, self._codes)
         return replace(self.plan, columns=columns, left_out=left_out)
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:

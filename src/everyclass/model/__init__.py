@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +17,6 @@ from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
-from everyclass.io.files import replacing_file
 from everyclass.io.table import Data
 from everyclass.model import folder
 from everyclass.model.classifier import GOAL, Classifier, pack, unpack
@@ -119,10 +117,7 @@ class Fitted:
             # A test file is only ever reported on, so it leaves no trace in the model.
             "report": {name: part for name, part in self.record.items() if name != "test"},
         }
-        # The report takes its place last, so a failed save leaves the old one with the old model.
-        with replacing_file(page.place_in(Path(path))) as temporary:
-            temporary.write_bytes(page.as_page(self.record))
-            folder.write_folder(path, manifest, arrays)
+        folder.write_folder(path, manifest, arrays, page.as_page(self.record), overwrite)
 
     @classmethod
     def load(cls, path: Location) -> Fitted:
