@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
-from everyclass.declaration import with_keywords
+from everyclass.declaration import as_names, with_keywords
 from everyclass.goals.goal import Goal
 from everyclass.io import streams
 from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
+from everyclass.io.writing import prediction_table
 from everyclass.labeling import suggest_rows
 from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
@@ -31,9 +32,12 @@ from everyclass.progress import Clock, progress_bar, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.report import page
 from everyclass.report.record import Evaluation
-from everyclass.settings import DataSettings, GoalSettings, Location, ReadOptions, Settings
+from everyclass.settings import DataSettings, GoalSettings, Location, Names, ReadOptions, Settings
 from everyclass.training import train
 from everyclass.training.record import idle_warnings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger("everyclass")
 
@@ -78,6 +82,26 @@ class Model:
         """Calibrated class probabilities, under the class prior that the model was fitted for."""
         batches = self._fitted.predict(data, ReadOptions.of(reading))
         return np.concatenate([probabilities for _, _, probabilities in batches])
+
+    def predict_frame(self, data: Data, *, keep: Names = (), **reading: Any) -> pd.DataFrame:
+        """What `everyclass predict` writes, on the index of `data` if it has one.
+
+        The columns are `prediction`, `p_CLASS` for each class, those that `keep` names, and the
+        `reason` why a row has no answer.
+        """
+        import pandas as pd
+
+        names, parts = self._fitted.plan.classes, []
+        for batch in self._fitted.predict(data, ReadOptions.of(reading), as_names(keep)):
+            parts.append(prediction_table(names, *batch).to_pandas())
+        frame = pd.concat(parts, ignore_index=True)
+        typed = dict(zip(names, self.classes, strict=True))
+        answers = pd.Series([typed.get(name) for name in frame["prediction"]], dtype=object)
+        is_typed = answers.notna().all() and not isinstance(self.classes[0], str)
+        frame["prediction"] = answers.infer_objects() if is_typed else answers
+        if isinstance(data, pd.DataFrame | pd.Series):
+            frame.index = data.index
+        return frame
 
     def evaluate(
         self, data: Data, label: Any = None, *, report: Location | None = None, **reading: Any

@@ -1,0 +1,25 @@
+import blobs
+import pandas as pd
+
+import everyclass
+
+
+def test_predict_frame_is_what_the_command_writes_on_the_index_of_the_input(
+    blob_model, run, tmp_path
+):
+    new = blobs.fresh((5, 5, 5)).rename(index=lambda row: f"order {20 - row}")
+    blob_model.save(tmp_path / "model")
+    new.to_parquet(tmp_path / "new.parquet", index=False)
+    run("predict", "model", "new.parquet", "--keep", "a", "--out", "out.parquet", check=True)
+    written = pd.read_parquet(tmp_path / "out.parquet").set_axis(new.index)
+    pd.testing.assert_frame_equal(
+        blob_model.predict_frame(new, keep="a"), written, check_dtype=False
+    )
+
+
+def test_predict_frame_keeps_the_type_of_the_labels_and_the_place_of_a_broken_row(tmp_path):
+    frame = blobs.fresh((30, 30, 0))
+    model = everyclass.fit(frame.assign(label=(frame["label"] == "mid") * 7), learner="linear")
+    assert model.predict_frame(frame)["prediction"].dtype.kind == "i"
+    (tmp_path / "new.csv").write_text("a,b\n-3,0\n1,2,3\n6,0\n")
+    assert list(model.predict_frame(tmp_path / "new.csv")["prediction"]) == [0, None, 7]
