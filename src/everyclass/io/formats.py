@@ -22,6 +22,8 @@ def open_table(
     data: Data, options: ReadOptions, expected: Expected, role: str = "the data"
 ) -> Table:
     """`role` stands in messages for a table that has no file name."""
+    if isinstance(data, Table):
+        return data
     if not isinstance(data, str | os.PathLike):
         return frames.open_frame(data, Remarks(role), expected)
     name = "standard input" if data == "-" else os.fspath(data)
