@@ -49,7 +49,7 @@ def view(pixels, rng, is_strong):
 def textbook_step(loop, step, done):
     """In place of `Loop.step`, so that the network, the loss and the optimiser are the same."""
     rng, rows, images = np.random.default_rng([loop.seed, step]), loop.rows, loop.views
-    loop.follow_schedule(done)
+    loop.follow_schedule(step, done)
     labeled = rng.choice(loop.schedule.labeled_rows, loop.schedule.labeled_batch, replace=False)
     pool = rng.choice(rows.pool, loop.schedule.pool_batch)
     views = [

@@ -5,6 +5,7 @@ The paper gives no run length and no temperature, so those are our choices.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,12 @@ MASKS = ("kl", "confidence")  # whether a pseudo-label is held against its gain,
 # Image networks with no weights yet, and the side of the images that each was made for.
 BUILT_IN = {"small": 32, "wrn-28-2": 32, "wrn-28-8": 32, "resnet-50": 224}
 MOST_SIDE = 2048
+FIRST_SMALL = "small of format 1"
+
+
+def is_first_small(weight_names: Iterable[str]) -> bool:
+    """Its first convolution is nested, where today's `small` has a whitening layer."""
+    return any(f".{name}".endswith(".0.0.weight") for name in weight_names)
 
 
 def _images(encoder: str, rate: float, decay: float, step: float, every: int) -> dict[str, Any]:
@@ -72,6 +79,7 @@ class Method:
 METHODS = {
     "auto": Method("balanced", "kl", tunes_rule=True, blends=True),
     "csst": Method("goal", "kl", tunes_rule=True),
+    "selmix": Method("goal", "kl", tunes_rule=True, mixes=True),
     "csl": Method("goal", tunes_rule=True),
     "la": Method("balanced"),
     "erm": Method("plain"),

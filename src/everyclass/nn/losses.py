@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -137,6 +138,11 @@ class SteeredLoss(nn.Module):
 
     def steer(self, measured: Confusion) -> None:
         self._adopt(self.objective.update(self.multipliers, measured, self.steering))
+
+    def expect(self, pool_prior: np.ndarray, mix: np.ndarray) -> None:
+        """Go on with another class prior for the unlabeled rows, and for those to be met."""
+        self.pool_prior, self.objective = pool_prior, replace(self.objective, mix=mix)
+        self._adopt(self.multipliers)
 
     def get_extra_state(self) -> Tensor:
         """One tensor, so that the state survives `weights_only` loading and safetensors."""

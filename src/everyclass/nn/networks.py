@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 _LEAK = 0.1
 _SCALE_PACE = 3.0
+_LEAST_VARIANCE = 5e-3  # grey images have none in most directions
 
 
 class ConvNet(nn.Sequential):
@@ -18,10 +19,36 @@ class ConvNet(nn.Sequential):
 
 
 def small() -> nn.Module:
-    """7.5 million multiply-adds at 32 px. It halves the image at once: on a CPU, normalising and
-    activating a large map takes longer than the convolution that made it.
+    """14 million multiply-adds at 32 px. It halves the image at once, and pools before it
+    normalises: on a CPU, that takes longer on a large map than the convolution that made it.
     """
-    layers = [_unit(3, 32, stride=2)]
+    layers: list[nn.Module] = [Whitening(), nn.ReLU(inplace=True)]
+    for before, width in ((32, 64), (64, 128)):
+        convolution, *rest = _unit(before, width)
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), *rest]
+        layers.append(_Residual(_unit(width, width)))
+    return ConvNet(*layers, _pool())
+
+
+class Whitening(nn.Conv2d):
+    """The 16 principal components of 3 × 3 patches, each at unit variance and with both signs, so
+    that a ReLU after it loses nothing. It is fitted once, and not trained.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(3, 32, 3, stride=2, padding=1, bias=False)
+        self.requires_grad_(False)
+
+    def fit(self, pixels: Tensor) -> None:
+        patches = nn.functional.unfold(pixels.double(), 3, padding=1, stride=2).mT.flatten(0, 1)
+        variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+        filters = (directions / (variances + _LEAST_VARIANCE).sqrt()).T[-self.out_channels // 2 :]
+        self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
+
+
+def first_small() -> nn.Module:
+    """What `small` was in format 1, whose weights and checkpoints still start it."""
+    layers: list[nn.Module] = [_unit(3, 32, stride=2)]
     for before, width in ((32, 64), (64, 128)):
         layers += [_unit(before, width, stride=2), _Residual(_unit(width, width))]
     return ConvNet(*layers, _pool())
@@ -104,7 +131,7 @@ def _pool() -> nn.Module:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _unit(before: int, width: int, stride: int = 1) -> nn.Module:
+def _unit(before: int, width: int, stride: int = 1) -> nn.Sequential:
     convolution = _convolution(before, width, 3, stride)
     return nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
@@ -135,14 +162,22 @@ class FoldNetworks(nn.Module):
         return [first * (_SCALE_PACE * self.log_scales).exp(), *rest]
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = features.expand(len(self.log_scales), -1, -1)
-        for depth, (weight, bias) in enumerate(zip(self._weights(), self.biases, strict=True)):
-            hidden = torch.baddbmm(bias, hidden.relu() if depth else hidden, weight)
-        return hidden
+        return self.with_features(features)[1]
 
-    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def with_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """What the last layer takes, and the scores."""
+        hidden = features.expand(len(self.log_scales), -1, -1)
+        *layers, (last_weight, last_bias) = zip(self._weights(), self.biases, strict=True)
+        for weight, bias in layers:
+            hidden = torch.baddbmm(bias, hidden, weight).relu()
+        return hidden, torch.baddbmm(last_bias, hidden, last_weight)
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [self.weights[-1], self.biases[-1]]
+
+    def layers(self, folds: slice) -> list[tuple[np.ndarray, np.ndarray]]:
         return [
-            (_stored(weight), _stored(bias))
+            (_stored(weight[folds]), _stored(bias[folds]))
             for weight, bias in zip(self._weights(), self.biases, strict=True)
         ]
 

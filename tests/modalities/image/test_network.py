@@ -19,6 +19,7 @@ from everyclass.modalities.image import IMAGE
 from everyclass.modalities.image.export import stored
 from everyclass.modalities.image.network import build, native_size, read_weights
 from everyclass.modalities.image.stored import StoredImageNetwork
+from everyclass.nn.networks import Whitening
 
 SIZE = (12, 8)
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -91,6 +92,26 @@ def test_a_built_in_network_trains_stores_and_restarts_at_any_size(name, size):
     kept = StoredImageNetwork.from_arrays(stored(network, size).arrays())
     assert_allclose(kept.scores(pixels(size=size)), scores(network, size), atol=1e-4)
     assert_array_equal(scores(build(name, 3, size, kept.weights()), size), scores(network, size))
+
+
+def test_a_network_that_mirrors_is_stored_so_and_cannot_tell_left_from_right():
+    network = trained(build("small", 3, SIZE))
+    one_way, network.mirrors = scores(network), True
+    kept = stored(network, SIZE)
+    assert_allclose(kept.scores(pixels()), scores(network), atol=1e-5)
+    assert_allclose(kept.scores(pixels()[:, :, ::-1]), scores(network), atol=1e-5)
+    assert abs(one_way - scores(network)).max() > 1e-4
+
+
+@pytest.mark.parametrize("is_grey", [False, True])
+def test_whitening_gives_uncorrelated_maps_of_both_signs(is_grey):
+    noise = torch.randn(200, 1 if is_grey else 3, 9, 9, generator=torch.Generator().manual_seed(0))
+    floats, layer = noise.cumsum(3).expand(-1, 3, -1, -1), Whitening()
+    layer.fit(floats)
+    maps = layer(floats).transpose(0, 1).flatten(1)
+    expected = torch.diag((torch.arange(16) >= 7 * is_grey).float())  # 9 levels in a grey patch
+    assert_allclose(maps[:16] @ maps[:16].T / maps.shape[1], expected, atol=0.02)
+    assert_array_equal(maps[16:], -maps[:16])
 
 
 def test_resnet_50_is_transformers_resnet_50_and_takes_its_weights():
@@ -226,12 +247,12 @@ def test_an_earlier_model_starts_a_network_for_other_classes(small):
 
 
 def test_weights_that_do_not_fit_are_refused(small):
-    weights, first = stored(small, SIZE).weights(), "body.0.0.weight"
+    weights, first = stored(small, SIZE).weights(), "body.2.weight"
     for unfit, cause in [
         (weights | {"other": np.zeros(2)}, "has no 'other'"),
         (weights | {first: np.zeros(2)}, r"has the shape \(2,\)"),
         (weights | {first: weights[first] * np.nan}, "not finite"),
-        ({name: weights[name] for name in weights if name != first}, "lack '0.0.weight'"),
+        ({name: weights[name] for name in weights if name != first}, "lack '2.weight'"),
     ]:
         with pytest.raises(InputError, match=cause):
             build("small", 3, SIZE, unfit)

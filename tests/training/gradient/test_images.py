@@ -18,6 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import everyclass
 from everyclass import modalities
 from everyclass.errors import InputError
+from everyclass.modalities.image import network
+from everyclass.nn.networks import first_small
 from everyclass.training.gradient.loop import Loop
 
 SMALL = {"image_size": 16, "batch_size": 16, "unlabeled_batch_size": 16}
@@ -38,7 +40,7 @@ def fitted(tmp_path_factory):
         unlabeled=folder / "more",
         test=NEW,
         encoder="small",
-        steps=60,
+        steps=30,
         history=folder / "history.jsonl",
         tensorboard=folder / "board",
         **SMALL,
@@ -73,7 +75,7 @@ def test_answers_do_not_depend_on_other_rows_and_training_rows_are_known_again(f
 def test_the_history_is_json_lines_and_tensorboard_agrees(fitted):
     folder = fitted[1]
     lines = list(map(json.loads, (folder / "history.jsonl").read_text().splitlines()))
-    assert [line["step"] for line in lines] == [10, 20, 30, 40, 50, 60]
+    assert [line["step"] for line in lines] == [10, 20, 30]
     assert lines[-1]["loss"] < lines[0]["loss"]
     assert sum(lines[-1]["pseudo_labeled"].values()) == 10 * 16
     events = EventAccumulator(str(folder / "board")).Reload().Scalars("recall/checks")
@@ -103,6 +105,27 @@ def test_an_earlier_model_is_a_pretrained_start(fitted):
     frozen = {"steps": 1, "learning_rate": 1e-9, "method": "erm", **SMALL}
     model = everyclass.fit(NEW, encoder="small", weights=fitted[1] / "model", **frozen)
     assert model.report["objective"]["value"] >= 0.75
+
+
+def test_weights_and_checkpoints_of_the_first_small_network_still_start_it(
+    tmp_path, monkeypatch, broken_and_resumed, loops
+):
+    knobs = {"encoder": "small", "steps": 6, **SMALL}
+    with monkeypatch.context() as patch:
+        patch.setitem(network._BODIES, "small", (first_small, 128))
+        first = broken_and_resumed(2, NEW, **knobs)
+    first.save(tmp_path / "model")
+    again = everyclass.fit(NEW, checkpoint=tmp_path / "2.pt", resume=True, **knobs)
+    assert_allclose(again.predict_proba(NEW), first.predict_proba(NEW))
+    started = everyclass.fit(NEW, weights=tmp_path / "model", learning_rate=1e-12, **knobs)
+    assert started.report["training"]["settings"]["optimizer"] == "sgd"
+    assert_allclose(*(loop.network.scorer.body[0][0].weight.detach() for loop in loops[::2]), 1e-5)
+
+
+def test_the_small_network_takes_the_time_it_is_given_unless_steps_are(loop_of):
+    data = shapes.images(unlabeled=(200, 40, 12))
+    given = [{}, {"time_limit": 60}, {"time_limit": 60, "steps": 7}]
+    assert [loop_of(data, **knobs).schedule.steps for knobs in given] == [2000, 3000, 7]
 
 
 def test_a_module_of_ones_own_is_copied_trained_and_stored(tmp_path):

@@ -131,29 +131,48 @@ def _silenced() -> Iterator[None]:
 
 def convnet_model(network: Any, size: tuple[int, int], opset: int) -> onnx.ModelProto:
     """For an `ImageClassifier` whose body is a `ConvNet`."""
-    first, *steps, last = fx.Tracer().trace(network.body).nodes
     nodes = [
         helper.make_node("Cast", [PIXELS], ["levels"], to=TensorProto.FLOAT),
         helper.make_node("Transpose", ["levels"], ["planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Sub", ["planes", "mean"], ["centred"]),
-        helper.make_node("Div", ["centred", "spread"], [first.name]),
+        helper.make_node("Div", ["centred", "spread"], ["image"]),
+        *_body_nodes(network, "image"),
     ]
-    for step in steps:
-        inputs = [earlier.name for earlier in step.args]
-        if step.target in (operator.add, "add_"):
-            nodes.append(helper.make_node("Add", inputs, [step.name]))
-        else:
-            nodes.append(_layer_node(network, f"body.{step.target}", inputs[0], step.name))
-    nodes.append(_layer_node(network, "head", last.args[0].name, SCORES))
+    constants = {name: network.get_buffer(name).numpy() for name in ("mean", "spread")}
+    if network.mirrors:
+        constants["backwards"] = np.arange(size[0])[::-1].copy()
+        mirror = helper.make_node("Gather", ["image", "backwards"], ["mirrored"], axis=3)
+        mirrored = _body_nodes(network, "mirrored")
+        both = [*nodes[-1].output, *mirrored[-1].output]
+        nodes += [mirror, *mirrored, helper.make_node("Mean", both, ["features"])]
+    nodes.append(_layer_node(network, "head", nodes[-1].output[0], SCORES))
     n_classes = network.head.out_features
     graph = helper.make_graph(
         nodes,
         "network",
         [helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["rows", *size[::-1], 3])],
         [helper.make_tensor_value_info(SCORES, TensorProto.FLOAT, ["rows", n_classes])],
-        [numpy_helper.from_array(network.get_buffer(n).numpy(), n) for n in ("mean", "spread")],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, layer: nn.Module, name: str) -> bool:
+        return isinstance(layer, nn.Conv2d) or super().is_leaf_module(layer, name)
+
+
+def _body_nodes(network: Any, source: str) -> list[onnx.NodeProto]:
+    first, *steps, _ = _Tracer().trace(network.body).nodes
+    names: dict[Any, str] = {step: f"{source}/{step.name}" for step in steps} | {first: source}
+    nodes = []
+    for step in steps:
+        inputs = [names[earlier] for earlier in step.args]
+        if step.target in (operator.add, "add_"):
+            nodes.append(helper.make_node("Add", inputs, [names[step]]))
+        else:
+            nodes.append(_layer_node(network, f"body.{step.target}", inputs[0], names[step]))
+    return nodes
 
 
 def _layer_node(network: nn.Module, path: str, source: str, result: str) -> onnx.NodeProto:
@@ -177,7 +196,7 @@ def _operator(layer: nn.Module) -> tuple[str, list[str], dict[str, Any]]:
             return "LeakyRelu", [], {"alpha": layer.negative_slope}
         case nn.MaxPool2d(kernel_size=side, stride=stride, padding=margin):
             window = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [margin] * 4}
-            return "MaxPool", [], window
+            return "MaxPool", [], window | {"ceil_mode": int(layer.ceil_mode)}
         case nn.AdaptiveAvgPool2d(output_size=1):
             return "GlobalAveragePool", [], {}
         case nn.Flatten():

@@ -24,18 +24,21 @@ from everyclass.modalities.image.export import stored
 from everyclass.modalities.image.stored import StoredImageNetwork
 from everyclass.nn import networks
 from everyclass.nn.device import reusing_memory
-from everyclass.recipes import BUILT_IN
+from everyclass.recipes import BUILT_IN, FIRST_SMALL, is_first_small
+from everyclass.settings import Settings
 
 Start = str | Path | nn.Module
 # Each built-in network, and the width of its features.
 _BODIES: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "small": (networks.small, 128),
+    FIRST_SMALL: (networks.first_small, 128),
     "wrn-28-2": (partial(networks.wide_resnet, 2), 128),
     "wrn-28-8": (partial(networks.wide_resnet, 8), 512),
     "resnet-50": (networks.resnet_50, 2048),
 }
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TRIAL_ROWS = 2
+_PIXELS_WHITENED = 500_000
 # A CPU's convolutions are planned anew for each batch size, so kept rows come in few sizes.
 _IMAGES_AT_A_TIME = 8
 _HOLDERS = ("state_dict", "model_state_dict", "model")  # where checkpoints keep the weights
@@ -47,7 +50,10 @@ _BLOCK_OF_TRANSFORMERS = re.compile(
 
 
 class ImageClassifier(nn.Module):
-    """From uint8 images (N, 3, H, W) to scores (N, classes)."""
+    """From uint8 images (N, 3, H, W) to scores (N, classes).
+
+    If it `mirrors`, it evaluates an image by the mean of its features and its mirror image's.
+    """
 
     mean: Tensor
     spread: Tensor
@@ -58,17 +64,23 @@ class ImageClassifier(nn.Module):
         super().__init__()
         self.body = body
         self.head: nn.Module = nn.Identity()
-        self.layout = torch.channels_last
+        self.layout, self.mirrors = torch.channels_last, False
         self.resizes_to: tuple[int, int] | None = None
         for name, values in (("mean", mean), ("spread", spread)):
             levels = 255 * torch.tensor(values, dtype=torch.float32).reshape(1, -1, 1, 1)
             self.register_buffer(name, levels, persistent=False)
 
+    def standardised(self, images: Tensor) -> Tensor:
+        return (images.float() - self.mean) / self.spread
+
     def forward(self, images: Tensor) -> Tensor:
-        pixels = (images.float() - self.mean) / self.spread
+        pixels = self.standardised(images)
         if self.resizes_to:
             pixels = nn.functional.interpolate(pixels, self.resizes_to[::-1], mode="bilinear")
         features = _features(self.body(pixels.contiguous(memory_format=self.layout)))
+        if self.mirrors and not self.training:
+            mirrored = self.body(pixels.flip(3).contiguous(memory_format=self.layout))
+            features = (features + mirrored) / 2
         if features.dtype == torch.float32:
             return self.head(features)
         # The decision rule is tuned on these scores, and the stored network's are not rounded.
@@ -103,7 +115,8 @@ def build(
     if isinstance(encoder, nn.Module):
         network = _own(encoder, n_classes, size)
     elif isinstance(encoder, str):
-        make, width = _BODIES[encoder]
+        is_earlier = encoder == "small" and is_first_small(weights or ())
+        make, width = _BODIES[FIRST_SMALL if is_earlier else encoder]
         network = ImageClassifier(make(), _IMAGENET_MEAN, _IMAGENET_SPREAD)
         network.head = nn.Linear(width, n_classes)
         network.lay_out(torch.channels_last)
@@ -297,14 +310,29 @@ def first_weights(start: Path | StoredNetwork | None) -> dict[str, np.ndarray] |
 def image_training(job: Job, scorer: nn.Module, store: Store, size: Size) -> Training:
     if not job.settings.is_built_in:
         stored(scorer, size)  # what cannot be stored should fail before it is trained
+    views = ImageViews(store, size, job.keys, job.device, not job.settings.no_flip, job.batch)
+    settings = job.settings.or_else(image_size=size[0])
+    if any(isinstance(layer, networks.Whitening) for layer in scorer.modules()):
+        settings = _ready_small(scorer, job, views, settings)
     return Training(
         scorer,
-        ImageViews(store, size, job.keys, job.device, not job.settings.no_flip, job.batch),
-        job.settings.or_else(image_size=size[0]),
+        views,
+        settings,
         lambda: (TrainedEncoder(stored(scorer, size), size), []),
         _IMAGES_AT_A_TIME,
         while_running=_convolving,
     )
+
+
+def _ready_small(scorer: Any, job: Job, views: ImageViews, settings: Settings) -> Settings:
+    scorer.mirrors = not settings.no_flip
+    if job.weights is None:
+        stride = len(job.keys) * (settings.image_size or 1) ** 2 // _PIXELS_WHITENED + 1
+        sample = torch.from_numpy(views.store.take(views.positions[::stride])).permute(0, 3, 1, 2)
+        scorer.body[0].fit(scorer.standardised(sample))
+    # A rate that comes without an optimiser is one for SGD, as for the other networks.
+    is_open = settings.learning_rate is None and not settings.fine_tune
+    return settings.or_else(optimizer="muon") if is_open else settings
 
 
 @contextmanager

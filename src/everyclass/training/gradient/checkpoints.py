@@ -106,6 +106,14 @@ class Checkpoints:
         self._stop_signal = number
 
 
+def weight_names(path: str | os.PathLike[str]) -> list[str]:
+    """Those of the network in a checkpoint. What is wrong with a file is told on resuming it."""
+    try:
+        return list(torch.load(path, map_location="cpu", weights_only=True)["state"]["network"])
+    except Exception:
+        return []
+
+
 class _Stopped(KeyboardInterrupt):
     """Ends training even if the program's own handler of the signal carries on."""
 

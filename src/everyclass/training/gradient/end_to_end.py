@@ -18,10 +18,13 @@ from everyclass.model import Fitted
 from everyclass.model.folder import MANIFEST, WEIGHTS
 from everyclass.nn.device import explaining_shortage, uses_bfloat16
 from everyclass.progress import Clock
+from everyclass.recipes import FIRST_SMALL, is_first_small
 from everyclass.settings import Settings
 from everyclass.training import record
+from everyclass.training.gradient.checkpoints import weight_names
 from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.ranks import join
+from everyclass.training.gradient.selmix import HEAD_RATE
 from everyclass.training.gradient.setup import make_loop, run_loop, trained_by
 from everyclass.training.tuner import Problem
 
@@ -41,6 +44,8 @@ _FINE_TUNING: dict[str, Any] = {
     "batch_size": 16,
     "unlabeled_batch_size": 32,
 }
+_MUON = {"learning_rate": 0.005, "weight_decay": 0.2}
+_MOST_STEPS_A_ROW = 10  # of a run that takes all the time it is given
 _POOL_ROWS_SCORED = 200, 5000
 
 
@@ -58,6 +63,22 @@ class OneFold(nn.Module):
         with torch.autocast(self.device_type, torch.bfloat16):
             return self.scorer(batch).float()[None]
 
+    def with_features(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """What the head takes, its rows in any order, and the scores."""
+        taken: list[Tensor] = []
+        with self._head.register_forward_pre_hook(lambda _, inputs: taken.extend(inputs)):
+            scores = self(batch)
+        return taken[0][None], scores
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        """A module of one's own may end in its own head."""
+        own = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return list(self._head.parameters()) or own[-2:]
+
+    @property
+    def _head(self) -> nn.Module:
+        return self.scorer.get_submodule("head")
+
 
 def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: Store) -> Trained:
     ranks = join()
@@ -68,20 +89,37 @@ def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: 
         )
     with ranks.own_randomness(), explaining_shortage():
         ranks.seed(settings.seed)
-        rows, settings = problem.rows, _completed(settings)
-        batch = ranks.share((settings.batch_size or 0) + (settings.unlabeled_batch_size or 0))
+        rows, usual = problem.rows, _completed(settings)
+        batch = ranks.share((usual.batch_size or 0) + (usual.unlabeled_batch_size or 0))
+        if settings.encoder == "small" and settings.resume and settings.checkpoint:
+            names = ranks.first(weight_names(settings.checkpoint) if ranks.rank == 0 else [])
+            store.start = FIRST_SMALL if is_first_small(names) else store.start
         sizes = rows.n_classes, ranks.device, batch
         training = store.training(Job(settings, rows.identity, rows.pool, *sizes, _start(settings)))
-        settings, network = training.settings, OneFold(training.scorer, ranks.device)
-        loop = make_loop(
-            problem, settings, network, training.views, ranks, pool_multiple=training.pool_multiple
-        )
+        fills_time = clock.is_limited and settings.encoder == "small" and settings.steps is None
+        settings, network = _completed(training.settings), OneFold(training.scorer, ranks.device)
+        pacing: dict[str, Any] = {"pool_multiple": training.pool_multiple}
+        if fills_time := fills_time and not _only_mixes(settings):
+            pacing["steps"] = max(usual.steps or 0, _MOST_STEPS_A_ROW * len(rows.inputs))
+        loop = make_loop(problem, settings, network, training.views, ranks, **pacing)
         with training.while_running():
             run_loop(loop, problem, settings, clock, training.extras)
+        if fills_time and (taken := loop.history.entries[-1]["step"]) >= (usual.steps or 0):
+            settings = replace(settings, steps=taken)
+            clock.cut_short.clear()  # the limit made it longer
         return _result(loop, settings, *training.finish())
 
 
+def _only_mixes(settings: Settings) -> bool:
+    return settings.how.mixes and settings.weights is not None
+
+
 def _completed(settings: Settings) -> Settings:
+    if _only_mixes(settings):
+        settings = replace(settings, optimizer="sgd", weight_decay=0.0)
+        settings = settings.or_else(learning_rate=HEAD_RATE)
+    if settings.optimizer == "muon":
+        settings = settings.or_else(**_MUON)
     is_new = (settings.is_built_in or settings.has_module) and not settings.fine_tune
     settings = settings.or_else(**_FROM_SCRATCH if is_new else _FINE_TUNING)
     return settings.or_else(

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from everyclass.data.folds import Rows
+from everyclass.data.folds import NEVER_HELD, Rows
 from everyclass.goals.confusion import Confusion
 from everyclass.nn.device import Views, to_device
 from everyclass.nn.losses import SteeredLoss
@@ -21,6 +22,9 @@ from everyclass.training.gradient.checkpoints import Checkpoints, History
 from everyclass.training.gradient.ranks import Ranks
 
 _POOL_ROWS_COUNTED = 2000
+_FIXMATCH_NORM_DECAY = 0.999
+_MEASUREMENTS_PER_ESTIMATE = 4
+_CATCHING_UP = 3  # times as often as the others, rows that were held out are drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +33,8 @@ class Schedule:
 
     Batch sizes count all ranks together. `pool_from` is the share of the run spent on labels alone,
     before the pool joins in. Masked rows fill the kept ones up to a multiple of `pool_multiple`.
-    `fewest_steps` are taken however little time is left.
+    `fewest_steps` are taken however little time is left. `is_exact` gives BatchNorm the batches
+    and the momentum that it has in FixMatch.
     """
 
     labeled_rows: np.ndarray
@@ -41,20 +46,44 @@ class Schedule:
     pool_from: float = 0.0
     pool_multiple: int = 1
     fewest_steps: int = 1
+    is_exact: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Watch:
-    """The held-out rows that move the multipliers, and what else follows from them."""
+    """The held-out rows that move the multipliers, and what else follows from them.
+
+    `follow_pool` is called at every few measurements. The first one past the share `until` of the
+    run is the last: all held-out rows are then trained on.
+    """
 
     rows: np.ndarray
     counts_coverage_on_pool: bool = False
     keeps_best: bool = False
+    follow_pool: Callable[[Loop], None] | None = None
+    until: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Blind:
+    """The average as it was at `step`, before it saw the held-out rows. It alone may score them."""
+
+    network: nn.Module
+    step: int
 
 
 def _finite(scores: Tensor) -> Tensor:
     """A run that diverges still ends, and its record says that it collapsed."""
     return scores.nan_to_num(0).clamp(-1e4, 1e4)
+
+
+def _warming(decay: float, step: int) -> float:
+    """A running mean starts short, or it would long remember the random first weights."""
+    return min(decay, (1 + step) / (10 + step))
+
+
+def batch_norms(network: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
 class Loop:
@@ -83,6 +112,9 @@ class Loop:
         self._parallel = ranks.parallel(network.train())
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.average_gain = loss.gain.clone()
+        self.blind: Blind | None = None
+        self._taught = rows
+        self._norms = batch_norms(network)
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self._pseudo_labeled = torch.zeros(2, rows.n_classes, device=self.device)
         self._loss_sum = torch.zeros((), device=self.device)
@@ -106,12 +138,15 @@ class Loop:
                 over = min(advance(step / self.schedule.steps), step / fewest)
                 (done,) = self.ranks.most(max(done, over))
                 if step % self.schedule.steps_between_updates == 0 or done >= 1:
-                    self._measure(step, is_last=done >= 1)
+                    self._measure(step, done)
                 if checkpoints and checkpoints.is_due():
                     checkpoints.save(self._state(step) | {"done": done})
+        self._take_best()
+
+    def _take_best(self) -> None:
         if self._best is not None:
             self.average.load_state_dict(self._best["weights"])
-            self.average_gain = self._best["gain"]
+            self.average_gain = self._best["gain"].to(self.device, copy=True)
 
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("network", "average", "optimizer", "loss")}
@@ -120,6 +155,9 @@ class Loop:
         """Batches follow from the seed and the step, so no random state is needed."""
         state = {name: part.state_dict() for name, part in self._parts().items()}
         state |= {"average_gain": self.average_gain, "tallies": self._tallies()}
+        state["mixes"] = [self.loss.pool_prior.tolist(), self.loss.objective.mix.tolist()]
+        if self.blind:
+            state["blind"] = [self.blind.network.state_dict(), self.blind.step]
         return state | {"step": step, "history": self.history.entries, "best": self._best}
 
     def _tallies(self) -> list[list[Tensor]]:
@@ -134,74 +172,123 @@ class Loop:
             tally.to(self.device) for tally in state["tallies"][self.ranks.rank]
         )
         self._best = state["best"]
+        if "mixes" in state:
+            self.loss.expect(*map(np.array, state["mixes"]))
+        if "blind" in state:
+            weights, step = state["blind"]
+            self._release_held(step).network.load_state_dict(weights)
         return state["step"]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)
 
-    def follow_schedule(self, done: float) -> None:
+    def follow_schedule(self, step: int, done: float) -> None:
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * math.cos(7 * math.pi * done / 16)
+        for layer in self._norms if self.schedule.is_exact else ():
+            layer.momentum = 1 - _warming(_FIXMATCH_NORM_DECAY, step)
 
     def step(self, step: int, done: float) -> None:
         rng = np.random.default_rng([self.seed, 2, step, self.ranks.rank])
         self.ranks.seed(int(rng.spawn(1)[0].integers(2**63)))  # for dropout
-        self.follow_schedule(done)
-        rows = self.rows
-        size = min(self.ranks.share(self.schedule.labeled_batch), len(self.schedule.labeled_rows))
-        batch = rng.choice(self.schedule.labeled_rows, size, replace=False)
-        batches = [self.views.weak(batch, rng)]
-        uses_pool = self.schedule.pool_batch and len(rows.pool) and done >= self.schedule.pool_from
-        if uses_pool:
-            pool, targets, keep = self._pseudo_label(rng)
-            batches.append(self.views.strong(pool, rng))
-        scores = self._parallel(torch.cat(batches))
-        trains_on = self._tensor(rows.folds[batch] != np.arange(rows.n_folds)[:, None])
-        labels, subgroups = self._tensor(rows.labels[batch]), self._tensor(rows.subgroups[batch])
-        per_row = self.loss.labeled(scores[:, :size], labels, subgroups)
-        total = ((per_row * trains_on).sum(1) / trains_on.sum(1).clamp(min=1)).sum()
-        if uses_pool:
-            subgroups = self._tensor(rows.subgroups[pool])
-            per_row = self.loss.unlabeled(scores[:, size:], targets, subgroups)
-            total = total + (per_row * keep).sum() / self.ranks.share(self.schedule.pool_batch)
+        self.follow_schedule(step, done)
+        total = self._batch_loss(rng, done)
         self.optimizer.zero_grad()
         total.backward()
         self.optimizer.step()
-        self._loss_sum += total.detach() / rows.n_folds
+        self._loss_sum += total.detach() / self.rows.n_folds
         self.update_average(step)
 
+    def _batch_loss(self, rng: np.random.Generator, done: float) -> Tensor:
+        rows, schedule = self.rows, self.schedule
+        size = min(self.ranks.share(schedule.labeled_batch), len(schedule.labeled_rows))
+        batch = rng.choice(schedule.labeled_rows, size, replace=False)
+        labeled = self.views.weak(batch, rng)
+        if not (schedule.pool_batch and len(rows.pool) and done >= schedule.pool_from):
+            return self._labeled_loss(self._parallel(labeled), batch)
+        pool = rng.choice(rows.pool, self.ranks.share(schedule.pool_batch))
+        weak, subgroups = self.views.weak(pool, rng), self._tensor(rows.subgroups[pool])
+        if schedule.is_exact and self._norms:
+            scores = self._parallel(torch.cat([labeled, self.views.strong(pool, rng), weak]))
+            scores, weak_scores = scores.split([size + len(pool), len(pool)], dim=1)
+            targets, keep = self._pseudo_label(weak_scores, pool, subgroups)
+        else:
+            with torch.no_grad():
+                targets, keep = self._pseudo_label(self.network(weak), pool, subgroups)
+            strong, chosen, keep = self._without_masked(pool, keep, rng)
+            targets, subgroups = targets[:, chosen], subgroups[chosen]
+            scores = self._parallel(torch.cat([labeled, strong]))
+        total = self._labeled_loss(scores[:, :size], batch)
+        per_row = self.loss.unlabeled(scores[:, size:], targets, subgroups)
+        return total + (per_row * keep).sum() / len(pool)
+
+    def _labeled_loss(self, scores: Tensor, batch: np.ndarray) -> Tensor:
+        rows = self.rows
+        labels, subgroups = self._tensor(rows.labels[batch]), self._tensor(rows.subgroups[batch])
+        per_row = self.loss.labeled(scores, labels, subgroups)
+        return self._over_folds(per_row, self._taught.training_weights(batch))
+
+    def _over_folds(self, per_row: Tensor, weights: np.ndarray) -> Tensor:
+        """The sum of each fold's mean over the rows that it trains on."""
+        counts = self._tensor(weights)
+        return ((per_row * counts).sum(1) / (counts > 0).sum(1).clamp(min=1)).sum()
+
     @torch.no_grad()
-    def _pseudo_label(self, rng: np.random.Generator) -> tuple[np.ndarray, Tensor, Tensor]:
-        pool = rng.choice(self.rows.pool, self.ranks.share(self.schedule.pool_batch))
-        weak = _finite(self.network(self.views.weak(pool, rng)))
-        targets, keep = self.loss.select(weak, self._tensor(self.rows.subgroups[pool]))
+    def _pseudo_label(
+        self, weak: Tensor, pool: np.ndarray, subgroups: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        targets, keep = self.loss.select(_finite(weak), subgroups)
         self._pseudo_labeled[0] += targets.sum((0, 1))
         self._pseudo_labeled[1] += (targets * keep.unsqueeze(-1)).sum((0, 1))
-        if (n_folds := self.rows.n_folds) > 1:
-            keep &= self._tensor(
-                (pool - self.rows.pool[0]) % n_folds != np.arange(n_folds)[:, None]
-            )
-        if self.device.type != "cpu":  # dropping rows would wait for the device at every step
-            return pool, targets, keep
+        return targets, keep & self._tensor(self._takes_from_pool(pool))
+
+    def _takes_from_pool(self, pool: np.ndarray) -> np.ndarray:
+        """As (folds, rows). Each of several folds leaves out its turn of the pool's rows."""
+        n_folds = self.rows.n_folds
+        turns = (pool - len(self.rows.labels)) % n_folds
+        return (turns != np.arange(n_folds)[:, None]) | (n_folds == 1)
+
+    def _without_masked(
+        self, pool: np.ndarray, keep: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor | slice, Tensor]:
+        """Strong views of the rows that are worth a pass, their places, and their weights.
+
+        Counting the kept rows would wait for a GPU, which therefore takes them all. BatchNorm
+        would notice, so there every device takes as many as were kept lately, the kept ones first.
+        """
         wanted = keep.any(0)
+        if self._norms:
+            chosen = wanted.byte().argsort(descending=True, stable=True)[: self._quota(len(pool))]
+            left_over = (wanted.sum() / len(chosen)).clamp(min=1)
+            return self.views.strong(pool, rng)[chosen], chosen, keep[:, chosen] * left_over
+        if self.device.type != "cpu":
+            return self.views.strong(pool, rng), slice(None), keep
         wanted |= (~wanted).cumsum(0) <= -wanted.sum() % self.schedule.pool_multiple
-        return pool[wanted.numpy()], targets[:, wanted], keep[:, wanted]
+        return self.views.strong(pool[wanted.numpy()], rng), wanted, keep[:, wanted]
+
+    def _quota(self, drawn: int) -> int:
+        entries, multiple = self.history.entries, self.schedule.pool_multiple
+        if not (entries and (offered := sum(entries[-1]["pseudo_labeled"]))):
+            return drawn
+        return multiple * max(1, math.ceil(drawn * sum(entries[-1]["kept"]) / offered / multiple))
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:
-        decay = min(self.schedule.average_decay, (1 + step) / (10 + step))
+        decay = _warming(self.schedule.average_decay, step)
         means = [*self.average.parameters(), self.average_gain]
         torch._foreach_lerp_(means, [*self.network.parameters(), self.loss.gain], 1 - decay)
 
     @torch.no_grad()
-    def outputs(self, rows: np.ndarray, is_augmented: bool = False) -> np.ndarray:
+    def outputs(
+        self, rows: np.ndarray, is_augmented: bool = False, network: nn.Module | None = None
+    ) -> np.ndarray:
         """The average's softmax, as (folds, rows, classes). Each rank scores a part."""
         own, rng = np.array_split(rows, self.ranks.size)[self.ranks.rank], np.random.default_rng(0)
         parts = [torch.empty(self.rows.n_folds, 0, self.rows.n_classes, device=self.device)]
         for start in range(0, len(own), self.views.scoring_batch):
             batch = own[start : start + self.views.scoring_batch]
             view = self.views.strong(batch, rng) if is_augmented else self.views.plain(batch)
-            parts.append(self.average(view))
+            parts.append((self.average if network is None else network)(view))
         outputs = _finite(torch.cat(parts, dim=1)).softmax(-1)
         return np.concatenate(self.ranks.gather(outputs.cpu().numpy()), axis=1)
 
@@ -212,15 +299,48 @@ class Loop:
         if not self.watch.counts_coverage_on_pool:
             return measured
         sample = rows.pool[:: len(rows.pool) // _POOL_ROWS_COUNTED + 1]
-        decisions = self.outputs(sample).mean(0).argmax(1)
+        decisions = self.outputs(sample)[rows.shipped].mean(0).argmax(1)
         coverage = np.bincount(decisions, minlength=rows.n_classes) / len(sample)
         return replace(measured, counted_coverage=coverage)
 
-    def _measure(self, step: int, is_last: bool) -> None:
+    def _share_buffers(self) -> None:
         for own, latest in zip(self.average.buffers(), self.network.buffers(), strict=True):
             own.copy_(latest)
         self.ranks.copy_first(self.average.buffers())
+
+    def _measure(self, step: int, done: float) -> None:
+        self._share_buffers()
+        if self.blind:
+            self._note(step, self.history.entries[-1]["recall"])
+            return
         measured = self._confusion()
+        self._note(step, measured.recall.tolist())
+        if self.watch.keeps_best:
+            standing = list(map(float, self.loss.objective.assess(measured)))
+            if self._best is None or standing >= self._best["standing"]:
+                weights, gain = copy.deepcopy(self.average.state_dict()), self.average_gain.clone()
+                self._best = {"standing": standing, "weights": weights, "gain": gain}
+        if done < 1:
+            self._steer(measured, done)
+
+    def _steer(self, measured: Confusion, done: float) -> None:
+        self.loss.steer(measured)
+        if self.watch.follow_pool and len(self.history.entries) % _MEASUREMENTS_PER_ESTIMATE == 0:
+            self.watch.follow_pool(self)
+        if done >= self.watch.until:
+            self._release_held(self.history.entries[-1]["step"])
+
+    def _release_held(self, step: int) -> Blind:
+        drawn, rows = self.schedule.labeled_rows, self.rows
+        repeats = np.ones(rows.n_classes, dtype=int)
+        repeats[rows.labels[drawn]] = np.bincount(drawn)[drawn]
+        held = np.repeat(rows.held, _CATCHING_UP * repeats[rows.labels[rows.held]])
+        self._taught = replace(rows, folds=np.full_like(rows.folds, NEVER_HELD))
+        self.schedule = replace(self.schedule, labeled_rows=np.concatenate([drawn, held]))
+        self.blind = Blind(copy.deepcopy(self.average), step)
+        return self.blind
+
+    def _note(self, step: int, recall: list[float]) -> None:
         counts, losses = map(torch.stack, zip(*self._tallies(), strict=True))
         offered, kept = counts.sum(0).numpy()
         steps = step - (self.history.entries[-1]["step"] if self.history.entries else 0)
@@ -228,7 +348,7 @@ class Loop:
             {
                 "step": step,
                 "loss": float(losses.mean()) / steps,
-                "recall": measured.recall.tolist(),
+                "recall": recall,
                 "multipliers": self.loss.multipliers.joined.tolist(),
                 "pseudo_labeled": (offered / self.rows.n_folds).tolist(),
                 "kept": (kept / self.rows.n_folds).tolist(),
@@ -236,10 +356,3 @@ class Loop:
         )
         self._pseudo_labeled.zero_()
         self._loss_sum.zero_()
-        if self.watch.keeps_best:
-            standing = list(map(float, self.loss.objective.assess(measured)))
-            if self._best is None or standing >= self._best["standing"]:
-                weights, gain = copy.deepcopy(self.average.state_dict()), self.average_gain.clone()
-                self._best = {"standing": standing, "weights": weights, "gain": gain}
-        if not is_last:
-            self.loss.steer(measured)

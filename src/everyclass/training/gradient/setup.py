@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,21 @@ from everyclass.goals.lagrangian import Steering
 from everyclass.learners.base import Member, Predictor, Trained
 from everyclass.nn.device import Views
 from everyclass.nn.losses import SteeredLoss
+from everyclass.nn.muon import Muon
+from everyclass.nn.networks import Whitening
 from everyclass.progress import Clock
 from everyclass.settings import NETWORK, Settings, in_sections
 from everyclass.training.gradient.checkpoints import Checkpoints, History
 from everyclass.training.gradient.loop import Loop, Schedule, Watch
 from everyclass.training.gradient.ranks import Ranks
-from everyclass.training.tuner import Problem
+from everyclass.training.gradient.selmix import MixupLoop
+from everyclass.training.tuner import Problem, Tuner
 
 # The running confusion is noisier than the one that the final rule is tuned on.
 _DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4, anchor=0.6)
+_ROWS_WATCHED, _LEAST_PER_CELL = 1000, 20
+_POOL_ROWS_FOR_A_PRIOR = 200, 2000
+_MEASURED_UNTIL = 0.8
 _SHOWN = (
     *(name for name in in_sections(NETWORK) if name != "tensorboard"),
     "threshold",
@@ -46,7 +53,7 @@ def make_loop(
     **pacing: Any,
 ) -> Loop:
     """`settings` has a value for each of the loop's knobs, and `pacing` is for its `Schedule`."""
-    rows, is_paper = problem.rows, settings.steering == "paper"
+    rows = problem.rows
     ranks = replace(ranks, finds_unused=settings.has_module)
     knobs: Any = settings
     uses_pool = settings.how.mask is not None and len(rows.pool) > 0
@@ -57,22 +64,53 @@ def make_loop(
         knobs.unlabeled_batch_size * uses_pool,
         knobs.update_every,
         knobs.average_decay,
-        **pacing,
+        is_exact=settings.recipe is not None,
     )
-    watch = Watch(
-        rows=rows.held[rows.steers] if is_paper else rows.held,
-        counts_coverage_on_pool=uses_pool and problem.counts_coverage_on_pool,
-        keeps_best=is_paper,
-    )
-    prior = normalised(np.bincount(rows.labels[schedule.labeled_rows]))
+    schedule, watch = replace(schedule, **pacing), _watch(problem, settings, uses_pool)
+    weights = None if rows.weights is None else rows.weights[schedule.labeled_rows]
+    prior = normalised(np.bincount(rows.labels[schedule.labeled_rows], weights))
     loss = _loss(problem, settings, prior).to(ranks.device)
     optimizer = _optimizer(network.to(ranks.device), settings, betas)
     outputs = (settings.history, settings.tensorboard) if ranks.rank == 0 else ()
     history = History(problem.goal.classes, *outputs)
+    parts = network, optimizer, views, rows, loss, schedule, watch, settings.seed, ranks, history
     with ranks.together():
-        return Loop(
-            network, optimizer, views, rows, loss, schedule, watch, settings.seed, ranks, history
-        )
+        if settings.how.mixes:
+            return MixupLoop(*parts, head_rate=settings.learning_rate if settings.weights else None)
+        return Loop(*parts)
+
+
+def _watch(problem: Problem, settings: Settings, uses_pool: bool) -> Watch:
+    rows, is_paper = problem.rows, settings.steering == "paper"
+    watched = rows.held[rows.steers] if is_paper or settings.how.mixes else rows.held
+    watch = Watch(watched, uses_pool and problem.counts_coverage_on_pool, keeps_best=is_paper)
+    if not settings.is_end_to_end or settings.recipe or is_paper:
+        return watch
+    # Scoring thousands of rows at every update would take a large share of the run.
+    cells = rows.labels[watched] * rows.n_subgroups + rows.subgroups[watched]
+    most = max(_ROWS_WATCHED // len(np.unique(cells)), _LEAST_PER_CELL)
+    rng = np.random.default_rng([settings.seed, 6])
+    chosen = [rng.permutation(watched[cells == cell])[:most] for cell in np.unique(cells)]
+    follows_pool = uses_pool and settings.how.gain != "plain"
+    # A verdict has to be about the very network that ships, and mixup steers to the end.
+    wins_back = rows.held_may_train and not (problem.goal.requirements or settings.how.mixes)
+    return replace(
+        watch,
+        rows=np.sort(np.concatenate(chosen)),
+        follow_pool=partial(_follow_pool, problem, settings) if follows_pool else None,
+        until=_MEASURED_UNTIL if wins_back else 1.0,
+    )
+
+
+def _follow_pool(problem: Problem, settings: Settings, loop: Loop) -> None:
+    """Estimates the pool's class prior from the network as it is now, and moves half way there."""
+    drawn = loop.schedule.steps_between_updates * loop.schedule.pool_batch
+    rows = loop.rows.without_pool(but=int(np.clip(drawn, *_POOL_ROWS_FOR_A_PRIOR)))
+    so_far = trained_by(loop, settings, Predictor(), rows.pool)
+    estimate = Tuner(replace(problem, rows=rows), [so_far]).pool_mix()
+    prior = (loop.loss.pool_prior + estimate.shares) / 2
+    follows = problem.given_mix is None and rows.weights is None
+    loop.loss.expect(prior, prior if follows else loop.loss.objective.mix)
 
 
 def run_loop(
@@ -99,15 +137,37 @@ def trained_by(loop: Loop, settings: Settings, predictor: Predictor, pool: np.nd
     rows = loop.rows
     # The weights are an average over the last steps, and so is the gain that they have learnt.
     gain = loop.average_gain.cpu().double().numpy().mean(axis=0)
+    shown = {n: v for n in _SHOWN if (v := getattr(settings, n)) is not None}
     with loop.ranks.together():
+        on_pool = loop.outputs(pool)
+        held = _blind_outputs(loop, pool, on_pool) if loop.blind else loop.outputs(rows.held)
         return Trained(
             Member("network", predictor, Recovery.of_gain(gain, loop.loss.objective.prior)),
-            rows.held_outputs(loop.outputs(rows.held), rows.held).astype(float),
-            loop.outputs(pool),
+            rows.held_outputs(held, rows.held).astype(float),
+            on_pool,
             loop.history.for_report(),
             uses_pool=loop.schedule.pool_batch > 0,
-            settings={n: v for n in _SHOWN if (v := getattr(settings, n)) is not None},
+            settings=shown | ({"measured_at_step": loop.blind.step} if loop.blind else {}),
+            shipped=rows.shipped,
         )
+
+
+def _blind_outputs(loop: Loop, pool: np.ndarray, on_pool: np.ndarray) -> np.ndarray:
+    """Held-out rows, by the network from before it trained on them.
+
+    The rule that is tuned on these will serve the later network, which may favour other classes.
+    So they are tilted until both give the same mean outputs on the pool, which takes no label.
+    With no pool, strong views of rows that both trained on stand in for it.
+    """
+    assert loop.blind
+    has_pool = len(pool) > 0
+    sample = pool if has_pool else loop.rows.trained[:: len(loop.rows.trained) // 1000 + 1]
+    before = loop.outputs(sample, not has_pool, loop.blind.network)[0].astype(float) + 1e-30
+    wanted = (on_pool if has_pool else loop.outputs(sample, True))[0].mean(axis=0) + 1e-30
+    tilt = np.ones(len(wanted))
+    for _ in range(100):
+        tilt = normalised(tilt * wanted / normalised(before * tilt).mean(axis=0))
+    return normalised((loop.outputs(loop.rows.held, network=loop.blind.network) + 1e-30) * tilt)
 
 
 def _labeled_rows(rows: Rows, settings: Settings) -> np.ndarray:
@@ -144,19 +204,27 @@ def _optimizer(network: nn.Module, knobs: Any, betas: tuple[float, float]) -> to
     ]
     if knobs.optimizer == "sgd":
         return torch.optim.SGD(groups, knobs.learning_rate, 0.9, nesterov=True, foreach=True)
+    if knobs.optimizer == "muon":
+        return Muon(groups, knobs.learning_rate, betas)
     # The fused step goes through memory in order, and so needs one layout throughout.
     is_plain = all(parameter.is_contiguous() for parameter in trained)
     return torch.optim.AdamW(groups, knobs.learning_rate, betas, fused=is_plain or None)
 
 
 def _fingerprint(loop: Loop, problem: Problem, settings: Settings, texts: Iterable[str]) -> str:
-    """The first weights stand for the encoder, wherever its files are."""
+    """The first weights stand for the encoder, wherever its files are. Whitening's follow from the
+    rows, but not to the last bit on every machine.
+    """
     rows, given = problem.rows, problem.given_mix
     stated = problem.goal.to_json(), given and given.shares.tolist(), loop.ranks.size
     digest = hashlib.sha256(f"({settings.lasting()}, {repr(stated)[1:]}".encode())
-    weights = (parameter.detach().float().cpu().numpy() for parameter in loop.network.parameters())
+    fitted = {layer.weight for layer in loop.network.modules() if isinstance(layer, Whitening)}
+    first = (parameter for parameter in loop.network.parameters() if parameter not in fitted)
+    weights = (parameter.detach().float().cpu().numpy() for parameter in first)
     for array in (rows.identity, rows.labels, rows.subgroups, rows.folds, *weights):
         digest.update(array.tobytes())
+    if rows.weights is not None:
+        digest.update(rows.weights.tobytes())
     for text in texts:
         digest.update(text.encode() + b"\0")
     return digest.hexdigest()

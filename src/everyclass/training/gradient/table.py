@@ -49,7 +49,7 @@ def train_on_table(problem: Problem, settings: Settings, clock: Clock) -> Traine
         problem, settings, network, views, ranks, (0.9, 0.95), pool_from=0.4, fewest_steps=60
     )
     run_loop(loop, problem, settings, clock)
-    return trained_by(loop, settings, Dense(features, network.layers()), rows.pool)
+    return trained_by(loop, settings, Dense(features, network.layers(rows.shipped)), rows.pool)
 
 
 class TableViews:

@@ -1,0 +1,76 @@
+"""CIFAR-10-LT from scratch on one core: the methods at equal steps, and score against time.
+
+    python benchmarks/scratch.py tasks/cifar10-0 tasks/cifar10-1 --steps 1000 3000 9000
+
+Each run is `everyclass fit --encoder small --val val.parquet --class-mix balanced`. The method
+`first small` is CSST with the network and the optimiser that `small` had in format 1.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import harness
+import pandas as pd
+
+import everyclass
+from everyclass.modalities.image import network
+from everyclass.recipes import FIRST_SMALL
+
+METHODS = ("csst", "erm", "csl", "fixmatch", "selmix", "first small")
+FIGURES = ("worst_recall", "mean_recall")
+
+
+def run(folder, method, steps, scored_on):
+    if method == "first small":
+        method, network._BODIES["small"] = "csst", network._BODIES[FIRST_SMALL]
+    train, val = (Path(folder) / f"{part}.parquet" for part in ("train", "val"))
+    knobs = {"method": method, "steps": steps, "seed": harness.task_and_seed(folder)[1]}
+    started = time.process_time()
+    model = everyclass.fit(train, val=val, encoder="small", class_mix="balanced", **knobs)
+    minutes = (time.process_time() - started) / 60
+    record = model.evaluate(Path(folder) / "test.parquet") if scored_on == "test" else model.report
+    figures = (record[name]["value"] for name in ("objective", "mean_recall"))
+    return {"core_minutes": minutes, **dict(zip(FIGURES, figures, strict=True))}
+
+
+def plot(means, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), FIGURES, strict=True):
+        for method, own in means.groupby("method"):
+            axes.plot(own["core_minutes"], own[name], marker="o", label=method)
+        axes.set(xlabel="core-minutes", ylabel=name.replace("_", " "), xscale="log")
+    axes.legend()
+    figure.savefig(path, dpi=150)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+")
+    parser.add_argument("--steps", type=int, nargs="+", default=[1000, 3000, 9000])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--scored-on", choices=("test", "val"), default="test")
+    parser.add_argument("--plot", type=Path, default=Path("scratch.png"))
+    harness.add_arguments(parser, "scratch")
+    arguments = parser.parse_args()
+    runs = [
+        {"folder": folder, "method": method, "steps": steps, "scored_on": arguments.scored_on}
+        for steps in arguments.steps
+        for method in arguments.methods
+        for folder in arguments.folders
+    ]
+    results = pd.DataFrame(harness.collect(run, runs, arguments))
+    results["task"] = [harness.task_and_seed(folder)[0] for folder in results["folder"]]
+    grouped = results.groupby(["task", "method", "steps"])[["core_minutes", *FIGURES]]
+    each = grouped.agg(lambda values: ", ".join(f"{value:.3f}" for value in values)).reset_index()
+    harness.print_table([name.replace("_", " ") for name in each], each.to_numpy())
+    means = grouped.mean().reset_index()
+    if means["task"].nunique() > 1:
+        means["method"] += " on " + means["task"]
+    plot(means, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
