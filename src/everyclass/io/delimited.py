@@ -61,27 +61,46 @@ def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Tabl
         separator, records = given, head(given)[bool(declared) :]
     else:
         heads = {s: head(s) for s in _SEPARATORS if s == "," or s in start}
-        separator = max(heads, key=lambda s: _fit(s, heads[s], expected))
+        separator = max(heads, key=lambda s: _fit(s, heads[s], expected, start))
         records = heads[separator]
         if separator != ",":
             remarks.note(f"cells are separated by {_SEPARATORS[separator]}.")
+    if is_from_r := not options.no_header and _has_row_names(records, separator, start):
+        records[0][1].insert(0, "")
+        remarks.note("the first cell of each row is its name, as R writes it.")
     layout = find_layout(records, options.no_header, expected, remarks)
 
     def chunks() -> Iterator[Chunk]:
         with file.text(options.encoding) as stream:
-            blocks = _blocks(Lines(stream, remarks), separator, layout)
+            blocks = _blocks(Lines(stream, remarks, is_from_r), separator, layout)
             yield from tidy(blocks, layout, remarks, keep_empty=expected.every_row)
 
     named = layout.header_line is not None
     return Table(layout.names, chunks, remarks, named, separator, layout.header_line)
 
 
-def _fit(separator: str, records: list[NumberedRow], expected: Expected) -> tuple[bool, int, float]:
+def _has_row_names(records: list[NumberedRow], separator: str, start: str) -> bool:
+    """R's `write.table` starts each row with a name, for which its header has no cell."""
+    header, *rows = [cells for _, cells in records] or [[]]
+    longer = [cells for cells in rows if len(cells) == len(header) + 1]
+    is_any_plain = any(len(cells) == len(header) for cells in rows)
+    if is_any_plain or len(longer) < len(rows) / 2 or not any(cells[-1] for cells in longer):
+        return False
+    names = {cells[0] for cells in longer}
+    # Without R's quotes, one cell too many may as well be a decimal comma or a space in a word.
+    are_counted = separator == " " and all(map(str.isdecimal, names))
+    is_plausible = re.match(r'".*"\n"', start) or separator == "\t" or are_counted
+    return bool(is_plausible) and len(header) > 1 and len(names) == len(longer)
+
+
+def _fit(
+    separator: str, records: list[NumberedRow], expected: Expected, start: str
+) -> tuple[bool, int, float]:
     """How well a separator suits: it gives the expected names, and rows of one width."""
     if not records:
         return False, 0, 0.0
     width, rows = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0]
-    share = rows / len(records)
+    share = 1.0 if _has_row_names(records, separator, start) else rows / len(records)
     found = max(names_found(cells, expected) for _, cells in records[:50])
     if separator == " ":
         regular = width > 1 and share > 0.9
@@ -160,8 +179,9 @@ def _parse_regular(block: str, separator: str, width: int) -> list[pa.Array] | N
 class Lines:
     """Numbered lines, which can be put back to be read another way."""
 
-    def __init__(self, stream: IO[str], remarks: Remarks) -> None:
-        self.stream, self.remarks = stream, remarks
+    def __init__(self, stream: IO[str], remarks: Remarks, has_escapes: bool = False) -> None:
+        """`has_escapes` says that a quote within quotes follows a backslash, as R writes it."""
+        self.stream, self.remarks, self.has_escapes = stream, remarks, has_escapes
         self.waiting: deque[str] = deque()
         self.number = 1  # of the next line
 
@@ -180,7 +200,8 @@ class Lines:
         """The next whole lines. The caller either counts them or leaves them `waiting`."""
         text = "".join(self.waiting) + self.stream.read(characters)
         self.waiting.clear()
-        return text + self.stream.readline(_LONGEST_LINE)
+        text += self.stream.readline(_LONGEST_LINE)
+        return text.replace('\\"', '""') if self.has_escapes else text
 
     def too_long(self, line: int) -> InputError:
         return InputError(

@@ -44,7 +44,7 @@ def _open_path(
 ) -> Table:
     if data != "-" and os.fspath(data) and Path(data).expanduser().is_dir():
         folder = Path(data).expanduser()
-        parts = parquet.open_folder(folder, name)
+        parts = parquet.open_folder(folder, name, expected)
         if parts and not _lies_beside_classes(parts, folder, expected):
             return parts
         return folders.open_files(folder, name, options, expected)
@@ -52,9 +52,9 @@ def _open_path(
     if starts_as_image(file.start):
         return folders.open_image(file.unpacked().path, name, options, expected)
     if file.start.startswith(b"PAR1"):
-        return parquet.open_file(file.unpacked())
-    if file.start.startswith(b"ARROW1"):
-        return parquet.open_feather(file.unpacked())
+        return parquet.open_file(file.unpacked(), expected)
+    if file.start.startswith((b"ARROW1", parquet.ARROW_STREAM)):
+        return parquet.open_feather(file.unpacked(), expected)
     if file.start.startswith(b"\x93NUMPY"):
         return frames.open_npy(file.unpacked())
     if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

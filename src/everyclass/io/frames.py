@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, starmap
 from tokenize import TokenError
 from typing import Any
 
@@ -31,7 +32,7 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
         data = data.to_frame().to_pandas().iloc[:, 0]  # a polars series
     if not isinstance(data, pd.DataFrame | pd.Series) and hasattr(data, "__arrow_c_stream__"):
         try:
-            return open_arrow(pa.table(data), remarks)
+            return open_arrow(pa.table(data), remarks, expected)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"Cannot read {remarks.source}: {error}. Give a table.") from error
     if isinstance(data, pd.Series) and _is_row(data.index, expected):
@@ -66,8 +67,44 @@ def open_frame(data: Any, remarks: Remarks, expected: Expected) -> Table:
     return replace(table, numbered=not named and isinstance(data, pd.DataFrame))
 
 
-def open_arrow(table: pa.Table, remarks: Remarks) -> Table:
-    return _in_memory(table.column_names, table.columns, table.num_rows, remarks)
+def open_arrow(table: pa.Table, remarks: Remarks, expected: Expected) -> Table:
+    opened = _in_memory(table.column_names, table.columns, table.num_rows, remarks)
+    return as_declared(opened, table.schema, expected)
+
+
+def as_declared(table: Table, schema: pa.Schema, expected: Expected) -> Table:
+    """Whole numbers become categories where pandas or `datasets` noted that they are codes.
+
+    Among the labels of a `ClassLabel`, -1 is unlabeled.
+    """
+    class_labels, categoricals = [], []
+    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        class_labels = [
+            name
+            for name, one in features
+            if isinstance(one, dict) and one.get("_type") == "ClassLabel"
+        ]
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        columns = json.loads(schema.metadata[b"pandas"])["columns"]
+        categoricals = [one["field_name"] for one in columns if one["pandas_type"] == "categorical"]
+    coded = {
+        at: name for at, name in enumerate(schema.names) if name in class_labels + categoricals
+    }
+    label_at = table.find(expected.label) if expected.label else None
+
+    def declared(at: int, cells: pa.Array) -> pa.Array:
+        if at not in coded or not pa.types.is_signed_integer(cells.type):
+            return cells
+        if at == label_at and coded[at] in class_labels:
+            cells = pc.if_else(pc.equal(cells, -1), None, cells)
+        return cells.dictionary_encode()
+
+    def chunks() -> Iterator[Chunk]:
+        for chunk in table.chunks():
+            yield replace(chunk, columns=list(starmap(declared, enumerate(chunk.columns))))
+
+    return replace(table, chunks=chunks) if coded else table
 
 
 def open_npy(file: File) -> Table:
@@ -202,6 +239,10 @@ def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
         return pa.DictionaryArray.from_arrays(cells.indices.cast(pa.int32()), levels)
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
         return cells.cast(pa.string())
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:  # Arrow computes little with these
+        return cells.cast(pa.decimal128(kind.precision, kind.scale))
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return cells.storage  # as it comes in a process where pandas has not registered that name
     if pa.types.is_float16(kind):
         return cells.cast(pa.float32())
     if pa.types.is_duration(kind):

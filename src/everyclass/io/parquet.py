@@ -1,10 +1,11 @@
-"""Parquet files and folders, and Arrow (Feather) files."""
+"""Parquet files and folders, and Arrow files: Feather, and those of the `datasets` library."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -13,32 +14,45 @@ import pyarrow.parquet as pq
 
 from everyclass.errors import InputError, listed
 from everyclass.io.cells import SUFFIX
-from everyclass.io.frames import open_arrow, plain
+from everyclass.io.frames import as_declared, open_arrow, plain
 from everyclass.io.streams import File
-from everyclass.io.table import Chunk, Remarks, Table, rows_per_chunk
+from everyclass.io.table import Chunk, Expected, Remarks, Table, rows_per_chunk
 
+ARROW_STREAM = b"\xff\xff\xff\xff"
 _BYTES_PER_CHUNK = 1 << 25
 
 
-def open_file(file: File) -> Table:
-    return _open_parts({file.path: {}}, file.name)
+def open_file(file: File, expected: Expected) -> Table:
+    return _open_parts({file.path: {}}, file.name, expected)
 
 
-def open_feather(file: File) -> Table:
-    table = pa.ipc.open_file(pa.memory_map(str(file.path))).read_all()
+def open_feather(file: File, expected: Expected) -> Table:
+    opener = pa.ipc.open_stream if file.start.startswith(ARROW_STREAM) else pa.ipc.open_file
+    return _open_mapped([file.path], opener, file.name, expected)
+
+
+def _open_mapped(paths: list[Path], opener: Any, name: str, expected: Expected) -> Table:
+    try:
+        table = pa.concat_tables(opener(pa.memory_map(str(path))).read_all() for path in paths)
+    except TypeError as error:  # pandas cannot read back its own categorical of intervals
+        raise InputError(
+            f"Cannot read a column type of {name}: {error}. Save it as CSV."
+        ) from error
     table.validate(full=True)
-    return open_arrow(table, Remarks(file.name))
+    return open_arrow(table, Remarks(name), expected)
 
 
-def open_folder(folder: Path, name: str) -> Table | None:
+def open_folder(folder: Path, name: str, expected: Expected) -> Table | None:
     """Every Parquet file below `folder`, if any. Subfolders named `column=value` give a column."""
+    if shards := sorted(folder.glob("data-*-of-*.arrow")):  # from `save_to_disk` of `datasets`
+        return _open_mapped(shards, pa.ipc.open_stream, name, expected)
     parts = {}
     for path in sorted(folder.rglob("*"), key=natural_order):
         steps = path.relative_to(folder).parts
         if not any(step.startswith((".", "_")) for step in steps) and _is_parquet(path):
             pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
             parts[path] = {unquote(key): unquote(value) for key, value in pairs}
-    return _open_parts(parts, name) if parts else None
+    return _open_parts(parts, name, expected) if parts else None
 
 
 def _is_parquet(path: Path) -> bool:
@@ -53,7 +67,7 @@ def natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _open_parts(parts: dict[Path, dict[str, str]], source: str) -> Table:
+def _open_parts(parts: dict[Path, dict[str, str]], source: str, expected: Expected) -> Table:
     names: list[str] = []
     for path, keys in parts.items():
         stored = pq.read_schema(path).names
@@ -77,7 +91,8 @@ def _open_parts(parts: dict[Path, dict[str, str]], source: str) -> Table:
                     lines = np.arange(rows, rows := rows + len(batch)) + 1
                     yield Chunk([plain(columns[name]) for name in names], lines)
 
-    return Table(list(names), chunks, Remarks(source))
+    table = Table(list(names), chunks, Remarks(source))
+    return as_declared(table, pq.read_schema(next(iter(parts))), expected)
 
 
 def _batch_rows(file: pq.ParquetFile, width: int) -> int:

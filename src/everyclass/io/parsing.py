@@ -27,6 +27,9 @@ _UNSIGNED = {
 _COMPILED = {mark: re.compile(pattern, re.ASCII) for mark, pattern in _UNSIGNED.items()}
 _CURRENCY = re.compile(r"\s*(?:(?:US|R)?\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF)\s*")
 _DURATION = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_DAYS = re.compile(r"(\d{1,6}) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")  # pandas' CSV
+_ISO_DAYS = re.compile(r"P(-?\d{1,6})DT(\d\d?)H(\d\d?)M(\d\d?(?:\.\d+)?)S")  # and its JSON
+_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP"}
 _WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "infinity": math.inf, "∞": math.inf}
 _LOOK_ALIKES = str.maketrans({"−": "-", "–": "-", "'": " ", "’": " "})
 _OTHER = {".": ",", ",": "."}
@@ -68,6 +71,11 @@ def parse_number(cell: str, decimal: str = ".") -> float:
             return sign * float(digits) / divisor
     if clock := _DURATION.fullmatch(text):
         return sign * (int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0))
+    if span := _DAYS.fullmatch(text) or _ISO_DAYS.fullmatch(text):
+        days, hours, minutes, seconds = map(float, span.groups())
+        return (
+            sign * days * DAY + hours * 3600 + minutes * 60 + seconds
+        )  # only the days have a sign
     return sign * _WORDS.get(text.lower(), math.nan)
 
 
@@ -76,9 +84,24 @@ def is_number(cell: str) -> bool:
 
 
 def parse_numbers(
-    cells: pa.Array, decimal: str = ".", unit: str = ""
+    cells: pa.Array, decimal: str = ".", unit: str = "", currencies: dict[str, str] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The cells as float64, and which of them hold something that is no number."""
+    """The cells as float64, and which of them hold something that is no number.
+
+    `currencies` gains a cell for each currency that is met.
+    """
+
+    def parse(cell: str) -> float:
+        value = parse_number(cell, decimal)
+        if (
+            currencies is not None
+            and not math.isnan(value)
+            and (found := _CURRENCY.search(unicodedata.normalize("NFKC", cell)))
+        ):
+            sign = found[0].strip()
+            currencies.setdefault(_CODES.get(sign, sign), cell)
+        return value
+
     no_strays = np.zeros(len(cells), dtype=bool)
     if is_numeric(cells) or pa.types.is_boolean(cells.type):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), no_strays
@@ -98,9 +121,7 @@ def parse_numbers(
     values = np.full(len(text), np.nan)
     values[usual] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
     unusual = to_mask(text.is_valid()) & ~usual
-    values[unusual] = map_distinct(
-        text.filter(pa.array(unusual)), lambda cell: parse_number(cell, decimal), np.nan
-    )
+    values[unusual] = map_distinct(text.filter(pa.array(unusual)), parse, np.nan)
     return values, unusual & np.isnan(values)
 
 

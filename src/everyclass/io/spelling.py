@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.errors import InputError, quoted
+from everyclass.errors import InputError, listed, quoted
 from everyclass.io import parsing
 from everyclass.io.cells import as_text, decoded, is_string, matches, texts_at, trimmed
 from everyclass.io.table import Table
@@ -46,6 +46,7 @@ class Spelling:
         self.decimal_seen: str | None = None
         self.date_order_seen: str | None = None
         self._orders: dict[int, str] = {}
+        self._currencies: dict[int, dict[str, str]] = {}
 
     def decimal(self, index: int) -> str | None:
         """The column's decimal mark, or None if nothing tells."""
@@ -66,7 +67,15 @@ class Spelling:
             self.table.remarks.note("numbers are read with a decimal comma.")
         elif self.options.decimal or self._marks.get(index):
             self.decimal_seen = self.decimal_seen or mark
-        return parsing.parse_numbers(cells, mark, unit)
+        currencies = self._currencies.setdefault(index, {})
+        numbers = parsing.parse_numbers(cells, mark, unit, currencies)
+        if len(currencies) > 1:
+            self.table.remarks.warn(
+                f"column {quoted(self.table.names[index])} mixes currencies, as in "
+                f"{listed(list(currencies.values())[:2])}, and only the numbers are read. "
+                "Convert them to one currency."
+            )
+        return numbers
 
     def dates(self, index: int, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         cells = decoded(cells)

@@ -6,15 +6,17 @@ import datetime
 from collections.abc import Iterator
 from typing import Any
 
-from everyclass.errors import InputError, choices_hint, listed, quoted
+from everyclass.errors import InputError, choices_hint, listed, named, quoted
 from everyclass.io.layout import (
     RECORDS_SNIFFED,
+    Layout,
     NumberedRow,
     find_layout,
     names_found,
     tidy,
     to_chunk,
 )
+from everyclass.io.sheet_xml import Oddities, without_strays
 from everyclass.io.streams import File
 from everyclass.io.table import Chunk, Expected, Remarks, Table, name_key, rows_per_chunk
 from everyclass.settings import ReadOptions
@@ -24,7 +26,7 @@ MISSING_EXTRA = "Excel files need the excel extra: in the source folder, pip ins
 
 def open_workbook(file: File, options: ReadOptions, expected: Expected) -> Table:
     remarks = Remarks(file.name)
-    sheets = _read_sheets(file.unpacked(), options.sheet)
+    sheets, oddities = _read_sheets(file.unpacked(), options.sheet)
     # Of several sheets, the table is on the first that has the most of the columns sought.
     found = {
         name: max(names_found(cells, expected) for _, cells in _records(rows, 0, 50))
@@ -40,6 +42,8 @@ def open_workbook(file: File, options: ReadOptions, expected: Expected) -> Table
     rows = sheets[name]
     head = list(_records(rows, 0, RECORDS_SNIFFED))
     layout = find_layout(head, options.no_header, expected, remarks)
+    if name in oddities:
+        _remark_on(oddities[name], layout, remarks)
 
     def chunks() -> Iterator[Chunk]:
         step = rows_per_chunk(len(layout.names))
@@ -47,19 +51,31 @@ def open_workbook(file: File, options: ReadOptions, expected: Expected) -> Table
         blocks = (to_chunk(_records(rows, s, step), layout, remarks) for s in starts)
         return tidy(blocks, layout, remarks)
 
-    named = layout.header_line is not None
+    has_names = layout.header_line is not None
     real = {i for row in rows for i, c in enumerate(row) if type(c) is float and c % 1}
-    return Table(layout.names, chunks, remarks, named, None, layout.header_line, real)
+    return Table(layout.names, chunks, remarks, has_names, None, layout.header_line, real)
 
 
-def _read_sheets(file: File, wanted: str | None) -> dict[str, list[list[Any]]]:
+def _remark_on(odd: Oddities, layout: Layout, remarks: Remarks) -> None:
+    if odd.strays:
+        remarks.warn(f"cells far from the table are passed over: {named(odd.strays)}.")
+    for row, column, error in odd.errors:
+        if row >= layout.data_line and column < len(layout.names):
+            what = f"cells of column {quoted(layout.names[column])} with an error are read as empty"
+            remarks.flag(what, [row], [error], is_counted=True)
+
+
+def _read_sheets(
+    file: File, wanted: str | None
+) -> tuple[dict[str, list[list[Any]]], dict[str, Oddities]]:
     try:
         from python_calamine import CalamineError, CalamineWorkbook
     except ImportError as error:
         raise InputError(f"Cannot read {file.name}. {MISSING_EXTRA}") from error
     try:
-        with file.path.open("rb") as stream:
-            workbook = CalamineWorkbook.from_filelike(stream)
+        content, oddities = without_strays(file.path, file.name)
+        content.seek(0)
+        workbook = CalamineWorkbook.from_filelike(content)
         names = workbook.sheet_names
         if wanted is not None:
             names = [_sheet_named(str(wanted), names, file)]
@@ -68,7 +84,7 @@ def _read_sheets(file: File, wanted: str | None) -> dict[str, list[list[Any]]]:
         raise InputError(
             f"Cannot read {file.name} as a workbook: {error}. Save it again, without a password."
         ) from error
-    return {name: rows for name, rows in sheets.items() if rows}
+    return {name: rows for name, rows in sheets.items() if rows}, oddities
 
 
 def _sheet_named(wanted: str, names: list[str], file: File) -> str:

@@ -7,6 +7,7 @@ import csv
 import gzip
 import io
 import json
+import logging
 import lzma
 import os
 import sys
@@ -22,7 +23,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from everyclass.errors import InputError, printable
+from everyclass.errors import InputError, counted, named, printable
 from everyclass.io.cells import as_text, is_numeric, is_opaque, is_string
 from everyclass.io.files import replacing_file
 from everyclass.io.spreadsheets import MISSING_EXTRA
@@ -30,6 +31,7 @@ from everyclass.io.spreadsheets import MISSING_EXTRA
 # The kept columns, the code of each row's class (-1 for no answer), and the probabilities.
 Predictions: TypeAlias = tuple[Mapping[str, Any] | None, np.ndarray, np.ndarray]
 _EXCEL_ROWS, _EXCEL_COLUMNS = 1_048_576, 16_384
+_EXCEL_DIGITS, _EXCEL_CHARACTERS = 15, 32_767
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _UNWRITTEN = {".xls", ".xlsm", ".ods", ".zip", ".zst", ".feather", ".arrow", ".npy"}
 
@@ -216,15 +218,28 @@ def _write_excel(stream: Any, tables: Iterable[pa.Table]) -> None:
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("predictions")
 
-    def cell(value: Any) -> Any:
+    cut: list[str] = []
+
+    def cell(value: Any, number: int) -> Any:
+        if type(value) is int and abs(value) >= 10**_EXCEL_DIGITS:
+            value = str(value)
         if not isinstance(value, str):
             return value
+        if len(value) > _EXCEL_CHARACTERS // 2:  # Excel counts an emoji as two
+            units = value.encode("utf-16-le")
+            if len(units) > 2 * _EXCEL_CHARACTERS:
+                cut.append(f"row {number}")
+                value = units[: 2 * _EXCEL_CHARACTERS].decode("utf-16-le", "ignore")
         text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
         text.data_type = "s"  # or "=1+1" would be stored as a formula
         return text
 
-    sheet.append([cell(name) for name in gathered[0].column_names])
-    for table in gathered:
-        for row in _python_rows(table, keep_lists=False):
-            sheet.append([cell(value) for value in row])
+    body = (row for table in gathered for row in _python_rows(table, keep_lists=False))
+    for number, row in enumerate(chain([gathered[0].column_names], body), 1):
+        sheet.append([cell(value, number) for value in row])
     workbook.save(stream)
+    if cut:
+        logging.getLogger("everyclass").warning(
+            f"An Excel cell holds {_EXCEL_CHARACTERS:,} characters, so {counted(len(cut), 'text')} "
+            f"had to be cut: see {named(cut)}. Write .csv or .parquet to keep them whole."
+        )
