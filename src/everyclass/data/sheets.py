@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import base64
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,13 +16,16 @@ import pyarrow.compute as pc
 
 from everyclass.errors import InputError, listed
 from everyclass.io.cells import as_text, is_string
+from everyclass.io.folders import FILE, IMAGE, TEXT
 from everyclass.io.formats import open_table
 from everyclass.io.table import Chunk, Data, Expected, Table, name_key
 from everyclass.settings import ReadOptions
 
 ROW = "row"
 OWN = "everyclass_"  # starts the name of each column that a sheet carries for the product
-DRAWN, FOLDER, SHOWN, KEPT = (OWN + name for name in ("drawn", "folder", "shown_", "kept_"))
+DRAWN, FOLDER, GIVEN = OWN + "drawn", OWN + "folder", OWN + "given"
+SHOWN, KEPT = OWN + "shown_", OWN + "kept_"
+LIKELIER, DOUBT = "likelier", "doubt"
 AT_RANDOM = "at random"
 # A spreadsheet would run these cells or round them, so a sheet puts an apostrophe in front.
 FRAGILE = r"'*(?:\s*[=+\-@]|[\t\r]|\d{16,}$)"
@@ -76,12 +80,38 @@ def restored(table: Table, expected: Expected) -> Table:
 
     real = {new for new, at in enumerate(sources.values()) if at in table.real_numbers}
     sheet = replace(table, names=list(sources), chunks=chunks, real_numbers=real)
-    if FOLDER in sources and sheet.first_chunk is not None:
-        # The filled sheet is seldom saved where the paths of its images start.
-        named = as_text(sheet.first_chunk.columns[sheet.names.index(FOLDER)]).drop_null()
-        if len(named) and Path(named[0].as_py()).is_dir():
-            sheet.folder = Path(named[0].as_py())
+    # The filled sheet is seldom saved where the paths of its images start.
+    if (folder := stated(sheet, FOLDER)) and os.path.isdir(folder):  # noqa: PTH112
+        sheet.folder = Path(folder)
     return sheet
+
+
+def stated(sheet: Table, name: str) -> str | None:
+    """What every row says in a column of the sheet's own, if they agree."""
+    if name not in sheet.names or sheet.first_chunk is None:
+        return None
+    cells = as_text(sheet.first_chunk.without_faults().columns[sheet.names.index(name)]).unique()
+    return cells[0].as_py() if len(cells) == 1 else None
+
+
+def bare(sheet: Table) -> Table:
+    """Only the data's columns and the label. A folder's file names are no part of its rows."""
+    dropped = {number_column(sheet), *(n for n in sheet.names if n.startswith(OWN))}
+    dropped |= {LIKELIER, DOUBT} if GIVEN in sheet.names else set()
+    kept = [at for at, name in enumerate(sheet.names) if name not in dropped]
+    if len(kept) == 3 and {FILE} < {sheet.names[at] for at in kept} & {FILE, IMAGE, TEXT}:
+        kept.remove(sheet.names.index(FILE))
+    return replace(
+        sheet,
+        names=[sheet.names[at] for at in kept],
+        chunks=lambda: (replace(c, columns=[c.columns[at] for at in kept]) for c in sheet.chunks()),
+        real_numbers={new for new, at in enumerate(kept) if at in sheet.real_numbers},
+    )
+
+
+def is_guess(name: str) -> bool:
+    """Whether `suggest` writes such a column."""
+    return name == "prediction" or name.startswith("p_")
 
 
 def unguarded(text: pa.Array) -> pa.Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import io
 import json
 import logging
@@ -18,10 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from everyclass.data.matching import digest
 from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, OWN, SHOWN, TOOL_COLUMNS
 from everyclass.errors import InputError, choices_hint
 from everyclass.io.cells import as_text, decoded, image_in, is_opaque, is_string, read_image
 from everyclass.io.files import replacing_file
+from everyclass.io.folders import FILE
 from everyclass.io.spreadsheets import MISSING_EXTRA
 from everyclass.io.writing import output_format, write_predictions, write_tables
 from everyclass.modalities.image import IMAGE
@@ -68,7 +69,8 @@ class Sheet:
 
     @cached_property
     def images(self) -> list[str]:
-        return [name for name, cells in self.content.items() if IMAGE.holds(cells, self.folder)]
+        found = [name for name, cells in self.content.items() if IMAGE.holds(cells, self.folder)]
+        return [IMAGE.name] if found == [FILE, IMAGE.name] else found  # a folder names each twice
 
     @cached_property
     def texts(self) -> list[str]:
@@ -218,7 +220,7 @@ def _put_beside(path: Path, sheet: Sheet, name: str) -> pa.Array:
             kind = str(Image.open(io.BytesIO(content)).format).lower()
         except (OSError, Image.DecompressionBombError):
             kind = "png"
-        file = folder / f"{hashlib.blake2b(content, digest_size=8).hexdigest()}.{kind}"
+        file = folder / f"{digest(content)}.{kind}"
         with replacing_file(file) as temporary:
             temporary.write_bytes(content)
         names.append(f"{folder.name}/{file.name}")
@@ -276,7 +278,7 @@ def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **mor
         "guesses": sheet.guesses and [_guess(sheet, row) for row in range(len(sheet))],
         "fragile": FRAGILE,
         "download": download,
-        "key": hashlib.blake2b(json.dumps([template, columns]).encode()).hexdigest()[:24],
+        "key": digest(json.dumps([template, columns]).encode()),
     }
     with replacing_file(path) as temporary:
         temporary.write_bytes(page.render(template, sheet=shown, **more).encode())
