@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from everyclass.data import sheets
 from everyclass.data.dataset import Dataset
-from everyclass.data.labels import UNLABELED, ClassIndex, class_sizes
+from everyclass.data.labels import UNLABELED, ClassIndex, _as_names, class_sizes, is_mark
 from everyclass.data.matching import Likenesses, Search
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.io.cells import as_text, canonical, clean
@@ -90,11 +90,12 @@ class AddedLabels:
         self._tables, self._label_at, self._options = tables, label_at, options
         self._label, self._rows = tables[0].names[label_at], dict[int, _Row]()
         self._spare = {*said.ignore, "id"}  # labeling tools write their own over it
+        self._mark = None if said.unlabeled_mark is None else str(said.unlabeled_mark)
         self.notes, self.warnings = list[str](), list[str]()
         self.round: Round | None = None
         filled = [self._open(one, at) for at, one in enumerate(said.add_labels, 1)]
         typed = Counter(label for _, _, labels in filled for label in labels if label)
-        meant = self._meant(typed, class_sizes(counts))
+        meant = self._meant(typed, class_sizes(counts, self._mark))
         for sheet, rows, labels in filled:
             self._add(sheet, rows, [meant.get(label, "") for label in labels])
             self._last = sheet.source
@@ -109,6 +110,10 @@ class AddedLabels:
         names = table.names[: len(table.names) - table.appended]
         return [name for name in names if name_key(name) != name_key(self._label)]
 
+    def _labels(self, cells: pa.Array) -> list[str]:
+        names = (clean(cell or "") for cell in _as_names(cells).to_pylist())
+        return ["" if is_mark(name, self._mark) else name for name in names]
+
     def _open(self, data: Data, number: int) -> tuple[Table, Chunk, list[str]]:
         """The sheet, its rows that say something, and their labels."""
         names = dict.fromkeys(name for table in self._tables for name in self._names(table))
@@ -120,7 +125,7 @@ class AddedLabels:
         for chunk in sheet.chunks():
             sheet.report_faults(chunk, "are left out")
             if (given := sheet.find(sheets.GIVEN)) is not None:  # only what was changed counts
-                old, new = (map(canonical, _texts(chunk.columns[one])) for one in (given, at))
+                old, new = (map(canonical, self._labels(chunk.columns[one])) for one in (given, at))
                 is_changed = [b not in (a, "") for a, b in zip(old, new, strict=True)]
                 chunk = chunk.select(np.array(is_changed, dtype=bool))
             parts.append(chunk.without_faults())
@@ -133,7 +138,7 @@ class AddedLabels:
             raise sheet.no_rows()
         pieces = zip(*(part.columns for part in parts), strict=True)
         rows = Chunk(list(map(_joined, pieces)), np.concatenate([part.lines for part in parts]))
-        return sheet, rows, _texts(rows.columns[at])
+        return sheet, rows, self._labels(rows.columns[at])
 
     def _meant(self, typed: Counter[str], sizes: Counter[str]) -> dict[str, str]:
         """The class for each label as it was typed. Likely slips have none."""
@@ -202,7 +207,7 @@ class AddedLabels:
         # A sheet that has lost a column may still fit, but not if it has others instead.
         own = [n for n in sheets.bare(sheet).names if not sheets.is_guess(n) and n != self._label]
         fitting = {
-            index * _POOL: search.likenesses(None if index else self._label_at)
+            index * _POOL: search.likenesses(None if index else self._label_at, self._labels)
             for index, (search, table) in enumerate(zip(searches, self._tables, strict=True))
             if not search.lacking or all(table.find(name) is not None for name in own)
         }
@@ -210,14 +215,14 @@ class AddedLabels:
         if (name := sheets.number_column(sheet)) is not None:
             hints = np.nan_to_num(parse_numbers(rows.columns[sheet.names.index(name)])[0])
         if (given := sheet.find(sheets.GIVEN)) is not None:
-            expected = _texts(rows.columns[given])
+            expected = self._labels(rows.columns[given])
         is_whole = not any(searches[start // _POOL].lacking for start in fitting)
         found, taken = {}, set[int]()
         for at, parts in enumerate(zip(*fitting.values(), strict=True)):
             placed = zip(parts, fitting, strict=True)
             like = Likenesses.joined([replace(p, numbers=p.numbers + start) for p, start in placed])
             if (best := _best(like, hints[at], expected[at], is_whole, taken)) is not None:
-                found[at] = int(like.numbers[best]), clean(like.labels[best])
+                found[at] = int(like.numbers[best]), like.labels[best]
                 taken.add(found[at][0])
         if len(lost := np.setdiff1d(np.arange(len(rows)), list(found))):
             where = " or ".join(table.source for table in self._tables)
@@ -240,7 +245,7 @@ class AddedLabels:
         is_added = np.isin(places, self._places)
         labels = pa.nulls(len(chunk), pa.string())
         if label_at is not None:
-            labels = as_text(chunk.columns[label_at])
+            labels = _as_names(chunk.columns[label_at])
         added = pa.array([self._rows[place].label for place in places[is_added]], pa.string())
         labels = pc.replace_with_mask(labels, pa.array(is_added), added)
         return _appended(chunk, labels), len(chunk.columns)
@@ -269,10 +274,6 @@ class AddedLabels:
             notes=dataset.notes + self.notes,
             warnings=dataset.warnings + self.warnings,
         )
-
-
-def _texts(cells: pa.Array) -> list[str]:
-    return [clean(cell or "") for cell in as_text(cells).to_pylist()]
 
 
 def _joined(pieces: Sequence[pa.Array]) -> pa.Array:

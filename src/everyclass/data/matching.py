@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
@@ -167,8 +167,10 @@ class Search:
         text = _plain(cells, column.holds_objects)
         return text, column.find(text, cells.type, _mark(self._spelling, at), self._order)
 
-    def likenesses(self, label_at: int | None) -> Iterator[Likenesses]:
-        """For each row of the sheet in turn, after one pass over the table."""
+    def likenesses(
+        self, label_at: int | None, read: Callable[[pa.Array], list[str]]
+    ) -> Iterator[Likenesses]:
+        """For each row of the sheet in turn, after one pass over the table. `read` gives labels."""
         wanted = spelled = np.zeros(self._size, np.uint64)
         for column in self._columns.values():
             wanted, spelled = _mixed(wanted, column.codes), _mixed(spelled, column.text)
@@ -192,7 +194,7 @@ class Search:
                 cells = chunk.columns[self._table.names.index(name)].take(rows)
                 contents = _mixed(contents, as_text(cells).fill_null(""))
             if label_at is not None:
-                labels[:] = as_text(chunk.columns[label_at].take(rows)).fill_null("").to_pylist()
+                labels[:] = read(chunk.columns[label_at].take(rows))
             parts.append((keys, texts, contents, numbers[rows], labels))
         keys, texts, contents, numbers, labels = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(keys, kind="stable")
