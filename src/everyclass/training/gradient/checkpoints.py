@@ -40,7 +40,7 @@ class Checkpoints:
         self.path, self.fingerprint, self.resume, self.ranks = path, fingerprint, resume, ranks
         self._due = time.monotonic() + _SECONDS_BETWEEN
         self._stop_signal: int | None = None
-        self._stops = False
+        self._stops = self._has_failed = False
 
     def restored(self) -> dict[str, Any] | None:
         is_there = self.ranks.rank == 0 and self.resume and self.path.exists()
@@ -72,13 +72,20 @@ class Checkpoints:
         began, content = time.monotonic(), io.BytesIO()
         if self.ranks.rank == 0:
             torch.save({"fingerprint": self.fingerprint, "state": state}, content)
-            with replacing_file(self.path) as temporary:
-                temporary.write_bytes(content.getbuffer())
+            try:
+                with replacing_file(self.path) as temporary:
+                    temporary.write_bytes(content.getbuffer())
+                self._has_failed = False
+            except InputError as error:  # a run is worth more than its checkpoint
+                if not self._has_failed:
+                    log.warning(f"Step {state['step']:,} has no checkpoint. {error}")
+                self._has_failed = True
         self.ranks.gather(None)  # no rank leaves before the file is whole
         now = time.monotonic()
         self._due = now + max(_SECONDS_BETWEEN, (now - began) / _MOST_TIME_SAVING)
         if self._stops:
-            log.info(f"Stopped and saved at step {state['step']:,}. Go on with --resume.")
+            if not self._has_failed:
+                log.info(f"Stopped and saved at step {state['step']:,}. Go on with --resume.")
             raise _Stopped
 
     @contextmanager
