@@ -13,16 +13,10 @@ import numpy as np
 from everyclass.errors import InputError, quoted
 from everyclass.io.spelling import Cells
 from everyclass.modalities import image, text
-from everyclass.modalities.base import (
-    BlockColumn,
-    Contents,
-    Embedded,
-    Modality,
-    Store,
-    TrainedEncoder,
-    in_blocks,
-)
-from everyclass.modalities.cache import key_of
+from everyclass.modalities.base import BlockColumn, Modality, Store, TrainedEncoder
+from everyclass.modalities.cache import Entry, key_of
+from everyclass.modalities.frozen import Contents, Embedded, Outcome, in_blocks
+from everyclass.placement import shared
 from everyclass.recipes import RECIPES
 from everyclass.settings import Settings, in_sections
 
@@ -91,22 +85,31 @@ class NetworkColumn(BlockColumn):
         keys = np.full((len(cells.values), KEY_WIDTH), np.nan, np.float32)
         assert reader is not None
         for present in in_blocks(contents, _BLOCK, cells.advance):
-            items, faults = self.modality.decode(list(present.values()), reader.size)
-            result.faults.update(
-                {row: faults[at] for at, row in enumerate(present) if at in faults}
-            )
-            if rows := [row for row in present if row not in result.faults]:
-                keys[rows] = [_key(present[row]) for row in rows]
-                if isinstance(reader, Store):
-                    reader.add(items, keys[rows])
-                elif (scores := reader.scores(items)).shape != result.vectors[rows].shape:
-                    raise InputError("The model's network does not fit its classes. Fit it again.")
+            own_keys = {row: _key(content) for row, content in present.items()}
+            if isinstance(reader, Store):
+                items, faults = self.modality.decode(list(present.values()), reader.size)
+                sound = [key for at, key in enumerate(own_keys.values()) if at not in faults]
+                reader.add(items, np.array(sound, np.float32))
+                outcomes = [faults.get(at, Entry(np.empty(0))) for at in range(len(present))]
+            else:
+                outcomes = shared(partial(self._scored, reader), list(present.values()))
+            for row, outcome in zip(present, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    result.faults[row] = outcome
                 else:
-                    result.vectors[rows] = scores
-                    result.truncated[rows] = reader.network.truncated(items)
+                    keys[row], (result.vectors[row], result.truncated[row]) = own_keys[row], outcome
             cells.advance(len(present))
         cells.keys.append(keys)
         return result
+
+    def _scored(self, reader: TrainedEncoder, contents: list[bytes]) -> list[Outcome]:
+        items, faults = self.modality.decode(contents, reader.size)
+        if not items:
+            return [*faults.values()]
+        if (scores := reader.scores(items)).shape != (len(items), self.width):
+            raise InputError("The model's network does not fit its classes. Fit it again.")
+        entries = map(Entry, scores, reader.network.truncated(items))
+        return [faults.get(at) or next(entries) for at in range(len(contents))]
 
 
 def _key(content: bytes) -> list[int]:
@@ -117,11 +120,12 @@ def _key(content: bytes) -> list[int]:
 def _start(modality: Modality, settings: Settings) -> tuple[str, Any]:
     """A name to show, and a built-in network's name, the user's module or an encoder's folder."""
     start, suits = settings.encoder, modality is image.IMAGE
-    if settings.has_module:
-        name = type(start).__name__
-    elif (name := os.fspath(start or modality.default_encoder)).lower() == text.TFIDF:
+    name = type(start).__name__
+    if not settings.has_module:
+        name = os.fspath(start or modality.default_encoder)
+    if name.lower() == text.TFIDF or text.distilled_from(name):
         suits = False
-    elif not settings.is_built_in:
+    elif not (settings.is_built_in or settings.has_module):
         start = modality.find(name)[1]
         suits = served_by(start) is modality
     if not suits:

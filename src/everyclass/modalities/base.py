@@ -2,66 +2,40 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
-from everyclass.errors import InputError, first_sentence
+from everyclass.errors import InputError
 from everyclass.io.cells import matches
 from everyclass.io.spelling import Cells
 from everyclass.io.table import MAX_COLUMNS
 from everyclass.modalities import hub
-from everyclass.modalities.cache import Cache, Entry, key_of
+from everyclass.modalities.frozen import (
+    PLAIN,
+    Contents,
+    Embedded,
+    Encoder,
+    Framing,
+    FrozenEncoder,
+    frozen_encoder,
+)
 from everyclass.modalities.hub import Pin
-from everyclass.settings import PRECISION, Settings
+from everyclass.settings import Settings
 
 if TYPE_CHECKING:
     import torch
 
     from everyclass.nn.device import Views
 
-# Raise this when the same content would get another vector, so that older entries go unused.
-_RECIPE = 1
-# An entry, or what is wrong with the content, as in "images that are ...".
-Outcome = Entry | str
 Size = tuple[int, int]
-Contents = Iterable[bytes | None]
-
-
-@dataclass(frozen=True)
-class Embedded:
-    vectors: np.ndarray  # of unit length; NaN where the content is absent or broken
-    truncated: np.ndarray
-    faults: dict[int, str]
-
-    @classmethod
-    def empty(cls, shape: tuple[int, int]) -> Embedded:
-        return cls(np.full(shape, np.nan, np.float32), np.zeros(shape[0], bool), {})
-
-
-def in_blocks(
-    contents: Iterable[bytes | None], size: int, advance: Callable[[int], None]
-) -> Iterator[dict[int, bytes]]:
-    """The contents that are there, by row. `advance` hears of those that are not."""
-    numbered = enumerate(contents)
-    while block := list(islice(numbered, size)):
-        present = {row: content for row, content in block if content is not None}
-        advance(len(block) - len(present))
-        yield present
-
-
-class Encoder(Protocol):
-    def embed(self, contents: Sequence[bytes]) -> Iterator[tuple[int, Outcome]]:
-        """The position and outcome of each content, in any order."""
 
 
 class Modality(ABC):
@@ -91,6 +65,10 @@ class Modality(ABC):
     @abstractmethod
     def holds(self, cells: pa.Array, folder: Path) -> bool:
         """Whether these cells are of its kind. Their paths start at `folder`."""
+
+    @abstractmethod
+    def contents(self, cells: pa.Array, folder: Path) -> Contents:
+        """What an encoder is given for each cell. Nothing is said of those at fault."""
 
     @abstractmethod
     def encode(self, cells: Cells, embed: Callable[[Contents], Embedded] | None) -> np.ndarray:
@@ -137,93 +115,16 @@ class Modality(ABC):
         folder = self.download(name, None)
         return Pin(name, folder.name), folder
 
+    def folder_of(self, pin: Pin) -> Path:
+        return pin.own_folder() or self.download(pin.name, pin.revision)
+
     def download(self, name: str, revision: str | None) -> Path:
         self.require()
-        try:
-            return hub.snapshot(name, revision)
-        except Exception as error:  # the hub's errors share no base class with those of its client
-            remedy = "Check the network, or copy the encoder into the Hugging Face cache"
-            if revision is None:
-                remedy = "Check the name and the network, give --encoder a folder that holds it"
-                remedy += self.without_download
-            raise InputError(
-                f"Cannot download the encoder {name}: {first_sentence(error)}. {remedy}."
-            ) from error
-
-
-class FrozenEncoder:
-    """An encoder behind the cache. Its network is loaded only when something is not there."""
-
-    def __init__(self, pin: Pin, modality: Modality) -> None:
-        self.pin, self.modality = pin, modality
-        self._cache = Cache(pin.name, f"{modality.name} {pin.revision} {_RECIPE}")
-
-    @property
-    def width(self) -> int:
-        (outcome,) = self._outcomes([self.modality.sample], lambda count: None)
-        assert isinstance(outcome, Entry)
-        return len(outcome.vector)
-
-    def embed(
-        self,
-        contents: Iterable[bytes | None],
-        shape: tuple[int, int],
-        advance: Callable[[int], None] = lambda count: None,
-    ) -> Embedded:
-        """`contents` are UTF-8 texts or image files. Only a block of them is held at a time."""
-        result = Embedded.empty(shape)
-        for present in in_blocks(contents, self.modality.block, advance):
-            outcomes = self._outcomes(list(present.values()), advance)
-            for row, outcome in zip(present, outcomes, strict=True):
-                if isinstance(outcome, str):
-                    result.faults[row] = outcome
-                elif len(outcome.vector) != shape[1]:
-                    raise InputError(
-                        f"The encoder {self.pin.name} gives {len(outcome.vector)} numbers, but "
-                        f"the model expects {shape[1]}. Restore the model, or fit it again."
-                    )
-                else:
-                    result.vectors[row], result.truncated[row] = outcome
-        return result
-
-    def _outcomes(self, contents: list[bytes], advance: Callable[[int], None]) -> list[Outcome]:
-        keys = [key_of(content) for content in contents]
-        known: dict[bytes, Outcome] = dict(self._cache.get(keys))
-        new = {k: content for k, content in zip(keys, contents, strict=True) if k not in known}
-        if new and "_network" not in vars(self):
-            # Broken files are never cached, and are no reason to load the network.
-            faults = self.modality.decode([*new.values()], None)[1]
-            broken = {key: faults[at] for at, key in enumerate(new) if at in faults}
-            known |= broken
-            new = {key: content for key, content in new.items() if key not in broken}
-        advance(len(keys) - len(new))
-        if new:
-            new_keys = list(new)
-            with self.modality.running(self.pin.name):
-                for position, outcome in self._network.embed(list(new.values())):
-                    if isinstance(outcome, Entry) and not np.isfinite(outcome.vector).all():
-                        raise ValueError("it gives numbers that are not finite")
-                    known[new_keys[position]] = outcome
-                    advance(1)
-            self._cache.put({k: entry for k in new if isinstance(entry := known[k], Entry)})
-        return [known[key] for key in keys]
-
-    @cached_property
-    def _network(self) -> Encoder:
-        self.modality.require()
-        folder = self.pin.own_folder() or self.modality.download(self.pin.name, self.pin.revision)
-        return self.modality.encoder(folder)
-
-
-def frozen_encoder(pin: Pin, modality: Modality) -> FrozenEncoder:
-    """Shared, so that several columns and many calls of `predict` load a network once."""
-    return _shared_encoder(pin, modality, os.environ.get(PRECISION))
-
-
-@lru_cache(maxsize=3)
-def _shared_encoder(pin: Pin, modality: Modality, precision: str | None) -> FrozenEncoder:
-    """A loaded network has its weights in one precision."""
-    return FrozenEncoder(pin, modality)
+        remedy = "Check the network, or copy the encoder into the Hugging Face cache"
+        if revision is None:
+            remedy = "Check the name and the network, give --encoder a folder that holds it"
+            remedy += self.without_download
+        return hub.snapshot("encoder", name, revision, remedy)
 
 
 @dataclass(frozen=True)
@@ -256,11 +157,37 @@ class PretrainedColumn(BlockColumn):
         if self.encoder or self.revision or self.width > 1:
             Pin(self.encoder, self.revision)
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        def embed(contents: Contents) -> Embedded:
-            encoder = frozen_encoder(Pin(self.encoder, self.revision), self.modality)
-            return encoder.embed(contents, (len(cells.values), self.width), cells.advance)
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.encoder, self.revision)
 
+    @property
+    def framing(self) -> Framing:
+        return PLAIN
+
+    @property
+    def frozen(self) -> FrozenEncoder:
+        return frozen_encoder(self.pin, self.modality, self.framing)
+
+    def equipped(self, pin: Pin, settings: Settings) -> Self:
+        """With an encoder, and reading as a new model does."""
+        column = replace(self, encoder=pin.name, revision=pin.revision)
+        return replace(column, width=column._encoders_width())
+
+    def _encoders_width(self) -> int:
+        return self.frozen.width
+
+    def embed(
+        self,
+        contents: Contents,
+        count: int,
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> Embedded:
+        """`count` UTF-8 texts or image files, as the column's own cells would be."""
+        return self.frozen.embed(contents, (count, self.width), advance)
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        embed = partial(self.embed, count=len(cells.values), advance=cells.advance)
         return self.modality.encode(cells, embed if self.encoder else None)
 
 

@@ -8,20 +8,26 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import math
 import os
 import re
 import sqlite3
 import sys
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from everyclass.errors import InputError
+
 log = logging.getLogger("everyclass")
-VARIABLE = "EVERYCLASS_CACHE"
+VARIABLE, LIMIT = "EVERYCLASS_CACHE", "EVERYCLASS_CACHE_GB"
+_USUAL_GB = 5
+_OURS = re.compile(r".*-[0-9a-f]{20}\.sqlite")  # the folder may be one that holds other things
 _SECONDS_TO_WAIT_FOR_A_WRITER = 60
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB, checksum INTEGER)"
@@ -33,6 +39,9 @@ class Entry(NamedTuple):
     truncated: bool = False
 
 
+_memory: ContextVar[dict[str, dict[bytes, Entry]] | None] = ContextVar("memory", default=None)
+
+
 def cache_folder() -> Path | None:
     """None when the cache is turned off."""
     if given := os.environ.get(VARIABLE):
@@ -40,6 +49,34 @@ def cache_folder() -> Path | None:
     if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
         return Path(base) / "everyclass"
     return Path(os.path.expanduser("~/.cache/everyclass"))  # noqa: PTH111 (Path's may raise)
+
+
+def most_bytes() -> float:
+    given = os.environ.get(LIMIT) or _USUAL_GB
+    with suppress(ValueError):
+        if float(given) > 0:
+            return float(given) * 1e9
+    raise InputError(f"{LIMIT} is {given!r}. Set it to a number of gigabytes, such as 20 or inf.")
+
+
+def cached_files() -> dict[Path, int]:
+    """With their sizes, the one unused for longest first."""
+    found, folder = {}, cache_folder()
+    for path in folder.glob("*.sqlite") if folder else ():
+        with suppress(FileNotFoundError):  # another process has just removed it
+            if _OURS.fullmatch(path.name):
+                found[path] = path.stat()
+    return {path: found[path].st_size for path in sorted(found, key=lambda p: found[p].st_mtime)}
+
+
+@contextmanager
+def remembering(is_on: bool = True) -> Iterator[None]:
+    """Within it embeddings also stay in memory, so none is made twice even with the cache off."""
+    token = _memory.set({} if is_on else None)
+    try:
+        yield
+    finally:
+        _memory.reset(token)
 
 
 def key_of(content: bytes) -> bytes:
@@ -50,13 +87,25 @@ class Cache:
     """Embeddings. `identity` is all that decides one besides the content; `name` is for people."""
 
     def __init__(self, name: str, identity: str) -> None:
-        self._store = BytesCache("embedding", name, identity)
+        self._store, self._identity = BytesCache("embedding", name, identity), identity
+
+    @property
+    def _remembered(self) -> dict[bytes, Entry]:
+        memory = _memory.get()
+        return {} if memory is None else memory.setdefault(self._identity, {})
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
-        found = self._store.get(keys).items()
-        return {key: Entry(np.frombuffer(value[1:], "<f4"), bool(value[0])) for key, value in found}
+        known = self._remembered
+        for key, value in self._store.get([key for key in keys if key not in known]).items():
+            known[key] = Entry(np.frombuffer(value[1:], "<f4"), bool(value[0]))
+        return {key: known[key] for key in keys if key in known}
+
+    def remember(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
+        if _memory.get() is not None:
+            self._remembered.update(entries)
 
     def put(self, entries: Mapping[bytes, Entry]) -> None:
+        self.remember(entries.items())
         self._store.put(
             {
                 key: bytes([entry.truncated]) + entry.vector.astype("<f4").tobytes()
@@ -75,13 +124,15 @@ class BytesCache:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
-        if (path := self._path()) and os.path.exists(path):  # noqa: PTH110 (Path's may raise)
+        if keys and (path := self._path()) and os.path.exists(path):  # noqa: PTH110 (Path's raises)
             with self._forgiving(path), closing(_connect(path)) as database:
                 database.execute("BEGIN")
                 for key in keys:
                     value, checksum = database.execute(_SELECT, (key,)).fetchone() or (None, None)
                     if value is not None and checksum == zlib.crc32(key + value):
                         found[key] = value
+            with suppress(OSError):
+                os.utime(path)  # what is in use goes last
         return found
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
@@ -94,6 +145,7 @@ class BytesCache:
                 database.execute("BEGIN IMMEDIATE")
                 database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
                 database.execute("COMMIT")
+                _make_room(path, database)
 
     def _path(self) -> Path | None:
         return (folder := cache_folder()) and folder / self._file_name
@@ -113,6 +165,23 @@ class BytesCache:
                     f"Cannot use the {self._what} cache {path}: {error}. Going on without it; "
                     f"{VARIABLE} names another folder."
                 )
+
+
+def _make_room(own: Path, database: sqlite3.Connection) -> None:
+    """Other models' files go first, and then the oldest entries of this one."""
+    sizes, most = cached_files(), most_bytes()
+    for path in [path for path in sizes if path != own]:
+        if sum(sizes.values()) > most:
+            with suppress(OSError):  # Windows keeps a file that is open
+                path.unlink()
+            del sizes[path]
+    if (size := sizes.get(own, 0)) > most:
+        (count,) = database.execute("SELECT count(*) FROM entries").fetchone()
+        # Well below the limit, as shrinking the file writes all of it again.
+        surplus = math.ceil(count * (1 - 0.7 * most / size))
+        oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
+        database.execute(f"DELETE FROM entries WHERE rowid IN ({oldest})", (surplus,))
+        database.execute("VACUUM")
 
 
 def _connect(path: Path) -> sqlite3.Connection:

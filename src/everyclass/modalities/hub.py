@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from everyclass.errors import InputError, first_sentence
 
+log = logging.getLogger("everyclass")
 _OF_FOLDER = "sha256:"
 _REVISION = re.compile(rf"[0-9a-f]{{40}}|{_OF_FOLDER}[0-9a-f]{{64}}")
 # Settings, vocabularies and weights. No code is fetched.
 _FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.safetensors"]
 _OLDER_WEIGHTS = "*pytorch_model*.bin"  # torch reads these as plain tensors
+_FIRST_FILES = ("config.json", "modules.json")  # every model has one of them
+_SECONDS_TO_ANSWER = 2
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,52 @@ def running(what: str, remedy: str) -> Iterator[None]:
         ) from error
 
 
-def snapshot(name: str, revision: str | None = None) -> Path:
-    """A hub model's files, in a folder named after their commit. Raises the hub's own errors."""
+def snapshot(role: str, name: str, revision: str | None, remedy: str) -> Path:
+    """A hub model's files, in a folder named after their commit. `role` is what it serves as."""
+    from huggingface_hub.errors import GatedRepoError
+
+    try:
+        return _at_hand(name, revision) or _downloaded(name, revision)
+    except Exception as error:  # the hub's errors share no base class with those of its client
+        cause = first_sentence(error)
+        if any(isinstance(one, GatedRepoError) for one in (error, error.__cause__)):
+            cause, remedy = (
+                "it is gated",
+                f"Ask for access at https://huggingface.co/{name}, then sign in with "
+                "`hf auth login` or set HF_TOKEN",
+            )
+        raise InputError(f"Cannot download the {role} {name}: {cause}. {remedy}.") from error
+
+
+def _at_hand(name: str, revision: str | None) -> Path | None:
+    """The copy in the hub's cache, so that a network that is down is not waited for."""
+    from huggingface_hub import constants, get_cached_repo_tree, model_info, try_to_load_from_cache
+
+    found = (try_to_load_from_cache(name, file, revision=revision) for file in _FIRST_FILES)
+    folder = next((Path(path).parent for path in found if isinstance(path, str)), None)
+    if folder is None or not _has_weights(folder, "*.safetensors", _OLDER_WEIGHTS):
+        return None
+    with suppress(Exception):  # there is no list of its files
+        listed = (file.path for file in get_cached_repo_tree(name, revision=folder.name))
+        wanted = (path for path in listed if any(fnmatch(path, one) for one in _FILES))
+        if all((folder / path).exists() for path in wanted):
+            return folder
+    # Another program fetched it, and perhaps not all of it. The hub is asked, but briefly.
+    try:
+        model_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER)
+    except Exception:
+        if not constants.HF_HUB_OFFLINE:
+            log.info(f"The hub does not answer, so {name} is used as it was downloaded before.")
+        return folder
+    return None
+
+
+def _has_weights(folder: Path, *patterns: str) -> bool:
+    modules = [folder, *folder.glob("[0-9]_Dense")]
+    return all(any(any(module.glob(one)) for one in patterns) for module in modules)
+
+
+def _downloaded(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -93,9 +142,7 @@ def snapshot(name: str, revision: str | None = None) -> Path:
         return Path(found)
 
     folder = fetch(_FILES)
-    modules = [folder, *folder.glob("[0-9]_Dense")]
-    has_weights = all(any(module.glob("*.safetensors")) for module in modules)
-    return folder if has_weights else fetch([*_FILES, _OLDER_WEIGHTS])
+    return folder if _has_weights(folder, "*.safetensors") else fetch([*_FILES, _OLDER_WEIGHTS])
 
 
 def _checksum(folder: Path) -> str:

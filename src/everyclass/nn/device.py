@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted, first_sentence
+from everyclass.placement import AUTO, asked_device
 from everyclass.settings import PRECISION
 
+log = logging.getLogger("everyclass")
+# How CUDA and MPS, then the CPU on Linux and macOS, then the CPU on Windows say it.
+_SHORTAGES = ("out of memory", "can't allocate memory", "not enough memory", "bad allocation")
+_SCORES_IN_CACHE = 2**19
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's names for them
 _KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
 # glibc's defaults cannot be asked for. These are what it settles on once it has seen large blocks.
@@ -22,15 +29,48 @@ _USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 2**16}
 
 
 def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        # Under torchrun each process takes a GPU of its own.
-        own = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-        if own >= (count := torch.cuda.device_count()) > 1:
-            raise InputError(
-                f"There are more processes than the {count} GPUs. Lower --nproc-per-node."
-            )
-        return torch.device("cuda", own % count)  # a cluster may show each process only its own
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    """The one asked for, or else a GPU if there is one. One that fails gives way to the CPU."""
+    name = asked_device()
+    if name == AUTO:
+        has_mps = torch.backends.mps.is_available()
+        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    if name == "cuda" and torch.cuda.is_available():
+        name = f"cuda:{_own_gpu()}"
+    return _proven(name)
+
+
+def _own_gpu() -> int:
+    if "LOCAL_RANK" not in os.environ:
+        return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    own, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    processes = max(own + 1, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    if processes > count > 1:
+        raise too_few_gpus(processes, count)
+    return own % count  # a cluster may show each process only its own
+
+
+def too_few_gpus(processes: int, gpus: int) -> InputError:
+    return InputError(
+        f"There are {processes} processes for {counted(gpus, 'GPU')}, and each needs its own. "
+        "Lower --nproc-per-node, or give --device cpu."
+    )
+
+
+@cache
+def _proven(name: str) -> torch.device:
+    """torch also lists a GPU that is too old for its build, is full, or has a broken driver."""
+    try:
+        if name != "cpu":
+            ones = torch.ones(2, 2, device=name)
+            if (ones @ ones).sum().item() != 8:
+                raise RuntimeError("it gives a wrong sum")
+    except Exception as error:  # each backend fails in its own way
+        log.warning(
+            f"The device {name} cannot be used, so the CPU is: {first_sentence(error)}. "
+            "Check the driver and the build of PyTorch, or give --device cpu."
+        )
+        return torch.device("cpu")
+    return torch.device(name)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -62,29 +102,55 @@ def ready_for_inference(network: torch.nn.Module, device: torch.device) -> None:
 
 @contextmanager
 def inference(device: torch.device) -> Iterator[None]:
-    with torch.no_grad():
+    with torch.no_grad(), ExitStack() as modes:
         if uses_bfloat16(device):
-            with torch.autocast(device.type, torch.bfloat16):
-                yield
-        else:
-            yield
+            modes.enter_context(torch.autocast(device.type, torch.bfloat16))
+            if device.type == "cpu":
+                modes.enter_context(_AttentionByProducts())
+        yield
 
 
-@contextmanager
-def quiet_loading() -> Iterator[None]:
-    """Without transformers' progress bar, and its table of the weights that go unused."""
-    from transformers.utils import logging
+class _AttentionByProducts(torch.overrides.TorchFunctionMode):
+    """On a CPU the fused attention is no faster in bfloat16 than in float32. Plain products are,
+    as long as their scores stay in the cache.
+    """
 
-    had_bar, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
-    try:
-        with torch.random.fork_rng(devices=[]):  # unused layers draw random weights
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bar:
-            logging.enable_progress_bar()
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, given: Any = (), named: Any = None
+    ) -> Any:
+        is_attention = function is torch.nn.functional.scaled_dot_product_attention
+        return (_attention if is_attention else function)(*given, **named or {})
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    *others: Any,
+    scale: float | None = None,
+    **options: Any,
+) -> torch.Tensor:
+    if any(others) or any(options.values()) or query.ndim != 4 or key.shape[:2] != query.shape[:2]:
+        fused: Any = torch.nn.functional.scaled_dot_product_attention
+        return fused(query, key, value, attn_mask, *others, scale=scale, **options)
+    rows, heads, length, width = query.shape
+    query, key = query * (width**-0.5 if scale is None else scale), key.transpose(2, 3)
+    if attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, -1e30)
+        attn_mask = attn_mask.bfloat16().expand(rows, heads, length, -1)
+    result = torch.empty(rows, length, heads, value.shape[3], dtype=torch.bfloat16).transpose(1, 2)
+    step = max(1, _SCORES_IN_CACHE // (length * key.shape[3]))
+    row_step = max(1, step // heads)
+    for row in range(0, rows, row_step):
+        for head in range(0, heads, step):
+            part = slice(row, row + row_step), slice(head, head + step)
+            scores = query[part] @ key[part]
+            if attn_mask is not None:
+                scores += attn_mask[part]
+            result[part] = scores.softmax(3) @ value[part]
+    return result
 
 
 @contextmanager
@@ -108,9 +174,9 @@ def reusing_memory() -> Iterator[None]:
 def explaining_shortage() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
-        is_short = "out of memory" in str(error) or "can't allocate memory" in str(error)
-        if not (is_short or isinstance(error, torch.OutOfMemoryError)):
+    except (RuntimeError, MemoryError) as error:
+        is_short = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not (is_short or any(words in str(error) for words in _SHORTAGES)):
             raise
         raise InputError(
             "A training step does not fit in memory. Lower --batch-size, --unlabeled-batch-size, "

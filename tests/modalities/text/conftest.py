@@ -27,7 +27,8 @@ def tiny_encoder(tmp_path_factory):
         tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
         tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
         tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
-        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+        whole = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>")
+        whole.save_pretrained(folder)
         config = transformers.AutoConfig.for_model(
             model_type,
             vocab_size=len(vocabulary),

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +29,6 @@ from everyclass.io.cells import (
 )
 from everyclass.io.spelling import Cells
 from everyclass.modalities.base import (
-    Contents,
-    Embedded,
-    Encoder,
     Job,
     Modality,
     PretrainedColumn,
@@ -38,9 +36,9 @@ from everyclass.modalities.base import (
     Store,
     TrainedEncoder,
     Training,
-    in_blocks,
 )
 from everyclass.modalities.cache import VARIABLE, cache_folder
+from everyclass.modalities.frozen import Contents, Embedded, Encoder, Framing, in_blocks
 from everyclass.modalities.hub import Pin
 from everyclass.modalities.image.stored import IMAGE_SETTINGS, StoredImageNetwork
 from everyclass.recipes import BUILT_IN, MOST_SIDE
@@ -69,13 +67,14 @@ class Images(Modality):
         are_named = self.names_files(pa.array(paths, pa.string()))
         return are_named and any(find_file(path, folder) for path in paths)
 
+    def contents(self, cells: pa.Array, folder: Path) -> Contents:
+        return (one if isinstance(one, bytes) else None for one in _files(cells, folder))
+
     def encode(self, cells: Cells, embed: Callable[[Contents], Embedded] | None) -> np.ndarray:
         faults: dict[int, str] = {}
 
         def contents() -> Iterator[bytes | None]:
-            for row, cell in enumerate(cells.values):
-                image = image_in(cell.as_py())
-                content = None if image is None else read_image(image, cells.spelling.table.folder)
+            for row, content in enumerate(_files(cells.values, cells.spelling.table.folder)):
                 if isinstance(content, str) or (content is None and cells.alone):
                     faults[row], content = content or "missing", None
                 yield content
@@ -114,7 +113,8 @@ class Images(Modality):
         return super().find(name)
 
     def is_encoder(self, folder: Path) -> bool:
-        return (folder / IMAGE_SETTINGS).is_file()
+        with self.running(folder):
+            return (folder / IMAGE_SETTINGS).is_file() or bool(processor_settings(folder))
 
     def encoder(self, folder: Path) -> Encoder:
         from everyclass.modalities.image.encoder import ImageEncoder
@@ -138,9 +138,42 @@ class Images(Modality):
 IMAGE = Images()
 
 
+def _files(cells: pa.Array, folder: Path) -> Iterator[bytes | str | None]:
+    """Each cell's image file, or why it cannot be read."""
+    for cell in cells:
+        yield None if (image := image_in(cell.as_py())) is None else read_image(image, folder)
+
+
 @dataclass(frozen=True)
 class ImageColumn(PretrainedColumn):
+    """`side` is the size that images are scaled to, if that is not the encoder's usual one."""
+
     kind, modality = IMAGE.name, IMAGE
+    own_processor: bool = field(default=False, metadata={"since": 2})
+    side: int = field(default=0, metadata={"since": 2})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.side <= MOST_SIDE:
+            raise ValueError(f"{self.name!r} has an impossible image size")
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(own_processor=self.own_processor, side=self.side)
+
+    def equipped(self, pin: Pin, settings: Settings) -> Self:
+        with IMAGE.running(pin.name):
+            family = json.loads((IMAGE.folder_of(pin) / "config.json").read_bytes())["model_type"]
+        # DINOv2 is shown the whole picture, of which its processor would crop the edges.
+        column = replace(self, own_processor=family != "dinov2", side=settings.image_size or 0)
+        return PretrainedColumn.equipped(column, pin, settings)
+
+
+def processor_settings(folder: Path) -> dict[str, Any]:
+    """A model that also reads text, such as CLIP, may keep them with those of its tokenizer."""
+    joint, own = folder / "processor_config.json", folder / IMAGE_SETTINGS
+    nested = json.loads(joint.read_bytes()).get("image_processor") if joint.is_file() else None
+    return nested or (json.loads(own.read_bytes()) if own.is_file() else {})
 
 
 class ImageStore(Store):

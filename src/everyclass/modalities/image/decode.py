@@ -23,18 +23,24 @@ DAMAGED, UNKNOWN = "cut off or damaged", "not in a known image format"
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
 # Pillow has many more, among them one that starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000", "ICO")
+_MOST_EXCESS, _MOST_ASPECT = 4, 8
 _THREADS = min(4, os.cpu_count() or 1)
 
 
-def decode_all(contents: Sequence[bytes], size: tuple[int, int]) -> list[np.ndarray | str]:
-    """Each image as (height, width, 3) bytes, scaled whole to `size`, or what is wrong with it."""
+def decode_all(
+    contents: Sequence[bytes], size: tuple[int, int], keeps_shape: bool = False
+) -> list[np.ndarray | str]:
+    """Each image as (height, width, 3) bytes, scaled whole to `size`, or what is wrong with it.
+
+    `keeps_shape` leaves the scaling to the caller, unless the image is far larger or very thin.
+    """
     Image.init()
     # Pillow warns of odd metadata, and of sizes below our own limit.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as workers:
-        return list(workers.map(lambda content: _decode(content, size), contents))
+        return list(workers.map(lambda content: _decode(content, size, keeps_shape), contents))
 
 
-def _decode(content: bytes, size: tuple[int, int]) -> np.ndarray | str:
+def _decode(content: bytes, size: tuple[int, int], keeps_shape: bool) -> np.ndarray | str:
     try:
         image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
         if image.width * image.height > MAX_PIXELS:
@@ -43,6 +49,10 @@ def _decode(content: bytes, size: tuple[int, int]) -> np.ndarray | str:
         image.load()
         with suppress(Exception):  # broken metadata does not spoil the pixels
             ImageOps.exif_transpose(image, in_place=True)
+        if keeps_shape:
+            shrinking = max(1, min(image.size) / (_MOST_EXCESS * max(size)))
+            sides = (min(side, _MOST_ASPECT * min(image.size)) for side in image.size)
+            size = round(next(sides) / shrinking), round(next(sides) / shrinking)
         return np.asarray(_rgb(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0))
     except Image.DecompressionBombError:
         return TOO_LARGE

@@ -1,46 +1,70 @@
-"""An image encoder from transformers. It sees the whole picture, scaled and never cropped."""
+"""An image encoder from transformers, and the pixels that it expects."""
 
 from __future__ import annotations
 
-import json
+import inspect
+import logging
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from transformers import AutoModel
 
+from everyclass.errors import first_sentence
+from everyclass.modalities import loading
+from everyclass.modalities.base import Size
 from everyclass.modalities.cache import Entry
+from everyclass.modalities.frozen import PLAIN, Framing
+from everyclass.modalities.image import processor_settings
 from everyclass.modalities.image.decode import decode_all
-from everyclass.modalities.image.stored import IMAGE_SETTINGS
-from everyclass.nn.device import best_device, inference, quiet_loading, ready_for_inference
+from everyclass.nn.device import best_device, inference, ready_for_inference
 
+log = logging.getLogger("everyclass")
 _BATCH_ON_A_CPU = 4  # small enough to stay in its cache
+_STRETCH = "interpolate_pos_encoding"
+
+
+class Scaling(NamedTuple):
+    """A network gets (pixels in 0..1 − mean) / spread. `order` has its channels' places in RGB."""
+
+    size: Size
+    mean: Any
+    spread: Any
+    order: tuple[int, ...] = (0, 1, 2)
 
 
 class Backbone(torch.nn.Module):
-    """From normalised pixels to one vector for each image."""
+    """From normalised RGB pixels to one vector for each image."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        with quiet_loading():
-            model, loading = AutoModel.from_pretrained(
-                folder,
-                dtype=torch.float32,
-                trust_remote_code=False,
-                local_files_only=True,
-                output_loading_info=True,
-            )
+        config = loading.config_in(folder)
+        self.masks = config.model_type == "vit_mae"
+        if self.masks:  # it would drop three patches in four at random, even in evaluation
+            config.mask_ratio = 0.0
+        model, missing = loading.network(AutoModel, config, folder)
         # transformers fills in absent weights at random. A classifier's file lacks the pooler's.
-        if absent := [key for key in loading["missing_keys"] if "pooler" not in key]:
+        if absent := [key for key in missing if "pooler" not in key]:
             raise ValueError(f"its files lack the weights {min(absent)}")
-        self.has_pooler = not loading["missing_keys"]
+        self.has_pooler = not missing
         self.model = getattr(model, "vision_model", model)  # as in CLIP
         self.options: dict[str, Any] = {}
+        self.order = list(own_scaling(folder).order)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        output = self.model(pixel_values=pixels, **self.options)
+        is_rgb = self.order == sorted(self.order)
+        return self.pooled(pixels if is_rgb else pixels[:, self.order], **self.options)
+
+    def pooled(self, pixels: torch.Tensor, **options: Any) -> torch.Tensor:
+        if self.masks:  # and it would shuffle them
+            patch = self.model.config.patch_size
+            places = torch.arange((pixels.shape[2] // patch) * (pixels.shape[3] // patch))
+            options["noise"] = places.to(pixels.device, torch.float32).expand(pixels.shape[0], -1)
+        output = self.model(pixel_values=pixels, **options)
         pooled = output.get("pooler_output") if self.has_pooler else None
         if pooled is None:
             states = output.last_hidden_state
@@ -50,49 +74,122 @@ class Backbone(torch.nn.Module):
 
 class ImageEncoder:
     def __init__(self, folder: Path) -> None:
-        self.device = best_device()
-        self.size = trained_size(folder)
-        self.mean, self.spread = map(self._per_channel, normalisation(folder))
+        self.folder, self.device = folder, best_device()
         self.backbone = Backbone(folder)
         ready_for_inference(self.backbone, self.device)
 
-    def embed(self, contents: Sequence[bytes]) -> Iterator[tuple[int, Entry | str]]:
-        decoded = list(enumerate(decode_all(contents, self.size)))
+    def embed(
+        self, contents: Sequence[bytes], framing: Framing = PLAIN
+    ) -> Iterator[tuple[int, Entry | str]]:
+        scaling = self._own if framing.own_processor else self._stated
+        size = (framing.side, framing.side) if framing.side else scaling.size
+        processor = self._processor if framing.own_processor and not framing.side else None
+        decoded = list(enumerate(decode_all(contents, size, keeps_shape=processor is not None)))
         yield from ((row, fault) for row, fault in decoded if isinstance(fault, str))
-        sound = [(row, pixels) for row, pixels in decoded if not isinstance(pixels, str)]
+        sound = [
+            (row, _processed(processor, picture) if processor else picture)
+            for row, picture in decoded
+            if not isinstance(picture, str)
+        ]
         step = _BATCH_ON_A_CPU if self.device.type == "cpu" else len(contents)
         for start in range(0, len(sound), step):
             rows, pictures = zip(*sound[start : start + step], strict=True)
-            yield from zip(rows, map(Entry, self._vectors(np.stack(pictures))), strict=True)
+            vectors = self._vectors(np.stack(pictures), scaling)
+            yield from zip(rows, map(Entry, vectors), strict=True)
 
-    def _vectors(self, pictures: np.ndarray) -> np.ndarray:
-        pixels = torch.from_numpy(pictures).to(self.device).permute(0, 3, 1, 2)
+    def _vectors(self, pictures: np.ndarray, scaling: Scaling | None = None) -> np.ndarray:
+        """Of RGB bytes, or of floats that a processor has made."""
+        pixels, options = torch.from_numpy(pictures).to(self.device), {}
+        if pixels.dtype == torch.uint8:
+            scaling = scaling or self._own
+            mean, spread = (
+                torch.tensor(values, dtype=torch.float32, device=self.device)
+                for values in (scaling.mean, scaling.spread)
+            )
+            pixels = ((pixels / 255 - mean) / spread)[..., scaling.order].permute(0, 3, 1, 2)
+            can_stretch = _STRETCH in inspect.signature(self.backbone.model.forward).parameters
+            if can_stretch and pixels.shape[2:] != scaling.size[::-1]:
+                options[_STRETCH] = True
         with inference(self.device):
-            pooled = self.backbone((pixels / 255 - self.mean) / self.spread)
+            pooled = self.backbone.pooled(pixels, **options)
         return torch.nn.functional.normalize(pooled.float()).cpu().numpy()
 
-    def _per_channel(self, values: Any) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.device).reshape(1, -1, 1, 1)
+    @cached_property
+    def _stated(self) -> Scaling:
+        return stated_scaling(self.folder)
+
+    @cached_property
+    def _own(self) -> Scaling:
+        return own_scaling(self.folder)
+
+    @cached_property
+    def _processor(self) -> Any:
+        if isinstance(processor := _processor_in(self.folder), str):
+            log.warning(
+                f"The encoder's own image processor cannot be run: {processor}. "
+                "Images are scaled whole, to the size, mean and spread that its settings state."
+            )
+            return None
+        # One that keeps each image's shape allows no batches, so its images are scaled whole.
+        wide = _processed(processor, np.zeros((32, 64, 3), np.uint8))
+        return processor if wide.shape[1:] == self._own.size[::-1] else None
 
 
 def normalisation(folder: Path) -> tuple[Any, Any]:
     """The mean and the spread of pixels in 0..1: one number each, or one for each channel."""
-    settings = _settings(folder)
-    if not settings.get("do_normalize", True):
-        return 0.0, 1.0
-    return settings.get("image_mean", 0.5), settings.get("image_std", 0.5)
+    return own_scaling(folder)[1:3]
 
 
-def trained_size(folder: Path) -> tuple[int, int]:
+def trained_size(folder: Path) -> Size:
     """The width and height that the network was trained on."""
-    settings = _settings(folder)
+    return own_scaling(folder).size
+
+
+def own_scaling(folder: Path) -> Scaling:
+    """What the encoder's processor does to a square of one colour. Its settings would not tell:
+    each family has defaults and steps of its own.
+    """
+    stated = stated_scaling(folder)
+    if isinstance(processor := _processor_in(folder), str):
+        return stated
+    colours = np.vstack([np.zeros(3), 255 * np.eye(3)]).astype(np.uint8)
+    shown = np.stack([_processed(processor, np.tile(c, (*stated.size[::-1], 1))) for c in colours])
+    height, width = shown.shape[2:]
+    black, *pure = shown[:, :, height // 2, width // 2].astype(float)
+    gains = np.array(pure) - black  # of each colour, in each of the network's channels
+    channels = np.abs(gains).argmax(axis=1)
+    spread = 1 / gains[range(3), channels]
+    order = tuple(np.argsort(channels).tolist())
+    return Scaling((width, height), (-black[channels] * spread).tolist(), spread.tolist(), order)
+
+
+def stated_scaling(folder: Path) -> Scaling:
+    """The settings at their word. That is right for DINOv2, and is how format 1 read all."""
+    settings = processor_settings(folder)
     crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
     size = crop or settings.get("size") or 224
     if isinstance(size, int):
-        return size, size
+        size = {"shortest_edge": size}
     side = size.get("shortest_edge", 224)
-    return size.get("width", side), size.get("height", side)
+    size = size.get("width", side), size.get("height", side)
+    if not settings.get("do_normalize", True):
+        return Scaling(size, 0.0, 1.0)
+    return Scaling(size, settings.get("image_mean", 0.5), settings.get("image_std", 0.5))
 
 
-def _settings(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / IMAGE_SETTINGS).read_bytes())
+def _processor_in(folder: Path) -> Any:
+    """Or why there is none: some need code of their own, or a library that is not installed."""
+    settings = processor_settings(folder)
+    # A family's usual crop could be larger than the size that this encoder states.
+    uncropped = {"do_center_crop": False} if "size" in settings else {}
+    try:
+        return loading.image_processor_in(folder, **{} if "crop_size" in settings else uncropped)
+    except (ValueError, ImportError, OSError) as error:
+        return first_sentence(error)
+
+
+def _processed(processor: Any, picture: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(processor(Image.fromarray(picture))["pixel_values"][0], np.float32)
+    if pixels.ndim != 3 or len(pixels) != 3:
+        raise ValueError("it does not take an image as three channels")
+    return pixels

@@ -6,10 +6,10 @@ import re
 from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,6 @@ from everyclass.io.spelling import Cells
 from everyclass.io.table import MAX_LEVELS
 from everyclass.modalities.base import (
     BlockColumn,
-    Contents,
-    Embedded,
-    Encoder,
     Job,
     Modality,
     PretrainedColumn,
@@ -31,11 +28,24 @@ from everyclass.modalities.base import (
     TrainedEncoder,
     Training,
 )
+from everyclass.modalities.frozen import (
+    Contents,
+    Embedded,
+    Encoder,
+    Framing,
+    frozen_encoder,
+    in_blocks,
+)
+from everyclass.modalities.hub import Pin
+from everyclass.modalities.text.language import foreign_share
 from everyclass.modalities.text.stored import StoredTextNetwork
 from everyclass.modalities.text.tfidf import UNSPACED, Tfidf
 from everyclass.settings import TEXT_NETWORK, Settings
 
-TFIDF = "tfidf"
+TFIDF, STATIC = "tfidf", "static"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MOST_WINDOWS = 16
+_FOREIGN_ENOUGH = 0.25
 _TEXT_NAME = re.compile(
     r"(.*[\W_])?(text|sentence|review|comment|message|body|query|question|utterance|tweet)s?",
     re.IGNORECASE,
@@ -56,6 +66,9 @@ class Text(Modality):
     def holds(self, cells: pa.Array, folder: Path) -> bool:
         return is_string(cells) and is_wordy(texts_of(cells[:1000]))
 
+    def contents(self, cells: pa.Array, folder: Path) -> Contents:
+        return (text.encode() for text in texts_of(cells))
+
     def encode(self, cells: Cells, embed: Callable[[Contents], Embedded] | None) -> np.ndarray:
         if embed is None:
             empty = to_mask(without_missing(as_text(cells.values)).is_null())
@@ -68,6 +81,9 @@ class Text(Modality):
         self, contents: Sequence[bytes], size: Size | None
     ) -> tuple[list[Any], dict[int, str]]:
         return [content.decode() for content in contents], {}
+
+    def find(self, name: str) -> tuple[Pin, Path]:
+        return super().find(distilled_from(name) or name)
 
     def is_encoder(self, folder: Path) -> bool:
         return True
@@ -89,7 +105,69 @@ TEXT = Text()
 
 @dataclass(frozen=True)
 class TextColumn(PretrainedColumn):
+    """A long text is read in up to `windows` parts. `is_static` is for the encoder's tokens' own
+    vectors in place of its network.
+    """
+
     kind, modality = TEXT.name, TEXT
+    windows: int = field(default=1, metadata={"since": 2})
+    is_static: bool = field(default=False, metadata={"since": 2})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.windows <= MOST_WINDOWS:
+            raise ValueError(f"{self.name!r} has an impossible number of windows")
+
+    def equipped(self, pin: Pin, settings: Settings) -> Self:
+        is_static = bool(distilled_from(settings.encoder))
+        column = replace(self, windows=MOST_WINDOWS, is_static=is_static)
+        return PretrainedColumn.equipped(column, pin, settings)
+
+    @property
+    def _static(self) -> Any:
+        from everyclass.modalities.text.static import static_encoder
+
+        return static_encoder(self.pin, TEXT)
+
+    def _encoders_width(self) -> int:
+        return self._static.width if self.is_static else self.frozen.width
+
+    def embed(
+        self,
+        contents: Contents,
+        count: int,
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> Embedded:
+        if self.is_static:
+            TEXT.require()
+            return self._static.embed(contents, (count, self.width), advance)
+        result = Embedded.empty((count, self.width))
+        later = frozen_encoder(self.pin, TEXT, Framing(later_windows=self.windows - 1))
+        for block in in_blocks(contents, TEXT.block, advance):
+            rows = np.array(list(block), dtype=int)
+            starts = self.frozen.embed(block.values(), (len(rows), self.width), advance)
+            result.vectors[rows], result.truncated[rows] = starts.vectors, starts.truncated
+            if self.windows > 1 and len(long := rows[starts.truncated]):
+                rest = later.embed([block[row] for row in long], (len(long), self.width))
+                whole = result.vectors[long] + rest.vectors
+                result.vectors[long] = whole / np.linalg.norm(whole, axis=1, keepdims=True)
+                result.truncated[long] = rest.truncated
+        return result
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        is_english = self.encoder == TEXT.default_encoder
+        if cells.training and is_english and foreign_share(_texts(cells)) >= _FOREIGN_ENOUGH:
+            cells.spelling.table.remarks.note(
+                f"many texts in {quoted(self.name)} do not look English, which the encoder is made "
+                f"for. Try --encoder {STATIC + ':' if self.is_static else ''}{MULTILINGUAL}."
+            )
+        return super().encode(cells)
+
+
+def distilled_from(encoder: object) -> str | None:
+    """The sentence encoder behind `static` or `static:NAME`."""
+    kind, _, name = str(encoder).partition(":")
+    return (name or TEXT.default_encoder) if kind.lower() == STATIC else None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from everyclass.errors import InputError, first_sentence
+from everyclass.errors import InputError
 from everyclass.modalities.cache import BytesCache, key_of
 from everyclass.modalities.hub import Pin, is_hub_name, pin_folder, running, snapshot
 from everyclass.modalities.text.tfidf import UNSPACED
@@ -215,13 +215,7 @@ def _find(name: str) -> tuple[Pin, Path]:
         raise InputError(
             f"--translator {name} is neither a folder nor a name on the Hugging Face hub. {_FORMS}"
         )
-    try:
-        folder = snapshot(name)
-    except Exception as error:  # the hub's errors share no base class with those of its client
-        raise InputError(
-            f"Cannot download the translator {name}: {first_sentence(error)}. "
-            f"Check the name and the network, {OTHER_WAYS}."
-        ) from error
+    folder = snapshot("translator", name, None, f"Check the name and the network, {OTHER_WAYS}")
     return Pin(name, folder.name), folder
 
 

@@ -37,7 +37,7 @@ class StoredTextNetwork:
     @classmethod
     def of(cls, scorer: TextScorer) -> StoredTextNetwork:
         """A copy, which later training does not change."""
-        from everyclass.modalities.text.network import settings_of
+        from everyclass.modalities.loading import settings_of
 
         return cls(
             {
@@ -74,10 +74,10 @@ class StoredTextNetwork:
         return self._tokenizer.truncated(texts)
 
     def _score(self, texts: Sequence[str]) -> np.ndarray:
-        from everyclass.nn.device import inference
+        from everyclass.nn.device import best_device, inference
 
-        scorer = self._scorer
-        with inference(scorer.head.weight.device):
+        scorer = self._scorer.to(device := best_device())
+        with inference(device):
             return scorer(scorer.tokens(texts)).cpu().numpy()
 
     @cached_property
@@ -94,7 +94,6 @@ class StoredTextNetwork:
         import torch
 
         from everyclass.modalities.text.network import TextScorer, restore_backbone
-        from everyclass.nn.device import best_device
 
         with self._restoring(), torch.random.fork_rng(devices=[]):
             weights = {
@@ -111,7 +110,7 @@ class StoredTextNetwork:
                 _witness_scores(scorer), self._arrays["witness"], 0.01, 0.02, equal_nan=True
             ):
                 raise ValueError("it does not give the scores that it gave when it was fitted")
-        return scorer.to(best_device())
+        return scorer
 
     def _text(self, part: str) -> str:
         return self._arrays[part].tobytes().decode()

@@ -12,7 +12,8 @@ import torch
 import transformers
 from torch import Tensor
 
-from everyclass.nn.device import best_device, quiet_loading
+from everyclass.modalities import loading
+from everyclass.nn.device import best_device
 
 TEMPERATURE = 0.9
 # Translators are trained with label smoothing, so the far tail of their choices is nonsense.
@@ -26,14 +27,11 @@ class Translator:
 
     def __init__(self, folder: Path) -> None:
         self.device = best_device()
-        options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-        with quiet_loading():
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **options)
-            model, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
-                folder, dtype=torch.float32, output_loading_info=True, **options
-            )
+        config = loading.config_in(folder)
+        self.tokenizer: Any = loading.tokenizer_in(folder)
+        model, absent = loading.network(transformers.AutoModelForSeq2SeqLM, config, folder)
         # Marian's positions are computed, not stored.
-        if missing := [name for name in loading["missing_keys"] if "embed_positions" not in name]:
+        if missing := [name for name in absent if "embed_positions" not in name]:
             raise ValueError(f"it lacks {len(missing)} of its weights, such as {min(missing)}")
         self.model = model.to(self.device).eval()
         self.is_t5 = model.config.model_type.endswith("t5")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import inspect
+import socket
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from everyclass.errors import InputError
-from everyclass.nn.device import best_device
+from everyclass.nn.device import best_device, too_few_gpus
+from everyclass.placement import Work
 from everyclass.training.gradient import is_launched
 
 # A process that dies closes its connections, which the others notice at once. This is for one
@@ -61,6 +63,23 @@ class Ranks:
         distributed.all_gather_object(everyone, own, self.host)
         return everyone
 
+    def share_out(self, work: Work, items: list[Any]) -> list[Any]:
+        """One result for each item. The ranks take turns, so that sorted items are no harm."""
+        try:
+            own: Any = work(items[self.rank :: self.size])
+        except InputError as error:  # every rank should end with it, and none wait
+            own = error
+        results: list[Any] = [None] * len(items)
+        with self.together():
+            parts = self.gather((len(items), own))
+        for rank, (count, part) in enumerate(parts):
+            if isinstance(part, InputError):
+                raise part
+            if count != len(items):
+                raise InputError("The processes read different rows. Give each the same data.")
+            results[rank :: self.size] = part
+        return results
+
     def first(self, own: T) -> T:
         shared = [own]
         if self.size > 1:
@@ -98,7 +117,7 @@ class Ranks:
             atexit.unregister(_leave)  # leaving in good order would wait for the lost one
             cause = " ".join(str(error).split())[:400]
             raise InputError(
-                f"Process {self.rank} of {self.size} lost touch with another, so training stops: "
+                f"Process {self.rank} of {self.size} lost touch with another, so it stops: "
                 f"{cause} See the others' output too, and go on with --resume."
             ) from error
 
@@ -115,11 +134,33 @@ def _joined() -> Ranks:
     if not distributed.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        backend = "gloo"
+        if device.type == "cuda" and distributed.is_nccl_available():  # Windows has no NCCL
+            backend = "nccl"
         distributed.init_process_group(backend, timeout=_PATIENCE)
         atexit.register(_leave)
     host = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    return Ranks(device, distributed.get_rank(), distributed.get_world_size(), host)
+    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), host)
+    check_gpus(ranks.gather(_gpu_of(device)))
+    return ranks
+
+
+def _gpu_of(device: torch.device) -> str | None:
+    """Its index would not do: a cluster may show each process its own GPU as the first."""
+    if device.type != "cuda":
+        return None
+    return f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}"
+
+
+def check_gpus(gpus: list[str | None]) -> None:
+    """`gpus` has each rank's. NCCL would hang, or fail with a code."""
+    if any(gpus) and None in gpus:
+        raise InputError(
+            f"Process {gpus.index(None)} has no GPU that works, and others have. "
+            "Mend it, lower --nproc-per-node, or give --device cpu."
+        )
+    if any(gpus) and len(set(gpus)) < len(gpus):
+        raise too_few_gpus(len(gpus), len(set(gpus)))
 
 
 def _leave() -> None:
