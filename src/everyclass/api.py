@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
 from everyclass.labeling import suggest_rows
+from everyclass.labeling.rounds import after_round
 from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
 from everyclass.model import NO_ANSWER, Fitted, require_subgroups
@@ -223,6 +225,9 @@ def fit(
 
     with showing_progress(progress), progress_bar(progress) as clock.listener:
         fitted = train(plan, dataset, validation, goal, mix, settings, clock)
+        if source.added and source.added.round:
+            again = partial(train, plan, validation=validation, goal=goal, mix=mix)
+            fitted = after_round(fitted, dataset, source.added.round, again, settings, clock)
     classifier, record = fitted.classifier, fitted.record
     _tell([], record["warnings"])
     record.update(rows=dataset.row_counts, notes=notes, warnings=warnings + record["warnings"])

@@ -87,6 +87,9 @@ class DataSettings(Declared):
         EVERYDAY, "The label column. Empty cells are unlabeled.", "COL", default="label"
     )
     unlabeled: Any = setting(EVERYDAY, "More unlabeled rows.", "DATA")
+    add_labels: Any = setting(
+        DATA, "A filled sheet, or a tool's export of one.", "FILE", default=()
+    )
     ignore: Names = setting(DATA, "Leave a column out.", "COL", default=())
     subgroup: str | None = setting(DATA, "Break every metric down by this column.", "COL")
     group: Any = setting(DATA, "Rows with one value here are one case, such as a patient.", "COL")
@@ -98,6 +101,12 @@ class DataSettings(Declared):
         DATA, "A column holds codes that look like numbers.", "COL", default=()
     )
     unlabeled_mark: Any = setting(DATA, "A label that means unlabeled, such as -1.", "TEXT")
+
+    def __post_init__(self) -> None:
+        sheets = () if self.add_labels is None else self.add_labels  # frames, not only names
+        super().__post_init__()
+        several = tuple(sheets) if isinstance(sheets, list | tuple) else (sheets,)
+        object.__setattr__(self, "add_labels", several)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from everyclass.data import guessing, labels
+from everyclass.data.added_labels import AddedLabels, open_training
 from everyclass.data.columns import Column, DimensionColumn, NumberColumn
 from everyclass.data.dataset import (
     Dataset,
@@ -27,7 +28,7 @@ from everyclass.data.plan import LeftOut, Plan
 from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
-from everyclass.io.formats import open_table, open_with_labels
+from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Data, Expected, Table
 from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
@@ -116,7 +117,7 @@ class TrainingData:
             [*said.ignore, *(name for kind in MODALITIES for name in getattr(said, kind, ()))],
             apart=pool_path,
         )
-        table, label_at = open_with_labels(data, said.label, options, expected)
+        table, label_at = open_training(data, said, options, expected)
         header, self._features = tuple(table.names), guessing.feature_positions(table, label_at)
         table, self._sampling = Sampling.stated(table, said, label_at)
         self.table, self.label_at, self._header = table, label_at, header
@@ -145,9 +146,16 @@ class TrainingData:
         unknown = {name: at for name, at in self._features.items() if name not in self._stated}
         self.passes = [Pass(table, options, unknown)]
         self.passes[0].run(label_at, subgroup_at, for_classes=True)
-        sizes = self.passes[0].class_sizes(label_at, self._mark, label in self._codes)
+        stated = label_at, self._mark, label in self._codes
+        if not said.add_labels:
+            self.passes[0].class_sizes(*stated)  # a refusal should not wait for the pool
         if said.unlabeled is not None:
             self.passes.append(self._survey_pool(said.unlabeled, subgroup))
+        tables, counts = [p.table for p in self.passes], self.passes[0].labels
+        self.added = (
+            AddedLabels(said, tables, label_at, counts, options) if said.add_labels else None
+        )
+        sizes = self.passes[0].class_sizes(*stated)
         for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
             self.passes[-1].table.require(name, "--paraphrases")
         self.plan = Plan(
@@ -288,13 +296,15 @@ class TrainingData:
         inputs = np.empty((sum(p.rows for p in self.passes), len(plan.categories)), np.float32)
         parts, end = [], 0
         for current, encoder in zip(self.passes, encoders, strict=True):
-            seen = passed = 0
+            seen, passed, start = 0, 0, end
             for whole in current.table.chunks():
                 chunk, numbers = whole.without_faults(), passed + 1 + np.flatnonzero(whole.sound())
                 passed += len(whole)
                 if (seen := seen + len(chunk)) > current.rows:
                     break
                 label_at = self.label_at if current is self.passes[0] else None
+                if self.added:
+                    chunk, label_at = self.added.laid_over(chunk, numbers, label_at)
                 part = encoder.usable(chunk, label_at, numbers)
                 inputs[end : (end := end + len(part))] = part.inputs
                 parts.append(replace(part, inputs=np.empty((len(part), 0))))
@@ -315,7 +325,7 @@ class TrainingData:
         )
         notes, warnings = column_remarks(plan)
         warnings += labels.class_warnings(sizes) + label_copies(plan, inputs[:end], codes)
-        return plan, replace(
+        dataset = replace(
             dataset,
             inputs=inputs[:end],
             labels=codes,
@@ -323,6 +333,9 @@ class TrainingData:
             notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
             warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
         )
+        if self.added:
+            dataset = self.added.marked(dataset, start if self.passes[1:] else end, plan.classes)
+        return plan, dataset
 
 
 def _position(plan: Plan, table: Table, name: str) -> int:
