@@ -26,11 +26,12 @@ def add_arguments(parser, name):
 def collect(function, runs, arguments):
     """`function(**run)` for each run that the results file lacks, each in a process of its own."""
     # Imported before forking, so that no run is charged for loading a library.
-    import everyclass.training.table_network  # noqa: F401
     import lightgbm  # noqa: F401
     import onnxruntime  # noqa: F401
     import sklearn.ensemble  # noqa: F401
     import torch._dynamo  # noqa: F401
+
+    import everyclass.training.gradient.table  # noqa: F401
 
     path = arguments.results
     stored = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []

@@ -19,7 +19,7 @@ _MOVED: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "estimators.rule": (("learners.base",), {"GivenProbabilities": "Predictor"}),
     "estimators.scorer": (("estimators.selection",), {}),
     "estimators.splitter": (("estimators.selection",), {}),
-    "goals.figures": (("goals.metrics",), {"MeanRecall": "PowerMean"}),
+    "goals.figures": (("goals.metrics", "goals.custom"), {"MeanRecall": "PowerMean"}),
     "goals.objective": (("goals.lagrangian",), {"Objective": "Lagrangian"}),
     "model.dense": (("learners.linear",), {}),
     "model.features": (("learners.linear",), {}),
