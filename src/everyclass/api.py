@@ -15,6 +15,7 @@ import numpy as np
 from everyclass.data.dataset import Dataset, labeled_fingerprints, sharing
 from everyclass.data.inspection import column_remarks
 from everyclass.data.plan import Plan
+from everyclass.data.rationing import Ration
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
@@ -28,14 +29,17 @@ from everyclass.labeling import suggest_rows
 from everyclass.labeling.rounds import after_round
 from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
+from everyclass.modalities.cache import remembering
 from everyclass.model import NO_ANSWER, Fitted, require_subgroups
 from everyclass.model.onnx_inputs import Pixels
+from everyclass.placement import takes_device
 from everyclass.progress import Clock, progress_bar, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.report import page
 from everyclass.report.record import Evaluation
 from everyclass.settings import DataSettings, GoalSettings, Location, Names, ReadOptions, Settings
 from everyclass.training import train
+from everyclass.training.pool import most_of_pool
 from everyclass.training.record import idle_warnings
 
 if TYPE_CHECKING:
@@ -49,6 +53,7 @@ class Model:
 
     `report` holds the metrics from rows held out of training. Wherever data is taken, it is a
     path, a data frame or an array, and keywords such as `separator` say how to read a file.
+    The keyword `device` says where an encoder runs.
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -72,6 +77,7 @@ class Model:
         """In the order of `predict_proba`'s columns. Integer and boolean labels keep their type."""
         return self._fitted.plan.typed_classes
 
+    @takes_device
     def predict(self, data: Data, **reading: Any) -> np.ndarray:
         """The class that serves the goal best, for each row. It need not be the likeliest one."""
         batches = self._fitted.predict(data, ReadOptions.of(reading))
@@ -80,11 +86,13 @@ class Model:
             return np.array([*self.classes, None], dtype=object)[codes]
         return np.array(self.classes)[codes]
 
+    @takes_device
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Calibrated class probabilities, under the class prior that the model was fitted for."""
         batches = self._fitted.predict(data, ReadOptions.of(reading))
         return np.concatenate([probabilities for _, _, probabilities in batches])
 
+    @takes_device
     def predict_frame(self, data: Data, *, keep: Names = (), **reading: Any) -> pd.DataFrame:
         """What `everyclass predict` writes, on the index of `data` if it has one.
 
@@ -105,6 +113,7 @@ class Model:
             frame.index = data.index
         return frame
 
+    @takes_device
     def evaluate(
         self, data: Data, label: Any = None, *, report: Location | None = None, **reading: Any
     ) -> Evaluation:
@@ -130,6 +139,7 @@ class Model:
         """
         self._fitted.save(path, overwrite)
 
+    @takes_device
     def suggest(
         self, data: Data, n: int = 50, *, label: str | None = None, **reading: Any
     ) -> np.ndarray:
@@ -142,6 +152,7 @@ class Model:
 
         write_onnx(path, self._fitted.classifier, self._fitted.onnx_inputs, self._fitted.goal.name)
 
+    @takes_device
     def export_inputs(self, data: Data, **reading: Any) -> dict[str, np.ndarray]:
         """The rows of `data` as the exported file takes them, by the names of its inputs."""
         inputs, options = self._fitted.onnx_inputs, ReadOptions.of(reading)
@@ -157,6 +168,7 @@ def load(path: Location) -> Model:
     return Model(Fitted.load(path))
 
 
+@takes_device
 @with_keywords(DataSettings, GoalSettings, Settings)
 def fit(
     data: Data,
@@ -188,7 +200,7 @@ def fit(
     if settings.learner is not None:
         asked_for(settings.learner)  # a slip should show before the data is read
     clock, stated = Clock(settings.time_limit), _stated_goal(asked, settings, options)
-    with showing_progress(progress):
+    with showing_progress(progress), remembering(clock.is_limited):
         source = TrainingData(data, replace(said, label=label), options, settings.paraphrases or ())
         plan, told = source.guessed(), []
         if any(plan.embedded):  # a slip or a wrong guess should not wait for minutes of embedding
@@ -197,7 +209,9 @@ def fit(
                 with streams.reading(os.fspath(path)):
                     streams.existing_path(path)
             _tell(told := column_remarks(plan)[0], [])
-        plan, dataset = source.read(source.equipped(plan, settings))
+        most = most_of_pool(int(source.class_sizes.sum()), len(plan.classes))
+        ration = Ration(most, settings, clock, (val, test), options)
+        plan, dataset = source.read(source.equipped(plan, settings), ration)
         goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
         validation = _read_beside(val, "validation data", plan, goal, options)
         testing = _read_beside(test, "test data", plan, goal, options)

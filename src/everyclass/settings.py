@@ -143,8 +143,9 @@ class Settings(Declared):
     learner: Any = setting(METHOD, "One kind of learner, in place of a blend.")
     encoder: Any = setting(
         METHOD,
-        "What embeds text or images: a name on the Hugging Face hub, a folder, or tfidf, which "
-        f"needs no download. Or an image network to train from scratch: {', '.join(BUILT_IN)}.",
+        "What embeds text or images: a name on the Hugging Face hub, a folder, static, which is "
+        "far faster on texts, or tfidf, which needs no download. "
+        f"Or an image network to train from scratch: {', '.join(BUILT_IN)}.",
     )
     fine_tune: bool = setting(METHOD, "Train the encoder too. This wants a GPU.", default=False)
     seed: int = setting(
@@ -180,7 +181,10 @@ class Settings(Declared):
         NETWORK, "The decay of the weight average.", "X", limits=real(0, 1)
     )
     image_size: int | None = setting(
-        IMAGE_NETWORK, "The side that it sees.", "PIXELS", limits=whole(8, MOST_SIDE + 1)
+        IMAGE_NETWORK,
+        "The side that it, or a frozen encoder, sees.",
+        "PIXELS",
+        limits=whole(8, MOST_SIDE + 1),
     )
     no_flip: bool = setting(IMAGE_NETWORK, "Never mirror, as for digits or signs.", default=False)
     weights: Location | None = setting(
@@ -202,6 +206,7 @@ class Settings(Declared):
     resume: bool = setting(EVERYDAY, "Go on from the checkpoint at --out.", default=False)
     history: Location | None = setting()
     tensorboard: Location | None = setting(NETWORK, "Also log to TensorBoard here.", "DIR")
+    device: Any = setting(METHOD, "Where PyTorch runs: auto, cpu, cuda, cuda:1 or mps.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -240,7 +245,7 @@ class Settings(Declared):
         Settings past `tensorboard` count only when given, so older checkpoints stay valid.
         """
         passing = ("encoder", "weights", "time_limit", "checkpoint", "history", "tensorboard")
-        values = vars(self) | dict.fromkeys(passing) | {"resume": False}
+        values = vars(self) | dict.fromkeys(passing) | {"resume": False, "device": None}
         first = list(values).index("tensorboard") + 1
         shown = [
             n for at, n in enumerate(values) if at < first or values[n] != getattr(Settings, n)
@@ -254,6 +259,11 @@ class Settings(Declared):
             raise InputError(
                 "--tensorboard needs tensorboard, which is not installed. Install everyclass with "
                 "its extra 'tensorboard', as in pip install '.[tensorboard]'."
+            )
+        if self.has_network and find_spec("torch") is None:
+            raise InputError(
+                "These settings train a network, which needs PyTorch, and it is not installed. "
+                "Install everyclass whole, as in pip install ., or give --learner linear."
             )
         if self.resume and self.checkpoint is None:
             raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
@@ -273,9 +283,8 @@ class Settings(Declared):
                 "--steering paper moves a network's multipliers, so it needs --method csst or csl "
                 "with the network as learner."
             )
-        if not self.is_end_to_end and (
-            flags := self.stated(in_sections(IMAGE_NETWORK, TEXT_NETWORK))
-        ):
+        trained = [n for n in in_sections(IMAGE_NETWORK, TEXT_NETWORK) if n != "image_size"]
+        if not self.is_end_to_end and (flags := self.stated(trained)):
             raise InputError(
                 f"{flags} is for training end to end, and the encoder is frozen. "
                 "Add --fine-tune, --recipe or a network such as --encoder small, or drop it."

@@ -1,3 +1,4 @@
+import os
 import signal
 import sqlite3
 import subprocess
@@ -7,7 +8,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from everyclass.modalities.cache import Cache, Entry, key_of
+from everyclass.errors import InputError
+from everyclass.modalities.cache import Cache, Entry, cached_files, key_of
 
 WRITER = """
 import sys, numpy as np
@@ -104,3 +106,29 @@ def test_it_can_be_off_or_unusable(cache_folder, monkeypatch, caplog):
     monkeypatch.setenv("EVERYCLASS_CACHE", "off")
     put(cache, [1])
     assert held([1]) == []
+
+
+def test_past_its_limit_unused_models_go_first_and_then_old_entries(cache_folder, monkeypatch):
+    monkeypatch.setenv("EVERYCLASS_CACHE_GB", "0.001")  # 1 MB, and 200 entries take 0.4
+    for age, identity in enumerate(["used", "unused"]):
+        put(Cache("encoder", identity), range(200))
+        os.utime(max(cache_folder.iterdir(), key=os.path.getmtime), (age, age))
+    (others := cache_folder / "notes.sqlite").write_bytes(b"not ours" * 10**6)
+    assert held([1], "used") == [1]
+    put(cache := Cache("encoder", "one"), range(200))
+    assert (held([1], "used"), held([1], "unused")) == ([1], [])
+    for start in range(200, 1000, 100):
+        put(cache, range(start, start + 100))
+        assert sum(cached_files().values()) <= 10**6
+    assert held([0, 999]) == [999] and others.exists()
+    monkeypatch.setenv("EVERYCLASS_CACHE_GB", "lots")
+    with pytest.raises(InputError, match="EVERYCLASS_CACHE_GB is 'lots'"):
+        put(cache, [1])
+
+
+def test_the_command_shows_it_and_clears_nothing_else(cache_folder, run):
+    put(Cache("some/encoder", "one"), range(200))
+    (cache_folder / "notes.sqlite").write_text("not ours")
+    assert "0.4 MB  encoder-" in run("cache").stdout
+    assert "Removed 0.4 MB" in run("cache", "--clear").stdout
+    assert [path.name for path in cache_folder.iterdir()] == ["notes.sqlite"]

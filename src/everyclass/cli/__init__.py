@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from everyclass.cli import demo, fit, prepare, use
+from everyclass.cli import cache, demo, fit, prepare, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 from everyclass.report import command_line
@@ -34,6 +34,7 @@ for command in (
     prepare.inspect,
     prepare.paraphrase,
     prepare.split,
+    cache.cache,
 ):
     app.command(cls=SectionedCommand)(command)
 

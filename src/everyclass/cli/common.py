@@ -16,6 +16,7 @@ import typer
 from typer.core import TyperCommand
 
 from everyclass.declaration import Declared, flag_of
+from everyclass.placement import takes_device
 from everyclass.settings import (
     EVERYDAY,
     SECTIONS,
@@ -71,7 +72,7 @@ def flags(*wanted: type[Declared] | str) -> Callable[[Command], Command]:
         @wraps(command)
         def run(**given: Any) -> None:
             unset = {one.name for one in chosen if given[one.name] is None}
-            command(**{name: value for name, value in given.items() if name not in unset})
+            takes_device(command)(**{n: value for n, value in given.items() if n not in unset})
 
         *own, _ = (signature := inspect.signature(command, eval_str=True)).parameters.values()
         vars(run)["__signature__"] = signature.replace(parameters=own + chosen)

@@ -44,22 +44,20 @@ def fit(
     started = time.monotonic()
     from everyclass import api
     from everyclass.model.folder import CHECKPOINT, HISTORY, claimed
-    from everyclass.training.gradient import is_first_rank
+    from everyclass.training.gradient import is_first_rank, sharing_rows
 
     log, resume = logging.getLogger("everyclass"), keywords["resume"]
     checkpoint, history = Path(out) / CHECKPOINT, Path(out) / HISTORY
     overwrite |= resume and checkpoint.exists()  # the run that left it was allowed to write there
-    with claimed(out) if is_first_rank() else nullcontext():
+    with claimed(out) if is_first_rank() else nullcontext(), sharing_rows():
         if is_first_rank():
             _check_out(out, checkpoint, overwrite, resume)
-        else:  # under torchrun the first process speaks and writes for all
-            log.setLevel(logging.ERROR)
         if keywords.get("time_limit", 0) > 0:
             spent = time.monotonic() - started
             keywords["time_limit"] = max(keywords["time_limit"] - spent, 1e-3)
         keywords |= {"checkpoint": checkpoint, "history": history}
         model = api.fit(data, val=val, test=test, progress=is_first_rank(), **keywords)
-        if not is_first_rank():
+        if not is_first_rank():  # under torchrun the first process writes for all
             return
         model.save(out, overwrite=overwrite)
         checkpoint.unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import Counter, deque
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +13,7 @@ from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder,
 from everyclass.settings import ReadOptions
 
 
-@common.flags()
+@common.flags("device")
 def predict(
     model: common.ModelPath,
     data: common.DataPath,
@@ -28,17 +28,23 @@ def predict(
     from everyclass.io.files import check_output
     from everyclass.io.writing import write_predictions
     from everyclass.model import Fitted
+    from everyclass.training.gradient import is_first_rank, sharing_rows
 
     if out not in (None, "-"):
         check_output(out, [data, model_folder(model)])
     loaded = Fitted.load(model)
     batches = loaded.predict(data, ReadOptions(**reading), keep or ())
-    rows = write_predictions(out, loaded.plan.classes, batches, guard_formulas=not no_formula_guard)
+    with sharing_rows():
+        if not is_first_rank():  # under torchrun the others do their part, and the first writes
+            deque(batches if any(loaded.plan.embedded) else (), maxlen=0)
+            return
+        guard = not no_formula_guard
+        rows = write_predictions(out, loaded.plan.classes, batches, guard_formulas=guard)
     if out not in (None, "-"):
         logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
 
 
-@common.flags()
+@common.flags("device")
 def evaluate(
     model: common.ModelPath,
     data: common.DataPath,
@@ -51,16 +57,21 @@ def evaluate(
     """Judge a model's goal and requirements on labeled rows."""
     from everyclass.api import load
     from everyclass.io.files import check_output
+    from everyclass.training.gradient import is_first_rank, sharing_rows
 
     if report is not None:
         check_output(report, [data, model_folder(model)])
-    result = load(model).evaluate(data, label, report=report, **reading)
+    with sharing_rows():
+        report = report if is_first_rank() else None
+        result = load(model).evaluate(data, label, report=report, **reading)
+    if not is_first_rank():
+        return
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
     common.finish(result, as_json, strict)
 
 
-@common.flags()
+@common.flags("device")
 def suggest(
     model: common.ModelPath,
     pool: Annotated[

@@ -57,6 +57,7 @@ class Dataset:
     first_labels: np.ndarray | None = None
     numbers: np.ndarray | None = None
     rejected: int = 0
+    unread: int = 0  # unlabeled rows that were not worth embedding
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -90,7 +91,8 @@ class Dataset:
     @property
     def row_counts(self) -> dict[str, int]:
         labeled = int((self.labels >= 0).sum())
-        return {"labeled": labeled, "unlabeled": len(self) - labeled, "rejected": self.rejected}
+        unlabeled = len(self) - labeled + self.unread
+        return {"labeled": labeled, "unlabeled": unlabeled, "rejected": self.rejected}
 
 
 @dataclass(frozen=True)

@@ -25,19 +25,20 @@ from everyclass.data.dataset import (
 from everyclass.data.guessing import Survey
 from everyclass.data.inspection import column_remarks, label_copies
 from everyclass.data.plan import LeftOut, Plan
+from everyclass.data.rationing import Ration
 from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
-from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Data, Expected, Table
+from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Chunk, Data, Expected, Table
 from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
 from everyclass.modalities.base import (
     Modality,
     PretrainedColumn,
-    frozen_encoder,
 )
 from everyclass.modalities.hub import Pin
+from everyclass.modalities.image import IMAGE
 from everyclass.modalities.text import (
     TEXT,
     TFIDF,
@@ -216,6 +217,11 @@ class TrainingData:
                 self._gather_paraphrases(plan, column.name, column.reader.paraphrases)
             return replace(plan, columns=(column,))
         present = [one for one in MODALITIES.values() if one in map(modality_of, plan.columns)]
+        if settings.image_size and IMAGE not in present:
+            raise InputError(
+                f"--image-size is for images, and no column of {self.table.source} is read as "
+                "such. Name one with --image, or drop it."
+            )
         pins = (
             {}
             if settings.encoder is None
@@ -228,8 +234,7 @@ class TrainingData:
                 return column
             if (pin := pins[column.modality]) is None:
                 return self._fit_tfidf(plan, column.name)
-            width = frozen_encoder(pin, column.modality).width
-            return replace(column, encoder=pin.name, revision=pin.revision, width=width)
+            return column.equipped(pin, settings)
 
         return replace(plan, columns=tuple(map(equip, plan.columns)))
 
@@ -286,26 +291,41 @@ class TrainingData:
         yield self._sampling
         yield sampling_in(plan, self.passes[-1].table)
 
-    def read(self, plan: Plan) -> tuple[Plan, Dataset]:
+    def _chunks(self, current: Pass) -> Iterator[tuple[Chunk, np.ndarray, int | None]]:
+        """Its sound rows, their numbers, and the position of their labels, added ones included."""
+        passed, label_at = 0, self.label_at if current is self.passes[0] else None
+        for whole in current.table.chunks():
+            chunk, numbers = whole.without_faults(), passed + 1 + np.flatnonzero(whole.sound())
+            passed += len(whole)
+            chunk, at = (
+                self.added.laid_over(chunk, numbers, label_at) if self.added else (chunk, label_at)
+            )
+            yield chunk, numbers, at
+
+    def read(self, plan: Plan, ration: Ration | None = None) -> tuple[Plan, Dataset]:
         """All rows, and the plan as they leave it. Those found broken only now are rejected."""
+        tables, counts = [p.table for p in self.passes], [p.rows for p in self.passes]
+        wanted = [np.ones(count, bool) for count in counts]
+        if ration is not None:
+            wanted = ration.rows(plan, tables, counts, self.label_at)
+        for current, own in zip(self.passes, wanted, strict=True):
+            if self.added and not own.all():  # a row that a sheet labels is never passed over
+                cells = (chunk.columns[at or 0] for chunk, _, at in self._chunks(current))
+                own |= np.concatenate(list(map(plan.class_index.codes, cells))) >= 0
         encoders = [
-            RowEncoder(plan, p.spelling, training=True, rows=p.rows, sampling=sampling)
-            for p, sampling in zip(self.passes, self._samplings(plan), strict=False)
+            RowEncoder(plan, p.spelling, training=True, rows=own.sum(), sampling=sampling)
+            for p, own, sampling in zip(self.passes, wanted, self._samplings(plan), strict=False)
         ]
         # Filled in place, as joining the parts would need the memory twice.
-        inputs = np.empty((sum(p.rows for p in self.passes), len(plan.categories)), np.float32)
+        inputs = np.empty((sum(map(np.sum, wanted)), len(plan.categories)), np.float32)
         parts, end = [], 0
-        for current, encoder in zip(self.passes, encoders, strict=True):
-            seen, passed, start = 0, 0, end
-            for whole in current.table.chunks():
-                chunk, numbers = whole.without_faults(), passed + 1 + np.flatnonzero(whole.sound())
-                passed += len(whole)
+        for current, encoder, own in zip(self.passes, encoders, wanted, strict=True):
+            seen, start = 0, end
+            for chunk, numbers, label_at in self._chunks(current):
                 if (seen := seen + len(chunk)) > current.rows:
                     break
-                label_at = self.label_at if current is self.passes[0] else None
-                if self.added:
-                    chunk, label_at = self.added.laid_over(chunk, numbers, label_at)
-                part = encoder.usable(chunk, label_at, numbers)
+                taken = own[seen - len(chunk) : seen]
+                part = encoder.usable(chunk.select(taken), label_at, numbers[taken])
                 inputs[end : (end := end + len(part))] = part.inputs
                 parts.append(replace(part, inputs=np.empty((len(part), 0))))
             if seen != current.rows or any((part.labels == labels.UNKNOWN).any() for part in parts):
@@ -329,6 +349,7 @@ class TrainingData:
             dataset,
             inputs=inputs[:end],
             labels=codes,
+            unread=sum(counts) - len(inputs),
             rejected=sum(p.rejected for p in self.passes) + len(inputs) - end,
             notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
             warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,

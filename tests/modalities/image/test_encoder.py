@@ -12,7 +12,7 @@ from reading import read_training
 
 import everyclass
 from everyclass.errors import InputError
-from everyclass.modalities.image import IMAGE
+from everyclass.modalities.image import IMAGE, ImageColumn
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 
@@ -101,6 +101,107 @@ def test_other_families_give_the_same_vectors_on_every_load(photos, tmp_path, mo
     second = read_training(photos, encoder=folder.rename(tmp_path / "second"))[1].inputs
     assert first.shape == (8, 8)
     assert_array_equal(first, second)
+
+
+def saved_with_processor(family, folder):
+    """A tiny model of the family, saved as its users would. Returns it and its own processor."""
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    vision, side = TINY | {"image_size": 32, "patch_size": 16}, {"height": 32, "width": 32}
+    cropped = {"size": {"shortest_edge": 36}, "crop_size": side}
+    if family == "mae":
+        model, processor = (
+            hf.ViTMAEModel(hf.ViTMAEConfig(**vision)),
+            hf.ViTImageProcessorPil(size=side),
+        )
+    elif family == "mobilevit":
+        sizes = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "initializer_range": 0.3}
+        model = hf.MobileViTModel(hf.MobileViTConfig(image_size=32, **sizes))
+        processor = hf.MobileViTImageProcessorPil(**cropped)
+    elif family == "efficientnet":
+        sizes = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}
+        model = hf.EfficientNetModel(hf.EfficientNetConfig(**sizes))
+        processor = hf.EfficientNetImageProcessorPil(
+            size=side, rescale_offset=True, rescale_factor=1 / 127.5, image_std=[0.4, 0.5, 0.6]
+        )
+    else:
+        model = hf.CLIPModel(hf.CLIPConfig(text_config=TINY, vision_config=vision))
+        processor = hf.CLIPImageProcessorPil(**cropped)
+    for layer in model.modules():  # as they start, these let no signal through
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.reset_parameters()
+            layer.momentum = 1.0
+    if family in ("mobilevit", "efficientnet"):
+        model.train()(torch.randn(16, 3, 32, 32))
+    model.save_pretrained(folder)
+    if family == "clip":
+        hf.CLIPProcessor(processor, hf.CLIPTokenizer()).save_pretrained(folder)
+    else:
+        processor.save_pretrained(folder)
+    return getattr(model, "vision_model", model).eval(), processor
+
+
+@pytest.mark.parametrize("family", ["mae", "mobilevit", "efficientnet", "clip"])
+def test_each_family_sees_what_its_own_processor_shows_it(family, tmp_path, monkeypatch):
+    import torch
+
+    from everyclass.modalities.image.network import build, native_size
+
+    def own_vectors(pictures):
+        output = model(**processor(pictures, return_tensors="pt"))
+        pooled = output.last_hidden_state[:, 0] if family == "mae" else output.pooler_output
+        return torch.nn.functional.normalize(pooled.detach())
+
+    monkeypatch.setenv("EVERYCLASS_PRECISION", "float32")
+    model, processor = saved_with_processor(family, tmp_path)
+    model.config.mask_ratio = 0.0
+    random = np.random.default_rng(0)
+    pictures = [
+        Image.fromarray(random.integers([255, 120, 40], size=(*shape, 3), dtype=np.uint8))
+        for shape in [(50, 70), (32, 32)]
+    ]
+    frozen = read_training(pictures, label=["a", "b"], encoder=tmp_path)[1].inputs
+    assert_allclose(frozen, own_vectors(pictures), atol=1e-4)
+    assert np.abs(frozen[0] - frozen[1]).max() > 1e-2
+
+    # To fine-tune, the network gets plain pixels. One colour is the same whatever the crop.
+    assert native_size(tmp_path) == (32, 32)
+    network, flat = build(tmp_path, 2, (32, 32)).eval(), Image.new("RGB", (32, 32), (200, 90, 10))
+    network.head = torch.nn.Identity()
+    found = network(torch.tensor(np.array(flat)).permute(2, 0, 1)[None]).detach()
+    assert_allclose(torch.nn.functional.normalize(found), own_vectors([flat]), atol=1e-3)
+
+
+def test_a_model_of_format_1_keeps_the_pixels_that_it_was_fitted_on(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setenv("EVERYCLASS_PRECISION", "float32")
+    model, _ = saved_with_processor("mobilevit", tmp_path)
+    pin, colour = IMAGE.find(str(tmp_path))[0], (200, 90, 10)
+    found = ImageColumn("photo", 8, pin.name, pin.revision).embed(
+        [b"P6 1 1 255 " + bytes(colour)], 1
+    )
+    pixels = (torch.tensor(colour) / 255 - 0.5).reshape(1, 3, 1, 1).expand(1, 3, 32, 32) / 0.5
+    expected = torch.nn.functional.normalize(model(pixels).pooler_output.detach())
+    assert_allclose(found.vectors, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["vit", "clip", "resnet"])
+def test_a_frozen_encoder_takes_another_size_and_the_model_keeps_it(photos, tmp_path, family):
+    folder, settings = (
+        tiny_encoder(family, tmp_path / "encoder"),
+        {"method": "erm", "learner": "linear"},
+    )
+    usual = everyclass.fit(photos, encoder=folder, **settings)
+    small = everyclass.fit(photos, encoder=folder, image_size=16, **settings)
+    small.save(tmp_path / "model")
+    new = [drawing("disc"), Image.new("RGB", (1, 30_000))]
+    seen = [m.export_inputs(new) for m in (usual, small, everyclass.load(tmp_path / "model"))]
+    first, second, third = (next(iter(inputs.values())) for inputs in seen)
+    assert np.isfinite(first).all() and not np.allclose(first, second, atol=1e-3)
+    assert_array_equal(second, third)
 
 
 def test_paths_bytes_and_structs_give_what_the_folder_gives(photos, tmp_path):

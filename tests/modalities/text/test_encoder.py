@@ -16,15 +16,17 @@ from reading import read_training
 
 import everyclass
 from everyclass import progress
+from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
 from everyclass.modalities import hub
-from everyclass.modalities.text import TEXT
+from everyclass.modalities.text import MULTILINGUAL, TEXT
+from everyclass.modalities.text.language import foreign_share
 
 DEFAULT = "intfloat/e5-small-v2"
 MONEY = ["charged me twice", "sent a wrong invoice", "owe me a refund", "raised the price"]
 PARCELS = ["lost my parcel", "delivered it late", "shipped it elsewhere", "sent no courier"]
-ODD = ["", "Hello", "word " * 10_000, "Wo bleibt meine Bestellung?", "荷物がまだ届いていません"]
+ODD = ["", "Hello", "word " * 600, "Wo bleibt meine Bestellung?", "荷物がまだ届いていません"]
 NEW = ["there is a false payment on my bill", "the package never reached my house"]
 
 
@@ -43,12 +45,12 @@ def vectors(texts, plan):
     return np.concatenate([batch.rows.inputs for batch in read_batches(texts, plan)])
 
 
-def test_odd_texts_train_and_predict_and_truncation_is_counted(tmp_path):
+def test_odd_texts_train_and_predict(tmp_path):
     tickets().to_csv(tmp_path / "tickets.csv", index=False)
     everyclass.fit(tmp_path / "tickets.csv", learner="linear").save(tmp_path / "model")
     model = everyclass.load(tmp_path / "model")
     assert "Read 1 text column: 'said'." in model.report["notes"]
-    assert any("truncated to their start: 1. See line 28." in w for w in model.report["warnings"])
+    assert not any("truncated" in w or "English" in w for w in model.report["warnings"])
     assert model.predict(NEW).tolist() == ["billing", "shipping"]
     assert_allclose(model.predict_proba(ODD).sum(axis=1), 1, atol=1e-6)
     (column,) = json.loads((tmp_path / "model/model.json").read_text())["plan"]["columns"]
@@ -63,7 +65,8 @@ def test_vectors_are_the_encoders_own_whatever_the_other_rows(monkeypatch):
     plan, data = read_training(frame := tickets())
     texts = frame["said"].tolist()
     reference = SentenceTransformer(str(TEXT.find(DEFAULT)[1]), device="cpu")
-    assert_allclose(data.inputs, reference.encode(texts), atol=1e-5)
+    short = frame["said"].str.len() < 1000
+    assert_allclose(data.inputs[short], reference.encode(texts)[short], atol=1e-5)
     assert_allclose(vectors(texts[3:4], plan), data.inputs[3:4], atol=1e-5)
     monkeypatch.setenv("EVERYCLASS_PRECISION", "bfloat16")
     rounded = vectors(texts[:2], plan)
@@ -71,10 +74,64 @@ def test_vectors_are_the_encoders_own_whatever_the_other_rows(monkeypatch):
     assert np.abs(rounded - data.inputs[:2]).max() > 1e-5
 
 
-def test_the_limit_is_counted_to_the_token():
-    frame = pd.DataFrame({"text": ["word " * 510, "word " * 511], "label": ["a", "b"]})
+def test_a_long_text_is_the_mean_of_its_windows_up_to_a_limit(tiny_encoder, monkeypatch):
+    monkeypatch.setenv("EVERYCLASS_PRECISION", "float32")
+    start, end = "cat " * 38, "dog " * 19  # a window holds 38 words
+    texts = [start, end, start + end, start * 16, start * 16 + "dog"]
+    frame, folder = pd.DataFrame({"text": texts, "label": list("ababa")}), tiny_encoder()
     for _ in ("computed", "from the cache"):
-        assert "truncated to their start: 1. See row 2." in read_training(frame)[1].warnings[0]
+        plan, data = read_training(frame, encoder=folder)
+        assert "truncated to their start: 1. See row 5." in data.warnings[0]
+        mean = data.inputs[0] + data.inputs[1] / 2
+        assert_allclose(data.inputs[2], mean / np.linalg.norm(mean), atol=1e-5)
+    stored = plan.to_json()
+    del stored["columns"][0]["windows"], stored["columns"][0]["is_static"]  # as in format 1
+    assert_array_equal(vectors(texts[2:3], Plan.from_json(stored)), data.inputs[:1])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_foreign"),
+    [
+        ("Wo bleibt meine Bestellung?", True),
+        ("Mon colis n'est pas arrivé", True),
+        ("Quiero cancelar mi pedido", True),
+        ("Siparişim henüz gelmedi", True),
+        ("Мой заказ не пришёл", True),
+        ("荷物がまだ届いていません", True),
+        ("I ate at a café in La Jolla", False),
+        ("USB-C cable 2m black", False),
+    ],
+)
+def test_other_languages_are_told_from_english(text, is_foreign):
+    assert foreign_share([text, ""]) == is_foreign
+
+
+def test_texts_that_are_not_english_get_a_note_that_names_an_encoder():
+    german = ["Wo bleibt meine Bestellung?", "Die Rechnung ist nicht richtig."]
+    notes = read_training(pd.DataFrame({"text": german, "label": ["a", "b"]}))[1].notes
+    assert sum(f"Try --encoder {MULTILINGUAL}." in note for note in notes) == 1
+    assert not any("English" in note for note in read_training(tickets()[:8])[1].notes)
+
+
+def test_static_vectors_come_from_the_tokens_and_need_no_torch_later(tiny_encoder, tmp_path):
+    texts = ["cat", "dog", "cat dog", "dog cat " * 500, ""]
+    frame = pd.DataFrame({"text": texts * 2, "label": list("ababa") * 2})
+    settings = {"encoder": f"static:{tiny_encoder()}", "text": "text"}
+    cat, dog, both, long, empty = read_training(frame, **settings)[1].inputs[:5]
+    assert_allclose(both, long, atol=1e-4)
+    weights = np.linalg.lstsq(np.c_[cat, dog], both)[0]
+    assert_allclose(np.c_[cat, dog] @ weights, both, atol=1e-4)
+    assert (weights > 0).all() and abs(cat @ dog) < 0.9 and not empty.any()
+
+    everyclass.fit(frame[:2], learner="linear", **settings).save(tmp_path / "model")
+    code = (
+        "import sys, everyclass\n"
+        "print(*everyclass.load(sys.argv[1]).predict(['dog dog', 'cat']), 'torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "model"]
+    assert subprocess.check_output(command, text=True) == "b a False\n"
+    with pytest.raises(InputError, match="cannot be trained"):
+        everyclass.fit(frame, fine_tune=True, **settings)
 
 
 def test_several_texts_beside_other_columns():
