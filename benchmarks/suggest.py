@@ -1,94 +1,210 @@
-"""Do suggested labels lift the worst recall more than random ones?
+"""Do suggested labels lift the worst classes more than random ones, or than other rules' picks?
 
-    python benchmarks/suggest.py FOLDER --seeds 0 1 2
+    python benchmarks/suggest.py page_blocks dbpedia14 cifar10 --model default
 
-FOLDER holds train.parquet and test.parquet, fully labeled in the column `label`. Each seed cuts a
-long-tailed task from train.parquet and fits three times: as it is, with random pool rows labeled,
-and with suggested ones. `--develop` scores on the training rows left over, and reads no test row.
+From 100 random labels, each rule picks three batches of 50, which are written into the data. The
+score is the mean test recall of the worst tenth of the classes. `--model plain` puts one
+scikit-learn model in the place of a default fit, which is some fifty times quicker. The rule
+`clue` needs scikit-activeml. Results are kept, and a run goes on where the last one stopped.
 """
 
-from __future__ import annotations
+import harness  # isort: skip
 
 import argparse
-import logging
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import public_data
+import tasks
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
 
 import everyclass
+from everyclass.data.training import TrainingData
+from everyclass.labeling.suggest import Candidates, Needs, choose, points_of
+from everyclass.settings import DataSettings, Settings
+
+START, BATCH, END, MANY = 100, 50, 250, 500
+RULES = ("random", "suggest", "margin", "clue")
+# Embedding is slow, so these keep one draw of training and test rows, which each seed shuffles.
+EMBEDDED = {"trec": (3100, 500), "dbpedia14": (2056, 700), "cifar10": (1100, 500)}
+COLUMNS = ["model", "task", "seed", "rule", "labels", "score", "mean_recall", "classes"]
 
 
-def long_tail(
-    rows: pd.DataFrame, head_labeled: int, head_unlabeled: int, ratio: float, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Labeled rows and a pool. Class sizes fall geometrically, in the order of the names."""
-    rng, classes = np.random.default_rng(seed), sorted(rows["label"].unique())
-    labeled, pool = [], []
-    for name, share in zip(classes, ratio ** -np.linspace(0, 1, len(classes)), strict=True):
-        members = rng.permutation(np.flatnonzero(rows["label"] == name))
-        n_labeled, n_pool = int(head_labeled * share), int(head_unlabeled * share)
-        labeled.extend(members[:n_labeled])
-        pool.extend(members[n_labeled : n_labeled + n_pool])
-    return rows.iloc[rng.permutation(labeled)], rows.iloc[rng.permutation(pool)]
+class Task:
+    def __init__(self, name, seed, data):
+        parts = tasks.cut(name, 0 if name in EMBEDDED else seed, START, data)
+        self.rows, self.test = parts["train"].assign(label=parts["truth"]["label"]), parts["test"]
+        if name in EMBEDDED:
+            rows, tested = EMBEDDED[name]
+            self.rows = self.rows[:rows].sample(frac=1, random_state=seed, ignore_index=True)
+            if tested < len(self.test):
+                each = tested // self.test["label"].nunique()
+                self.test = self.test.groupby("label").head(each)
+        source = TrainingData(pd.concat([self.rows, self.test]), DataSettings(label="label"))
+        plan, dataset = source.read(source.equipped(source.guessed(), Settings().completed()))
+        self.points, self.test_points = np.split(points_of(plan, dataset.inputs), [len(self.rows)])
+        self.seed, self.is_embedded = seed, all(plan.embedded)
+
+    def scores(self, predictions):
+        hits = (self.test["label"] == predictions).groupby(self.test["label"])
+        recalls = np.sort(hits.mean()[hits.size() >= 10])
+        return recalls[: -(-len(recalls) // 10)].mean(), recalls.mean()
 
 
-def one_seed(rows: pd.DataFrame, args: argparse.Namespace, seed: int) -> pd.DataFrame:
-    labeled, pool = long_tail(rows, args.labeled, args.unlabeled, args.ratio, seed)
-    if args.develop:
-        test = rows.drop(labeled.index.union(pool.index))
-    else:
-        test = pd.read_parquet(args.folder / "test.parquet")
+class Default:
+    def __init__(self, task, known):
+        self.task = task
+        self.data = task.rows.assign(label=task.rows["label"].where(task.rows.index.isin(known)))
+        self.model = everyclass.fit(self.data, seed=task.seed)
 
-    def fit(revealed: np.ndarray) -> everyclass.Model:
-        known = pool["label"].where(np.isin(np.arange(len(pool)), revealed))
-        data = pd.concat([labeled, pool.assign(label=known)], ignore_index=True)
-        return everyclass.fit(data, learner=args.learner, seed=seed)
+    def predictions(self):
+        return self.model.predict(self.task.test)
 
-    def figures(model: everyclass.Model) -> dict[str, float]:
-        record = model.evaluate(test)
-        recalls = sorted(own["recall"] for own in record["per_class"].values())
-        low, high = model.report["objective"]["interval"]
-        return {
-            "worst recall": record["objective"]["value"],
-            "score": np.mean(recalls[: -(-len(recalls) // 10)]),
-            "mean recall": record["mean_recall"]["value"],
-            "held-out worst": model.report["objective"]["value"],
-            "low": low,
-            "high": high,
-        }
+    def probabilities(self, pool):
+        return self.model.predict_proba(self.task.rows.iloc[pool])
 
-    start = fit(np.empty(0, dtype=int))
-    picks = {
-        "random": np.random.default_rng([seed, 1]).choice(len(pool), args.n, replace=False),
-        "suggested": start.suggest(pool.drop(columns="label"), args.n),
-    }
-    results = {"start": figures(start)} | {name: figures(fit(p)) for name, p in picks.items()}
-    return pd.DataFrame(results).T
+    def suggest(self, pool):
+        return self.model.suggest(self.data, BATCH)
 
 
-def main() -> None:
+class Plain:
+    """Extra trees, or logistic regression on embeddings, with a rule that favours rare classes."""
+
+    def __init__(self, task, known):
+        self.task, self.known, labels = task, known, task.rows["label"].iloc[known]
+        self.sizes = np.unique(labels, return_counts=True)[1]
+        self.model = ExtraTreesClassifier(50, random_state=task.seed)
+        if task.is_embedded:
+            self.model = LogisticRegression(C=30, class_weight="balanced", tol=1e-3)
+        self.model.fit(task.points[known], labels)
+
+    def _probabilities(self, points):
+        weights = self.model.predict_proba(points)
+        weights = weights * self.sizes**0.7 if self.task.is_embedded else weights + 1e-6
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def predictions(self):
+        gains = self._probabilities(self.task.test_points) / self.sizes**0.7
+        return self.model.classes_[gains.argmax(axis=1)]
+
+    def probabilities(self, pool):
+        return self._probabilities(self.task.points[pool])
+
+    def suggest(self, pool):
+        points, none = self.task.points, np.zeros_like(pool)
+        rows = Candidates(pool, pool, points[pool], none, none, none, self.probabilities(pool))
+        needs = Needs(np.ones(len(self.sizes)), self.sizes, self.sizes[None].astype(float))
+        return pool[choose(rows, points[pool], points[self.known], needs, BATCH)]
+
+
+def margin(fitted, pool):
+    second, first = np.sort(fitted.probabilities(pool), axis=1)[:, -2:].T
+    return pool[np.argsort(first - second, kind="stable")[:BATCH]]
+
+
+def clue(fitted, pool):
+    """scikit-activeml's uncertainty-weighted k-means, on the same probabilities and points."""
+    from skactiveml.base import SkactivemlClassifier
+    from skactiveml.pool import Clue
+
+    probabilities = fitted.probabilities(pool)
+
+    class Given(SkactivemlClassifier):
+        def fit(self, points, labels):
+            return self
+
+        def predict_proba(self, points):
+            return probabilities
+
+    query = Clue(random_state=fitted.task.seed).query
+    unknown = np.full(len(pool), np.nan)
+    return pool[query(fitted.task.points[pool], unknown, Given(), False, batch_size=BATCH)]
+
+
+@lru_cache(maxsize=1)
+def start_of(model, name, seed, data):
+    return {"default": Default, "plain": Plain}[model](Task(name, seed, data), np.arange(START))
+
+
+def run(start, rule, random_sizes):
+    """The number of labels, the two scores and the classes that have a label, after each fit."""
+    task, fitted, known = start.task, start, np.arange(START)
+    for size in (START, *(random_sizes if rule == "random" else range(150, END + 1, BATCH))):
+        if size > START:
+            pool = np.setdiff1d(np.arange(len(task.rows)), known)
+            if rule == "random":  # the rows are shuffled
+                picks = pool[: size - len(known)]
+            else:
+                pick = {"suggest": type(start).suggest, "margin": margin, "clue": clue}[rule]
+                picks = pick(fitted, pool)
+            fitted = type(start)(task, known := np.r_[known, picks])
+        yield size, *task.scores(fitted.predictions()), task.rows["label"].iloc[known].nunique()
+
+
+def tables(results):
+    for model, own in results.groupby("model"):
+        means = own.groupby(["task", "rule", "labels"])["score"].mean().unstack([1, 2])
+        shown = [("random", START), ("random", END), ("random", MANY)]
+        shown = [one for one in shown + [(rule, END) for rule in RULES[:0:-1]] if one in means]
+        ends = own[own["labels"] == END].pivot(index=["task", "seed"], columns="rule")["score"]
+        leads = (ends["suggest"] - ends["random"]).groupby("task").agg(["mean", "sem", "count"])
+        rows = [
+            [
+                task,
+                *(f"{one:.3f}" for one in means.loc[task, shown]),
+                f"{lead:+.3f} ± {error:.3f}",
+                n,
+            ]
+            for task, lead, error, n in leads.itertuples()
+        ]
+        rows.append(["mean", *(f"{one:.3f}" for one in means[shown].mean())])
+        rows[-1] += [f"{leads['mean'].mean():+.3f}", ""]
+        harness.print_table([model, *(f"{r} {n}" for r, n in shown), "lead", "seeds"], rows)
+
+
+def plot(results, path):
+    import matplotlib.pyplot as plt
+
+    models = results.groupby("model")
+    figure, axes = plt.subplots(1, len(models), figsize=(9, 3.6), squeeze=False, layout="tight")
+    for axis, (model, own) in zip(axes[0], models, strict=True):
+        means = own.groupby(["task", "rule", "labels"])["score"].mean().unstack("task").dropna()
+        for number, rule in enumerate(RULES):
+            if rule in means.index:
+                axis.plot(means.loc[rule].mean(axis=1), "o-", color=f"C{number}", label=rule)
+        title = f"{model} model, mean of {means.shape[1]} tasks"
+        axis.set(title=title, xlabel="labels", ylabel="recall of the worst tenth of the classes")
+        axis.legend()
+    figure.savefig(path, dpi=90)
+
+
+def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("-n", type=int, default=100, help="labels to add")
-    parser.add_argument("--labeled", type=int, default=150, help="labels of the largest class")
-    parser.add_argument("--unlabeled", type=int, default=400, help="its rows in the pool")
-    parser.add_argument("--ratio", type=float, default=20, help="largest class over smallest")
-    parser.add_argument("--learner", help="by default the blend")
-    parser.add_argument("--develop", action="store_true")
+    parser.add_argument("tasks", nargs="*", metavar="TASK")
+    parser.add_argument("--model", choices=["default", "plain"], default="default")
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--random", type=int, nargs="+", default=[150, 200, END, MANY])
+    parser.add_argument("--data", type=Path, default=public_data.FOLDER)
+    parser.add_argument("--results", type=Path, default=Path("suggest.csv"))
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
     args = parser.parse_args()
-    logging.getLogger("everyclass").setLevel(logging.ERROR)
-    rows = pd.read_parquet(args.folder / "train.parquet").reset_index(drop=True)
-    results = []
-    for seed in args.seeds:
-        results.append(one_seed(rows, args, seed))
-        print(f"Seed {seed}\n{results[-1].round(3)}\n", flush=True)
-    mean = sum(results) / len(results)
-    lift = (mean - mean.loc["start"]).iloc[1:, :3]
-    print(f"Mean\n{mean.round(3)}\n\nLift\n{lift.round(3)}")
+    if not args.results.exists():
+        args.results.write_text(",".join(COLUMNS) + "\n")
+    done = set(pd.read_csv(args.results)[COLUMNS[:4]].itertuples(index=False, name=None))
+    for key in ((args.model, t, s, r) for t in args.tasks for s in args.seeds for r in args.rules):
+        if key not in done:
+            fits = run(start_of(*key[:3], args.data), key[3], args.random)
+            rows = pd.DataFrame([(*key, *figures) for figures in fits]).round(4)
+            rows.to_csv(args.results, mode="a", header=False, index=False)
+    tables(results := pd.read_csv(args.results))
+    if args.plot:
+        plot(results, args.plot)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,96 @@
+"""The commands that pick rows to label: `sample`, `suggest` and `audit`."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from everyclass.cli import common
+from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
+from everyclass.errors import named
+from everyclass.settings import ReadOptions
+
+log = logging.getLogger("everyclass")
+PoolPath = Annotated[
+    str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
+]
+Count = Annotated[int, typer.Option("-n", "--count", help="How many rows.", metavar="N")]
+Seed = Annotated[int, typer.Option(help="Seeds the draw.", metavar="N")]
+For = Annotated[
+    str | None,
+    typer.Option(
+        "--for",
+        help="person: no guesses, and a drop-down in .xlsx. label-studio: its tasks, as .json.",
+        metavar="WHOM",
+    ),
+]
+
+
+@common.flags()
+def sample(
+    pool: PoolPath,
+    count: Count = 100,
+    out: Out = None,
+    label: Annotated[str, typer.Option(help="The column to fill in.", metavar="COL")] = "label",
+    for_: For = "person",
+    seed: Seed = 0,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Write random rows to label, before there is a model.
+
+    With --out FILE.html it writes a page to label them on.
+    """
+    from everyclass.labeling.pool import Destination, sample_rows
+
+    sheet = Destination.checked(out or "-", for_, count, [pool], not no_formula_guard)
+    sheet.write(sample_rows(pool, count, label, seed, ReadOptions(**reading)))
+    named_so = ["--label", label] * (label != "label")
+    _next("fit", pool, *named_so, "--add-labels", _filled(out), "--out", "MODEL")
+
+
+@common.flags()
+def suggest(
+    model: common.ModelPath,
+    pool: PoolPath,
+    count: Count = 50,
+    out: Out = None,
+    label: OtherLabel = None,
+    labeled: Annotated[
+        str | None, text("The labeled rows, if POOL does not hold them.", "DATA")
+    ] = None,
+    for_: For = None,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Write the rows most worth labeling next, the best first.
+
+    With --out FILE.html it writes a page to label them on.
+    """
+    from everyclass.labeling.pool import Destination
+    from everyclass.labeling.suggest import suggest_rows
+    from everyclass.model import Fitted
+
+    inputs = [pool, labeled, model_folder(model)]
+    sheet = Destination.checked(out or "-", for_, count, inputs, not no_formula_guard)
+    loaded = Fitted.load(model)
+    sheet.write(rows := suggest_rows(loaded, pool, count, label, labeled, ReadOptions(**reading)))
+    assert rows.sheet.guesses is not None
+    predicted = Counter(loaded.plan.classes[code] for code in rows.sheet.guesses[0]).most_common()
+    log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
+    log.info("These rows are no random sample: with --add-labels they train, and do not measure.")
+    _next("fit", "DATA", "--add-labels", _filled(out), "--out", "NEW")
+
+
+def _filled(out: str | None) -> str:
+    """A page or a labeling tool hands the labels back in another file."""
+    is_filled_in_place = out and out.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))
+    return out if out and is_filled_in_place else "FILLED"
+
+
+def _next(*words: str) -> None:
+    log.info(f"Label the rows, then run: {shlex.join(['everyclass', *words])}")

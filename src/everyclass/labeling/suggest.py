@@ -1,0 +1,228 @@
+"""Which unlabeled rows are most worth a label, for a goal.
+
+A row weighs (1 − margin)² · Σ p[c] · (stake[c] / labels[c])^1.5: it is in doubt, and may
+well be of a class with few labels. Each pick is the row that most lowers Σ weight · distance², the
+distance being to the nearest label. So picks lie apart, amid many doubtful rows, and where no
+label is near, which is how a class without any is found.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError, counted
+from everyclass.goals import metrics
+from everyclass.goals.confusion import Confusion
+from everyclass.goals.goal import Goal
+from everyclass.goals.prior import LEAST_SHARE
+from everyclass.io.table import Data
+from everyclass.labeling.pool import Picked, Pool, PoolRows, check_draw, labeled_before
+from everyclass.learners.linear import Features
+from everyclass.model import Fitted
+from everyclass.report.verdicts import MET
+from everyclass.report.wording import Record
+from everyclass.settings import ReadOptions
+
+log = logging.getLogger("everyclass")
+_LEAST_STAKE, _REQUIRED_STAKE = 0.1, 2.0
+# A model is often sure of the rows of a class that it has never seen.
+_LEAST_DOUBT = 0.02
+# Above 1, because a pool holds far more doubtful rows of the common classes than of the rare ones.
+_STEEPNESS = 1.5
+# The margin is taken this part of the way from the likeliest class to the goal's own boundary.
+_TILT = 0.7
+# What is held of a pool, and of its labeled rows, whatever their size.
+_MOST_HELD, _MOST_CELLS = 8_000, 8_000_000
+# Distances among all finalists are held at once, so a large batch is picked in several rounds.
+_FINALISTS_PER_PICK, _PICKS_PER_ROUND = 20, 50
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates(PoolRows):
+    codes: np.ndarray
+    probabilities: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Needs:
+    """`labels` are (subgroups, classes), and their last row is for all subgroups."""
+
+    stakes: np.ndarray
+    mix: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, goal: Goal, record: Record, subgroups: tuple[str, ...]) -> Needs:
+        """From a fit's record. `subgroups` names those that have a decision rule of their own."""
+        nothing = {"confusion": np.zeros_like(record["confusion"])}
+        parts = [record.get("subgroups", {}).get(name, nothing) for name in subgroups]
+        rows = [np.sum(part["confusion"], axis=1) + 1 for part in parts]
+        trained_on = np.maximum([record["training"]["labels"][name] for name in goal.classes], 1)
+        mix = np.maximum([record["class_mix"][name] for name in goal.classes], LEAST_SHARE)
+        return cls(_stakes(goal, record, mix), mix, np.vstack([*rows, trained_on]).astype(float))
+
+    def weights(self, rows: Candidates) -> np.ndarray:
+        tilted = rows.probabilities * (self.stakes / self.mix) ** _TILT
+        second, first = np.partition(tilted, -2, axis=1)[:, -2:].T / tilted.sum(axis=1)
+        need = ((self.stakes / self.labels) ** _STEEPNESS)[rows.subgroups]
+        doubt = (1 - first + second) ** 2 + _LEAST_DOUBT
+        return doubt * np.einsum("rc,rc->r", rows.probabilities, need)
+
+
+def _stakes(goal: Goal, record: Record, mix: np.ndarray) -> np.ndarray:
+    """How much the goal and the open requirements depend on each class."""
+    stakes = np.ones(len(goal.classes))
+    if isinstance(goal.metric, metrics.Worst):
+        stakes = goal.metric.cell_weights(np.ones(goal.metric.size))[0]
+    elif goal.metric is not None:
+        slopes = goal.metric.gradient(Confusion.of(record["confusion"], mix))
+        # Where no answer is better than another, as for the share answered, every row counts alike.
+        stakes = spread if (spread := np.ptp(slopes, axis=1)).any() else mix
+    stakes = np.maximum(stakes / (stakes.max() or 1), _LEAST_STAKE)
+    for requirement, judged in zip(goal.requirements, record["requirements"], strict=True):
+        if judged["verdict"] != MET and requirement.measure in ("recall", "precision"):
+            stakes[requirement.members] = _REQUIRED_STAKE
+    return stakes
+
+
+def suggest_rows(
+    model: Fitted,
+    data: Data,
+    count: int,
+    label: str | None,
+    labeled: Data | None,
+    options: ReadOptions,
+) -> Picked:
+    check_draw(count, "suggest")
+    pool, plan = Pool(model, data, label, options), model.plan
+    needs = Needs.of(model.goal, model.record, plan.subgroups if model.by_subgroup else ())
+    room = min(_MOST_HELD, _MOST_CELLS // (len(plan.categories) + len(plan.classes)))
+    known, taken = _Known(room), labeled_before(model)
+    if labeled is not None:
+        taken = np.union1d(taken, known.read(Pool(model, labeled, None, options), label))
+
+    def candidates() -> Iterator[Candidates]:
+        for rows in pool.rows():
+            is_known = rows.has_label | np.isin(rows.fingerprints, taken)
+            known.add(rows.take(is_known))
+            if len(rows := rows.take(~is_known)):
+                codes, probabilities = model.classifier.predict(rows.inputs, rows.subgroups)
+                yield Candidates(**vars(rows), codes=codes, probabilities=probabilities)
+
+    rows = shortlist(candidates(), needs, max(room, 2 * count))
+    if rows is not None and known.rows is not None:
+        rows = rows.take(~np.isin(rows.fingerprints, known.rows.fingerprints))
+    if rows is None or not len(rows):
+        raise pool.nothing_left("suggest")
+    assert known.rows is not None
+    if labeled is None and 2 * len(known.rows) < min(len(np.unique(model.trained_on)), room):
+        log.info(
+            "The pool does not hold the labeled rows, so the distance to the nearest label is "
+            "left out, and a class with no label is found less often. Give them with --labeled."
+        )
+    points = points_of(plan, np.concatenate([rows.inputs, known.rows.inputs]))
+    rows = rows.take(choose(rows, points[: len(rows)], points[len(rows) :], needs, count))
+    if len(rows) < count:
+        log.warning(f"The pool has only {counted(len(rows), 'distinct unlabeled row')}.")
+    return pool.picked(rows.positions, guesses=(rows.codes, rows.probabilities))
+
+
+class _Known:
+    """A sample of the labeled rows, to measure distances from."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self.rows: PoolRows | None = None
+
+    def add(self, rows: PoolRows) -> None:
+        rows = rows.joined(self.rows)
+        self.rows = rows.take(np.unique(rows.fingerprints, return_index=True)[1][: self._room])
+
+    def read(self, table: Pool, label: str | None) -> np.ndarray:
+        """Gives the fingerprints of them all. Without a label column, every row is labeled."""
+        if label is not None and (at := table.table.find(str(label))) is not None:
+            table.label_at = at
+        found = []
+        for rows in table.rows():
+            self.add(rows := rows.take(rows.has_label | (table.label_at is None)))
+            found.append(rows.fingerprints)
+        if not any(map(len, found)):
+            raise InputError(
+                f"{table.table.source}, given as --labeled, has no labeled row. "
+                "Give the rows that the model was trained on."
+            )
+        return np.concatenate(found)
+
+
+def shortlist(batches: Iterable[Candidates], needs: Needs, room: int) -> Candidates | None:
+    """Distinct rows, each kept with a chance in proportion to its weight (priority sampling).
+
+    A fingerprint serves as the random number, so the order of the rows changes nothing.
+    """
+    rows = None
+    for batch in batches:
+        rows = batch.joined(rows)
+        first = np.unique(rows.fingerprints, return_index=True)[1]
+        luck = np.abs(rows.fingerprints.astype(float)) / needs.weights(rows)
+        rows = rows.take(first[np.argsort(luck[first], kind="stable")[:room]])
+    return rows
+
+
+def choose(
+    rows: Candidates, points: np.ndarray, labeled: np.ndarray, needs: Needs, count: int
+) -> np.ndarray:
+    """Indices into `rows`, the best first. `points` and `labeled` are where the rows lie."""
+    # Before any label, a row counts as far from one as two random rows are from each other.
+    gaps = np.full(len(rows), 2 * points.var(axis=0).sum(), dtype=np.float32)
+    gaps = _nearest(points, labeled) if len(labeled) else gaps
+    needs, chosen = replace(needs, labels=needs.labels.copy()), list[int]()
+    while (left := min(count, len(rows)) - len(chosen)) > 0:
+        promise = needs.weights(rows) * gaps
+        promise[chosen] = -1
+        most = min(_FINALISTS_PER_PICK * _PICKS_PER_ROUND, len(rows) - len(chosen))
+        best = np.argsort(-promise, kind="stable")[:most]
+        picks = _cover(
+            rows.take(best), points[best], gaps[best], needs, min(left, _PICKS_PER_ROUND)
+        )
+        chosen.extend(best[picks])
+        gaps = np.minimum(gaps, _nearest(points, points[best[picks]]))
+    return np.array(chosen)
+
+
+def _cover(
+    rows: Candidates, points: np.ndarray, gaps: np.ndarray, needs: Needs, count: int
+) -> list[int]:
+    """Greedy facility location. Each pick adds the labels expected of it to `needs`."""
+    between, picks = _squared_distances(points, points), list[int]()
+    np.fill_diagonal(between, 0)
+    for _ in range(count):
+        gains = np.maximum(gaps - between, 0) @ needs.weights(rows).astype(np.float32)
+        gains[picks] = -1
+        picks.append(pick := int(gains.argmax()))
+        gaps = np.minimum(gaps, between[pick])
+        needs.labels[rows.subgroups[pick]] += rows.probabilities[pick]
+    return picks
+
+
+def points_of(plan: Plan, inputs: np.ndarray) -> np.ndarray:
+    """As the linear model sees rows. Embeddings together count as much as all other columns."""
+    features = Features.fit(inputs, plan.categories, 0, plan.on_one_scale)
+    is_embedded = np.array(plan.embedded)
+    share = max((~is_embedded).sum(), 1) / max(is_embedded.sum(), 1)
+    scales = np.where(is_embedded[features.columns], np.sqrt(share), 1)
+    return features(inputs) * scales.astype(np.float32)
+
+
+def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    squares = (points**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
+    return np.maximum(squares - 2 * points @ others.T, 0)
+
+
+def _nearest(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(points, len(points) // 500 + 1)
+    return np.concatenate([_squared_distances(block, others).min(axis=1) for block in blocks])
