@@ -53,7 +53,7 @@ def sample(
     _next("fit", pool, *named_so, "--add-labels", _filled(out), "--out", "MODEL")
 
 
-@common.flags()
+@common.flags("device")
 def suggest(
     model: common.ModelPath,
     pool: PoolPath,
