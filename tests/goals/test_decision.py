@@ -24,7 +24,7 @@ def tuned():
 
     def confusion(objective, *require):
         goal = state_goal(objective, blobs.CLASSES, blobs.MIX, require=require)
-        made = decide(new.probabilities(blobs.MIX), tune_rule(goal, evidence), None)
+        made = decide(new.probabilities(blobs.MIX), tune_rule(goal, evidence).gain, None)
         return Confusion.of(tally(labels, made, 3), blobs.MIX)
 
     return confusion
@@ -61,7 +61,7 @@ def test_several_requirements_hold_at_once(tuned):
 def test_a_costly_miss_decides_for_the_unlikeliest_class():
     costs = np.array([[0, 1, 1], [1, 0, 1], [20, 20, 0]])
     goal = state_goal("cost", blobs.CLASSES, blobs.MIX, costs=costs)
-    gain = tune_rule(goal, Evidence(*true_scores([20] * 3, 1), blobs.MIX))
+    gain = tune_rule(goal, Evidence(*true_scores([20] * 3, 1), blobs.MIX)).gain
     assert decide(np.array([[0.7, 0.2, 0.1], [0.9, 0.09, 0.01]]), gain, None).tolist() == [2, 0]
 
 

@@ -46,9 +46,10 @@ def test_the_labels_asked_for_do_settle_a_precision_floor():
     counts, rule = np.array([[950, 50], [4, 16]]), "precision[b]>=0.2"
     (result,) = record(counts, require=rule, mix=[0.98, 0.02])["requirements"]
     assert result["verdict"] == "cannot tell"
-    code = "ab".index(result["to_settle"]["class"])
-    growth = 1 + result["to_settle"]["labels"] / counts[code].sum()
-    more = np.round(counts * growth * 1.2).astype(int)
+    asked = result["to_settle"]
+    grows = np.array([asked["class"] in (name, None) for name in "ab"])
+    growth = 1 + grows * asked["labels"] / counts[grows].sum()
+    more = np.round(counts * growth[:, None]).astype(int)
     assert record(more, require=rule, mix=[0.98, 0.02])["requirements"][0]["verdict"] == "met"
 
 

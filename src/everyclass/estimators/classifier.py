@@ -123,14 +123,18 @@ class CSSTClassifier(PartlyLabeledClassifier):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that serves the goal best. It need not be the likeliest one."""
+        """The class that serves the goal best. It need not be the likeliest one.
+
+        Under a goal that names `answered`, a row without an answer gets None.
+        """
         check_is_fitted(self, "model_")
-        codes = {name: code for code, name in enumerate(class_names(self.classes_))}
-        predicted = self.model_.predict(self._table(X, reset=False))
+        codes = {name: code for code, name in enumerate([*class_names(self.classes_), None])}
+        predicted = self.model_.predict(table := self._table(X, reset=False))
         if None in predicted:
-            row = list(predicted).index(None)
-            raise InputError(f"Row {row} of X cannot be read. Correct it or leave it out.")
-        return self.classes_[[codes[name] for name in predicted]]
+            for row in np.flatnonzero(np.isnan(self.model_.predict_proba(table)[:, 0]))[:1]:
+                raise InputError(f"Row {row} of X cannot be read. Correct it or leave it out.")
+        found = np.array([codes[name] for name in predicted])
+        return self._typed_answers(found, "answered" in self.report_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, in the order of `classes_`."""

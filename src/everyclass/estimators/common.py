@@ -156,12 +156,20 @@ def _typed(classes: np.ndarray, dtype: np.dtype) -> np.ndarray:
 class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
     unlabeled: Any
 
+    def _typed_answers(self, codes: np.ndarray, abstains: bool) -> np.ndarray:
+        classes = self.classes_
+        return (np.array([*classes.tolist(), None], dtype=object) if abstains else classes)[codes]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the labeled rows, as for any classifier. `GoalScorer` scores the goal."""
+        """Accuracy on the labeled rows, as for any classifier. `GoalScorer` scores the goal.
+
+        A row without an answer counts as wrong.
+        """
         check_consistent_length(X, y, sample_weight)
         targets = read_targets(y, self.unlabeled)
         rows = targets.labeled
-        predicted = np.array(class_names(self.predict(_safe_indexing(X, rows))))
+        answers = self.predict(_safe_indexing(X, rows))
+        predicted = np.array(["" if one is None else class_name(one) for one in answers])
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         truth = np.array(targets.names)[targets.codes[rows]]
         return float(np.average(predicted == truth, weights=weights))

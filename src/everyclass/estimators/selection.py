@@ -7,15 +7,18 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from everyclass.data.folds import deal, group_folds
+from everyclass.data.labels import UNLABELED
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.errors import InputError
 from everyclass.estimators.common import (
+    Targets,
     class_names,
     read_groups,
     read_subgroups,
@@ -62,7 +65,10 @@ class GoalScorer:
         rows = targets.labeled
         weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)[rows]
         X = X if len(rows) == len(targets.codes) else _safe_indexing(X, rows)
-        predicted = read_targets(estimator.predict(X))
+        answers = estimator.predict(X)
+        predicted = Targets(targets.classes[:0], np.full(len(rows), UNLABELED))
+        if pd.notna(answers).any():
+            predicted = read_targets(answers)
         known = class_names(getattr(estimator, "classes_", ()))
         names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
         labels = targets.codes_among(names)[rows]
@@ -70,9 +76,8 @@ class GoalScorer:
         goal, mix = stated_goal(self).checked(
             Plan("label", names, subgroups=groups), labels, weights
         )
-        counts = tally(
-            labels, predicted.codes_among(names), len(names), subgroups, len(groups) or 1, weights
-        )
+        decisions = predicted.codes_among(names) % (len(names) + 1)  # none is past the last class
+        counts = tally(labels, decisions, len(names), subgroups, len(groups) or 1, weights)
         measured = Confusion.of(counts, mix.shares if mix else None)
         closeness, value = Lagrangian(goal, measured.mix, measured.mix).assess(measured)
         assert goal.metric is not None

@@ -87,6 +87,7 @@ class GoalTuner(PartlyLabeledClassifier):
             )
         targets = read_training_targets(y, self.unlabeled)
         X, _ = indexable(X, targets.codes)
+        self._columns = list(getattr(X, "columns", ()))
         is_fitted, seed = _is_fitted(self.estimator), seed_of(self.random_state)
         classes = _classes_to_predict(self.estimator, targets) if is_fitted else targets.classes
         require_two_classes(classes)
@@ -143,15 +144,19 @@ class GoalTuner(PartlyLabeledClassifier):
 
     def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self, "estimator_")
+        X = _in_order(X, getattr(self, "_columns", []))
         scores, subgroups = _scores(self.estimator_, X, class_names(self.classes_)), None
         if self._subgroups is not None and self.subgroup is not None:
             subgroups, _ = read_subgroups(X, self.subgroup, self._subgroups)
-        return self._rule.predict(_probabilities(scores, self._scale), subgroups)
+        return self._rule.predict(_probabilities(scores, self._scale), subgroups, may_abstain=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that serves the goal best. It need not be the likeliest one."""
+        """The class that serves the goal best. It need not be the likeliest one.
+
+        Under a goal that names `answered`, a row without an answer gets None.
+        """
         codes, _ = self._predict(X)
-        return self.classes_[codes]
+        return self._typed_answers(codes, "answered" in self.report_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, in the order of `classes_`."""
@@ -171,6 +176,13 @@ class GoalTuner(PartlyLabeledClassifier):
             tags.input_tags = get_tags(self.estimator).input_tags
             tags.input_tags.pairwise = False  # folds cut rows, never a kernel's columns
         return tags
+
+
+def _in_order(X: Any, columns: list[Any]) -> Any:
+    """scikit-learn checks names that are text, and takes any others by position, in silence."""
+    given = list(getattr(X, "columns", ()))
+    is_moved = given != columns and len(set(given)) == len(given) and set(given) == set(columns)
+    return X[columns] if is_moved and not all(isinstance(name, str) for name in given) else X
 
 
 def _is_fitted(estimator: Any) -> bool:

@@ -5,14 +5,16 @@ scores on held-out rows and on the pool.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from everyclass.goals import metrics
 from everyclass.goals.calibration import softmax
 from everyclass.goals.confusion import Confusion, ratio, tally
+from everyclass.goals.custom import Custom
 from everyclass.goals.goal import Goal
 from everyclass.goals.lagrangian import Lagrangian, Steering
+from everyclass.goals.requirements import Requirement
 
 _LEAST_DIAGONAL = 1e-3
 _WIDEST_RANGE = 1e-8
@@ -42,7 +44,10 @@ def condition(gain: np.ndarray, prior: np.ndarray) -> np.ndarray:
 
 
 def decide(probabilities: np.ndarray, gain: np.ndarray, subgroups: np.ndarray | None) -> np.ndarray:
-    """argmax Gᵀp for each row, with `gain[subgroup]`. An unknown subgroup takes their mean."""
+    """argmax Gᵀp for each row, with `gain[subgroup]`. An unknown subgroup takes their mean.
+
+    A gain with one more column may choose that, and the row then gets no answer.
+    """
     if len(gain) == 1 or subgroups is None:
         return _best(probabilities, gain.mean(axis=0))
     decisions = np.empty(len(probabilities), dtype=np.int64)
@@ -54,7 +59,8 @@ def decide(probabilities: np.ndarray, gain: np.ndarray, subgroups: np.ndarray | 
 
 
 def _best(probabilities: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    if np.count_nonzero(gain) == np.count_nonzero(gain.diagonal()):
+    is_square = gain.shape[0] == gain.shape[1]
+    if is_square and np.count_nonzero(gain) == np.count_nonzero(gain.diagonal()):
         return (probabilities * gain.diagonal()).argmax(axis=1)
     return (probabilities @ gain).argmax(axis=1)
 
@@ -78,7 +84,8 @@ class Evidence:
 
     Three labeled rows give a recall of 0, ⅓, ⅔ or 1, which is too coarse to steer by. So each is
     spread out by noise, and the pool adds the confusion that its probabilities predict.
-    `exact` turns the noise off: the rows are then counted as they are.
+    `exact` turns the noise off: the rows are then counted as they are. With no rows at all it
+    takes the pool's probabilities as they are.
     """
 
     def __init__(
@@ -101,34 +108,34 @@ class Evidence:
         self._held, self._subgroups = held.probabilities(mix), held.subgroups
         self.rows, self.pool_rows = self.sizes.astype(float), 0
         if pool is not None and pool_mix is not None and len(pool.scores):
-            pool = pool.take(slice(max(_MOST_CELLS // n_classes, 3000)))
+            pool = pool.take(slice(most_pool_rows(n_classes)))
             self.pool_rows = len(pool.scores)
             self._pool, self._pool_subgroups = pool.probabilities(mix), pool.subgroups
             self._pool_truth = pool.probabilities(pool_mix)
-            self._pool_scale = self._worth_of_pool()
+            is_believed = exact and not len(labels)
+            self._pool_scale = np.ones(n_classes) if is_believed else self._worth_of_pool()
             self.rows = self.sizes + self._pool_scale * self._pool_truth.sum(axis=0)
         self.counts_coverage = self.pool_rows > 0 and np.array_equal(mix, np.asarray(pool_mix))
 
     def _held_counts(self, gain: np.ndarray) -> np.ndarray:
         decisions = decide(self._held, gain, self._subgroups)
-        return tally(
-            self._labels, decisions, len(self.mix), self._subgroups, self.n_subgroups, self._weights
-        )
+        cells = self._labels, decisions, len(self.mix), self._subgroups, self.n_subgroups
+        return tally(*cells, self._weights, abstains=gain.shape[-1] > len(self.mix))
 
-    def _pool_counts(self, decisions: np.ndarray) -> np.ndarray:
+    def _pool_counts(self, decisions: np.ndarray, width: int) -> np.ndarray:
         from scipy import sparse
 
         n_classes, rows = len(self.mix), len(decisions)
-        cells = self._pool_subgroups * n_classes + decisions
-        shape = self.n_subgroups * n_classes, rows
+        cells = self._pool_subgroups * width + decisions
+        shape = self.n_subgroups * width, rows
         chosen = sparse.csc_array((np.ones(rows), cells, np.arange(rows + 1)), shape=shape)
-        return (chosen @ self._pool_truth).reshape(-1, n_classes, n_classes).transpose(0, 2, 1)
+        return (chosen @ self._pool_truth).reshape(-1, width, n_classes).transpose(0, 2, 1)
 
     def _worth_of_pool(self) -> np.ndarray:
         """Rows of evidence per pool row, by class: fewer where the labels contradict the pool."""
         balanced = np.diag(1 / self.mix)[None]
         held = Confusion.of(self._held_counts(balanced))
-        pool = Confusion.of(self._pool_counts(decide(self._pool, balanced, None)))
+        pool = Confusion.of(self._pool_counts(decide(self._pool, balanced, None), len(self.mix)))
         worth, both = _POOL_WORTH, held.measured & pool.measured
         if both.any():
             middle = (held.recall[both] + pool.recall[both]) / 2
@@ -142,10 +149,17 @@ class Evidence:
         counts, coverage = self._held_counts(gain), None
         if self.pool_rows:
             decisions = decide(self._pool, gain, self._pool_subgroups)
-            counts = counts + self._pool_counts(decisions) * self._pool_scale[:, None]
+            counts = (
+                counts + self._pool_counts(decisions, gain.shape[-1]) * self._pool_scale[:, None]
+            )
             if self.counts_coverage:
                 coverage = np.bincount(decisions, minlength=len(self.mix)) / self.pool_rows
+                coverage = coverage[: len(self.mix)]
         return Confusion(counts, self.mix, coverage)
+
+
+def most_pool_rows(n_classes: int) -> int:
+    return max(_MOST_CELLS // n_classes, 3000)
 
 
 def _smoothed(
@@ -167,13 +181,26 @@ def _smoothed(
     )
 
 
-def tune_rule(
-    goal: Goal, evidence: Evidence, subgroup_shares: np.ndarray | None = None
-) -> np.ndarray:
+class Tuned(NamedTuple):
+    """`binds` marks the requirements that the rule was moved for, and that it then just keeps."""
+
+    gain: np.ndarray
+    confusion: Confusion
+    binds: np.ndarray
+
+
+def tune_rule(goal: Goal, evidence: Evidence, subgroup_shares: np.ndarray | None = None) -> Tuned:
     """The gain whose argmax Gᵀp stands best, for probabilities p under the evidence's mix."""
     shares = np.ones((1, 1)) if subgroup_shares is None else subgroup_shares
     aimed = goal if evidence.exact else _with_margins(goal, evidence)
-    objective = Lagrangian(aimed, evidence.mix, evidence.mix, shares)
+    caps = _caps_on_unmeasured(goal, evidence, shares)
+    tuned = _search(replace(aimed, requirements=aimed.requirements + caps), evidence, shares)
+    is_kept = np.array([one.slack(tuned.confusion) > -0.01 for one in goal.requirements], bool)
+    return tuned._replace(binds=tuned.binds[: len(is_kept)] & is_kept)
+
+
+def _search(goal: Goal, evidence: Evidence, shares: np.ndarray) -> Tuned:
+    objective = Lagrangian(goal, evidence.mix, evidence.mix, shares)
     state = objective.start()
     n_updates = _updates_needed(goal, evidence)
     # The scores are calibrated per class but not per subgroup, so those have further to move.
@@ -182,23 +209,49 @@ def tune_rule(
     # The way to the damped rule passes undamped ones, which would win on these rows by luck.
     first_eligible = 0 if evidence.exact or goal.requirements else n_updates // 2
     # A user's function may have kinks, as min has. Its gradient then jumps, but their mean settles.
-    is_averaged = isinstance(goal.metric, metrics.Custom)
+    is_averaged = isinstance(goal.metric, Custom)
     steering = replace(steering, averaging=1.0) if is_averaged else steering
-    best, gain = None, objective.gain(state)
+    best, gain, at_rest = None, objective.gain(state), 0
     for update in range(n_updates):
         rate = 2 / (update + 2) if is_averaged else 1.0
-        gain = (1 - rate) * gain + rate * objective.gain(state)
+        before, gain = gain, (1 - rate) * gain + rate * objective.gain(state)
         measured = evidence.confusion(gain)
         standing = objective.assess(measured)
         if update >= first_eligible and (best is None or standing >= best[0]):
-            best = standing, gain
+            best = standing, gain, measured
+        at_rest = at_rest + 1 if np.abs(gain - before).max() <= 1e-4 * np.ptp(gain) else 0
+        if best is not None and best[0].closeness == 0 and goal.requirements and at_rest >= 4:
+            break
         state = objective.update(state, measured, steering)
     assert best is not None
-    return best[1]
+    return Tuned(best[1], best[2], state.required > 0)
+
+
+def _caps_on_unmeasured(
+    goal: Goal, evidence: Evidence, shares: np.ndarray
+) -> tuple[Requirement, ...]:
+    """Some bounds push rows out of a class. Nothing would object if they all went to a class that
+    has no rows to measure it, so such a class gets no more than it would without any bound.
+    """
+    # A recall floor and a coverage floor draw rows in, and a precision floor pushes them out.
+    pushing = [one for one in goal.requirements if one.is_floor == (one.measure == "precision")]
+    unmeasured = evidence.sizes <= 1
+    for one in goal.requirements:
+        if one.is_floor and one.measure in ("recall", "coverage"):
+            unmeasured[one.members] &= (evidence.sizes[one.members] == 0) & (
+                one.measure == "recall"
+            )
+    if not pushing or not unmeasured.any() or unmeasured.all():
+        return ()
+    free = _search(replace(goal.always_answering, requirements=()), evidence, shares).confusion
+    return tuple(
+        Requirement("coverage", goal.classes[code], np.array([code]), False, free.coverage[code])
+        for code in np.flatnonzero(unmeasured)
+    )
 
 
 def _updates_needed(goal: Goal, evidence: Evidence) -> int:
-    if goal.requirements or isinstance(goal.metric, metrics.Custom):
+    if goal.requirements or isinstance(goal.metric, Custom):
         return 120 if len(evidence.mix) <= 100 else 60
     if goal.metric and goal.metric.is_linear:
         return 1  # a linear goal's gain does not depend on the confusion matrix

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from everyclass.declaration import as_names
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals import metrics
+from everyclass.goals.custom import Custom
 from everyclass.goals.requirements import GROUPS, Requirement, find_class, parse_requirement
 
 DEFAULT_OBJECTIVE = "min-recall"
@@ -27,6 +28,7 @@ class Goal:
     """A metric to improve and the requirements on the way.
 
     `metric` is None for a user's own function once the model is loaded: no code is stored.
+    `assure` asks for the margin that the verdict `met` needs.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Goal:
     requirements: tuple[Requirement, ...]
     classes: tuple[str, ...]
     tail: np.ndarray
+    assure: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles of format 1 call the metric `figure`."""
@@ -52,13 +55,28 @@ class Goal:
     def is_one_class(self) -> bool:
         return _ONE_CLASS.fullmatch(self.name) is not None
 
+    @property
+    def abstains(self) -> bool:
+        """Whoever names the share answered lets the model leave rows unanswered."""
+        return "answered" in (self.name, *(one.measure for one in self.requirements))
+
+    @property
+    def always_answering(self) -> Goal:
+        """What learners train for. Only the decision rule can abstain."""
+        if not self.abstains:
+            return self
+        kept = tuple(one for one in self.requirements if one.measure == "recall")
+        if self.name == "answered":
+            return replace(self, name="accuracy", metric=metrics.Accuracy(), requirements=kept)
+        return replace(self, requirements=kept)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "objective": self.name,
             "require": [requirement.rule for requirement in self.requirements],
             "tail": [self.classes[code] for code in np.flatnonzero(self.tail)],
             "costs": None if self.costs is None else self.costs.tolist(),
-        }
+        } | ({"assure": True} if self.assure else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], classes: Sequence[str], n_subgroups: int) -> Goal:
@@ -66,7 +84,8 @@ class Goal:
         costs = None if stored["costs"] is None else np.array(stored["costs"], dtype=float)
         name = stored["objective"]
         metric = None if name == CUSTOM else _metric(name, classes, tail, costs, n_subgroups)
-        return cls(name, metric, _requirements(stored["require"], classes, tail), (*classes,), tail)
+        requirements = _requirements(stored["require"], classes, tail)
+        return cls(name, metric, requirements, (*classes,), tail, bool(stored.get("assure")))
 
 
 def state_goal(
@@ -78,6 +97,7 @@ def state_goal(
     tail: str | Sequence[str] | None = (),
     costs: np.ndarray | None = None,
     n_subgroups: int = 0,
+    assure: bool = False,
 ) -> Goal:
     """Check a user's words. With no objective it is `cost` if there are costs, else the default."""
     if objective is None:
@@ -85,7 +105,7 @@ def state_goal(
     in_tail = _named_tail(tail, classes) if as_names(tail) else _rarest_tenth(class_sizes)
     metric: metrics.Metric
     if callable(objective):
-        name, metric = CUSTOM, metrics.Custom.tried(objective, len(classes))
+        name, metric = CUSTOM, Custom.tried(objective, len(classes))
     else:
         name = objective_name(objective)
         metric = _metric(name, classes, in_tail, costs, n_subgroups)
@@ -100,14 +120,22 @@ def state_goal(
             "--tail is only used by --objective min-head-tail-recall, and by requirements on @head "
             "or @tail. Add one of those, or drop it."
         )
-    return Goal(name, metric, requirements, (*classes,), in_tail)
+    if assure and not requirements:
+        raise InputError("--assure leaves a margin at each requirement. Add one with --require.")
+    return Goal(name, metric, requirements, (*classes,), in_tail, bool(assure))
+
+
+def kind_of(objective: str) -> type[metrics.Metric]:
+    """By a goal's name, such as recall[fraud]."""
+    kind, bracket, _ = objective.partition("[")
+    return metrics.OBJECTIVES.get(kind + "[CLASS]" * bool(bracket), Custom)
 
 
 def objective_name(text: str) -> str:
     """The usual spelling of an objective. It needs no data, so a typo is caught before reading."""
     match = _ONE_CLASS.fullmatch(text := str(text).strip())
     name = f"{match[1].lower()}[{match[2].strip()}]" if match else text.lower().replace("_", "-")
-    if metrics.kind_of(name) is metrics.Custom or ("[" in name and not match):
+    if kind_of(name) is Custom or ("[" in name and not match):
         raise InputError(f"Unknown objective {text!r}. {choices_hint(text, metrics.OBJECTIVES)}")
     return name
 
@@ -120,7 +148,7 @@ def _metric(
         members = np.arange(len(classes)) == find_class(
             match[2], classes, f"The objective {name!r}"
         )
-    return metrics.kind_of(name).of(metrics.Scope(members, tail, costs, n_subgroups))
+    return kind_of(name).of(metrics.Scope(members, tail, costs, n_subgroups))
 
 
 def _requirements(

@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, effective_rows, ratio
-from everyclass.goals.requirements import MEASURES
+from everyclass.goals.requirements import OVERALL
 
 TAIL = 0.025
 # Folds' learners and rules differ from those that ship. In simulations, counting a row as this
@@ -48,12 +48,14 @@ class Intervals:
     ) -> None:
         self.confusion, self.as_counted = confusion, as_counted
         self.mix_errors, self.pool_rows = mix_errors, pool_rows
-        self.worth = np.broadcast_to(worth, confusion.rows.shape)
+        self.worth = np.broadcast_to(worth, confusion.mix.shape)
         self._counts = self.worth[:, None] * confusion.counts.sum(axis=0)
-        self._hits, self._rows = self._counts.diagonal(), self._counts.sum(axis=1)
+        self._known = slice(confusion.n_classes)
+        self._hits, self._rows = self._counts.diagonal()[self._known], self._counts.sum(axis=1)
         self._cells = np.nonzero(self._counts)
         self._n_draws = int(np.clip(2e7 // self._counts.size, 80, 2000))
         self._rng = np.random.default_rng(0)
+        self._per_class: dict[str, np.ndarray] = {}
 
     @cached_property
     def _draws(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,7 +83,7 @@ class Intervals:
             counts = np.zeros((len(extra), 1, *self._counts.shape))
             counts[:, 0, self._cells[0], self._cells[1]] = weights
             counts[:, 0, added[0], added[1]] += extra
-            values.append(metric.value(Confusion(counts, mixes)))
+            values.append(metric.value(Confusion(counts, mixes, None, self.confusion.has_unknown)))
         return np.concatenate(values)
 
     def of(self, metric: metrics.Metric) -> Interval:
@@ -92,11 +94,15 @@ class Intervals:
                 return self.mean("recall", np.flatnonzero(metric.members))
             if not metric.miss_weight:
                 return self.mean("precision", np.flatnonzero(metric.members))
-        if isinstance(metric, metrics.Accuracy) and self.as_counted:
-            return _pair(binomial(self._hits.sum(), self._rows.sum()))
-        slopes = metric.gradient(self.confusion)
-        effect = slopes - (slopes * self.confusion.rates).sum(axis=1, keepdims=True)
-        effect = np.where(self._rows[:, None] > 0, effect / (self._rows[:, None] + 1), np.nan)
+        answers = self._counts[:, self._known].sum()
+        if isinstance(metric, metrics.Accuracy) and (self.as_counted or not answers):
+            return _pair(binomial(self._hits.sum(), answers))
+        if isinstance(metric, metrics.Answered) and self.as_counted:
+            return _pair(binomial(answers, answers + self._counts[:, self._known.stop :].sum()))
+        known, rows = self.confusion.known, self._rows[self._known, None]
+        slopes = np.pad(metric.gradient(known), [(0, 0), (0, int(known.abstains))])
+        effect = slopes - (slopes * known.all_rates).sum(axis=1, keepdims=True)
+        effect = np.where(rows > 0, effect / (rows + 1), np.nan)
         ends = (
             np.unravel_index(pick(effect), effect.shape) for pick in (np.nanargmin, np.nanargmax)
         )
@@ -114,15 +120,18 @@ class Intervals:
         if metric.size < metric.groups.size:
             bounds = np.array([self.of(metrics.PowerMean(metric.groups[0] == g)) for g in seen]).T
         else:
-            worth = np.resize(self.worth, len(rows))[seen]
+            worth = np.resize(self.worth[self._known], len(rows))[seen]
             hits = np.round(recalls * rows, 6)[seen]
             bounds = binomial(worth * hits, worth * rows[seen], TAIL / len(seen))
         return _pair(bounds.min(axis=1))
 
     def _bounds(self, measure: str) -> np.ndarray:
-        predicted = self._counts.sum(axis=0)
+        predicted = self._counts.sum(axis=0)[self._known]
         if measure == "recall":
-            return binomial(self._hits, self._rows)
+            return binomial(self._hits, self._rows[self._known])
+        if measure == "answered":
+            unanswered = self._counts[self._known, self._known.stop :].sum(axis=1)
+            return binomial(self._rows[self._known] - unanswered, self._rows[self._known])
         if measure == "precision" and self.as_counted:
             return binomial(self._hits, predicted)
         if measure == "coverage" and self.coverage_rows:
@@ -143,25 +152,25 @@ class Intervals:
     @property
     def coverage_rows(self) -> int:
         """The rows that coverage is counted on; 0 if it is worked out under another mix."""
-        return int(self.confusion.rows.sum()) if self.as_counted else self.pool_rows
+        return int(self.confusion.matrix.sum()) if self.as_counted else self.pool_rows
 
     @cached_property
     def _class_draws(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         weights, extra, mixes = self._draws
         truth, predicted = self._cells
-        n_classes, size = len(self._rows), (self._n_draws, len(self._rows))
+        known, size = self._known, (self._n_draws, len(self._hits))
         alarms = np.empty(size)
         for draw, (weight, mix) in enumerate(zip(weights, mixes, strict=True)):
             shares = mix[truth] * weight / np.bincount(truth, weight)[truth]
-            alarms[draw] = np.bincount(predicted, shares * (truth != predicted), n_classes)
-        row_share = self.confusion.shares / (self._rows + 1)
+            alarms[draw] = np.bincount(predicted, shares * (truth != predicted), size[1])[known]
+        row_share = self.confusion.all_shares / (self._rows + 1)
         second, first = np.sort(row_share)[-2:]
-        more_alarms = alarms + extra[:, None] * np.where(row_share == first, second, first)
+        more_alarms = alarms + extra[:, None] * np.where(row_share[known] == first, second, first)
         # Rows of a class that was not measured may all be false alarms.
         more_alarms += mixes[:, self._rows == 0].sum(axis=1, keepdims=True)
-        misses = np.maximum(self._rows - self._hits, 0)
-        few_hits = mixes * self._rng.beta(self._hits + 1e-9, misses + 1, size)
-        many_hits = mixes * self._rng.beta(self._hits + 1, misses + 1e-9, size)
+        misses = np.maximum(self._rows[known] - self._hits, 0)
+        few_hits = mixes[:, known] * self._rng.beta(self._hits + 1e-9, misses + 1, size)
+        many_hits = mixes[:, known] * self._rng.beta(self._hits + 1, misses + 1e-9, size)
         return {
             "precision": (
                 ratio(few_hits, few_hits + more_alarms),
@@ -172,9 +181,11 @@ class Intervals:
 
     def mean(self, measure: str, members: np.ndarray) -> Interval:
         """For the mean of a measure over some classes."""
+        if measure in OVERALL:
+            return self.of(OVERALL[measure])
         if len(members) == 1:
-            return _pair(self.per_class[measure][:, members[0]])
-        chosen = np.isin(np.arange(len(self._rows)), members)
+            return _pair(self.per_class(measure)[:, members[0]])
+        chosen = np.isin(np.arange(len(self._hits)), members)
         if measure == "recall":
             return self.of(metrics.PowerMean(chosen))
         if measure == "precision":
@@ -184,10 +195,11 @@ class Intervals:
         low, high = (draws[:, members].mean(axis=1) for draws in self._class_draws[measure])
         return float(np.quantile(low, TAIL)), float(np.quantile(high, 1 - TAIL))
 
-    @cached_property
-    def per_class(self) -> dict[str, np.ndarray]:
-        """For each measure, (low, high) of each class."""
-        return {measure: self._bounds(measure) for measure in MEASURES}
+    def per_class(self, measure: str) -> np.ndarray:
+        """(low, high) of each class."""
+        if measure not in self._per_class:
+            self._per_class[measure] = self._bounds(measure)
+        return self._per_class[measure]
 
 
 def _pair(bounds: np.ndarray) -> Interval:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, rates_gradient
 from everyclass.goals.goal import Goal
+from everyclass.goals.requirements import Requirement
 
 # A goal on one class says nothing of the others: this much mean recall settles them.
 _TIE_BREAK = 0.01
 # A requirement that cannot be reached ends with a multiplier of this times its shortfall.
 _PENALTY = 2000.0
 _LEAST_LOG_WEIGHT = -20.0
+_OVERCONFIDENT = 30.0  # a multiplier per row that calibrated probabilities would seldom need
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Lagrangian:
         metric, n_classes = self.goal.metric, len(self.prior)
         n_worst = metric.size if isinstance(metric, metrics.Worst) else 0
         n_required = len(self.goal.requirements)
-        guess = np.eye(n_classes) / 2 + self.mix / 2
+        guess = self._with_no_answer(np.eye(n_classes) / 2 + self.mix / 2)
         return Multipliers(
             worst=np.ones(n_worst) / max(n_worst, 1),
             required=np.zeros(n_required),
@@ -125,20 +128,47 @@ class Lagrangian:
 
     def _scales(self) -> np.ndarray:
         """A coverage of 0.005 where 0.01 is required is half missing, not all but met."""
-        return np.array(
-            [
-                max(requirement.bound, 1e-3) if requirement.measure == "coverage" else 1.0
-                for requirement in self.goal.requirements
-            ]
-        )
+
+        def scale(one: Requirement) -> float:
+            if one.measure == "coverage":
+                return max(one.bound, 1e-3)
+            return max(2 * (1 - one.bound), 0.01) if self._abstains_for(one) else 1.0
+
+        return np.array([scale(one) for one in self.goal.requirements])
+
+    def _abstains_for(self, one: Requirement) -> bool:
+        return one.measure in ("accuracy", "precision") and one.is_floor and self._abstains
+
+    @cached_property
+    def _abstains(self) -> bool:
+        return self.goal.abstains
+
+    def _with_no_answer(self, matrix: np.ndarray) -> np.ndarray:
+        if not self._abstains:
+            return matrix
+        return np.concatenate([matrix, np.zeros((*matrix.shape[:-1], 1))], axis=-1)
+
+    def _raised(self, one: Requirement, weight: float) -> Requirement:
+        """A floor's linear form never turns away a row whose probability is above the floor.
+        Overconfident probabilities need that, so a large multiplier raises the floor as well.
+        """
+        excess = weight / self.mix[one.members].sum() / _OVERCONFIDENT
+        return replace(one, bound=1 - (1 - one.bound) / max(excess, 1) ** 2)
 
     def gain(self, state: Multipliers) -> np.ndarray:
-        """G[s, i, j] = (∂L / ∂R[i, j]) / prior[i], with one matrix per subgroup s."""
+        """G[s, i, j] = (∂L / ∂R[i, j]) / prior[i], with one matrix per subgroup s.
+
+        Where the goal abstains, a last column of zeros is the gain of giving no answer.
+        """
         metric, n_classes = self.goal.metric, len(self.prior)
         assert metric is not None
         by_recall = np.full(n_classes, _TIE_BREAK / n_classes * self.goal.is_one_class)
+        if isinstance(metric, metrics.Answered):  # which says nothing of what the answer is
+            by_recall += _TIE_BREAK * self.mix
         by_coverage = np.zeros(n_classes)
         for weight, requirement in zip(state.required, self.goal.requirements, strict=True):
+            if self._abstains_for(requirement):
+                requirement = self._raised(requirement, weight)
             recall_slope, coverage_slope = requirement.slopes(self.mix)
             by_recall[requirement.members] += weight * recall_slope
             by_coverage[requirement.members] += weight * coverage_slope
@@ -148,7 +178,7 @@ class Lagrangian:
             gradient = gradient + cells[:, :, None] * np.eye(n_classes)
         else:
             gradient = gradient + metric.gradient(state.average)
-        return gradient / self.prior[:, None]
+        return self._with_no_answer(gradient / self.prior[:, None])
 
     def assess(self, measured: Confusion) -> Standing:
         metric = self.goal.metric

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -228,14 +228,30 @@ class QMean(Metric):
 
 
 class Accuracy(Metric):
-    name, title, meaning = "accuracy", "Accuracy", "The share of all rows that get the right class."
+    name, title = "accuracy", "Accuracy"
+    meaning = "Of the rows that get an answer, the share that get the right class."
     is_linear = True
 
     def value(self, confusion: Confusion) -> Value:
-        return confusion.hits.sum(axis=-1) if confusion.measured.any() else np.nan
+        if not confusion.measured.any():
+            return np.nan
+        return ratio(confusion.hits.sum(axis=-1), confusion.answered, np.nan)[()]
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
-        return np.diag(confusion.mix)
+        """With abstention, that of avoiding mistakes: the same aim at any given share answered."""
+        return np.diag(confusion.mix) - confusion.abstains * confusion.mix[:, None]
+
+
+class Answered(Metric):
+    name, title = "answered", "Share of rows answered"
+    meaning = "The model answers the rows that it is surest of, and leaves the others to a person."
+    is_linear = True
+
+    def value(self, confusion: Confusion) -> Value:
+        return confusion.answered[()] if confusion.measured.any() else np.nan
+
+    def gradient(self, confusion: Confusion) -> np.ndarray:
+        return np.outer(confusion.mix, np.ones(len(confusion.mix)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,7 +270,9 @@ class Overlap(Metric):
 
     def value(self, confusion: Confusion) -> Value:
         bottom = self._bottom(confusion.hits, confusion.shares, confusion.predicted)
-        counts = self.members & confusion.measured
+        counts = self.members & (
+            confusion.measured if self.miss_weight else confusion.has_precision
+        )
         return _mean(np.where(counts, ratio(confusion.hits, bottom), np.nan))
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
@@ -303,7 +321,7 @@ class Precision(Overlap):
 
 @dataclass(frozen=True, eq=False)
 class Cost(Metric):
-    """The mean cost per row: the one metric where less is better."""
+    """The mean cost per answered row of a known class: the one metric where less is better."""
 
     name, title = "cost", "Mean cost per row"
     meaning = "Each mistake is priced as given. Lower is better."
@@ -322,85 +340,14 @@ class Cost(Metric):
         return -float(self.costs.max())
 
     def value(self, confusion: Confusion) -> Value:
-        per_class = (confusion.rates * self.costs).sum(axis=-1)
-        return (confusion.shares * per_class).sum(axis=-1) if confusion.measured.any() else np.nan
+        if not (known := confusion.known).measured.any():
+            return np.nan
+        per_class = (known.rates * self.costs).sum(axis=-1)
+        return ratio((known.shares * per_class).sum(axis=-1), known.answered, np.nan)[()]
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         """Of the saving, scaled to a range of 1 so that the costs' unit steers nothing."""
         span = confusion.mix @ np.ptp(self.costs, axis=1)
-        return -confusion.mix[:, None] * self.costs / (span or 1.0)
-
-
-@dataclass(frozen=True, eq=False)
-class Custom(Metric):
-    """A user's function of the joint confusion matrix (rows are truth, entries sum to 1).
-
-    It may be written for numpy arrays or for torch tensors.
-    """
-
-    title, meaning = "Custom goal", "A function of the confusion matrix. Higher is better."
-    is_share, least = False, -1e6  # nothing says how low it goes
-
-    function: Callable[[Any], Any]
-    takes_tensors: bool
-
-    @classmethod
-    def tried(cls, function: Callable[[Any], Any], n_classes: int) -> Custom:
-        """Try the function on a sample matrix, before any training is spent on it."""
-        sample = Confusion.of(np.eye(n_classes) + 1 / n_classes)
-        problems = {}
-        for library in ("numpy", "torch"):
-            metric = cls(function, takes_tensors=library == "torch")
-            try:
-                if np.isfinite(metric.value(sample)) and np.isfinite(metric.gradient(sample)).all():
-                    return metric
-                problems[library] = "its value or gradient is not finite"
-            except Exception as error:
-                problems[library] = f"{type(error).__name__}: {error}"
-        problem = "; ".join(f"with {library}, {what}" for library, what in problems.items())
-        raise InputError(
-            f"The objective function fails on a {n_classes} x {n_classes} confusion matrix "
-            f"({problem}). It must take a numpy array or a torch tensor and return one number."
-        )
-
-    def value(self, confusion: Confusion) -> Value:
-        joints = confusion.shares[..., None] * confusion.rates
-        return self._of(joints) if joints.ndim == 2 else np.array(list(map(self._of, joints)))
-
-    def _of(self, joint: np.ndarray) -> float:
-        with np.errstate(all="ignore"):
-            if not self.takes_tensors:
-                return float(self.function(joint))
-            import torch
-
-            return float(self.function(torch.from_numpy(joint)))
-
-    def gradient(self, confusion: Confusion) -> np.ndarray:
-        mix = np.maximum(confusion.mix, 1e-9)
-        rates = np.where(confusion.measured[:, None], confusion.rates, np.eye(len(mix)))
-        # No empty row or column, where a ratio in the function would be 0 / 0.
-        joint = mix[:, None] * (0.99 * rates + 0.01 / len(mix))
-        slopes = self._autograd(joint) if self.takes_tensors else self._differences(joint)
-        gradient = np.nan_to_num(mix[:, None] * slopes, posinf=0, neginf=0)
-        return gradient / (np.ptp(gradient, axis=1).sum() or 1.0)
-
-    def _autograd(self, joint: np.ndarray) -> np.ndarray:
-        import torch
-
-        with torch.enable_grad():
-            tensor = torch.tensor(joint, requires_grad=True)
-            return torch.autograd.grad(self.function(tensor), tensor)[0].numpy()
-
-    def _differences(self, joint: np.ndarray) -> np.ndarray:
-        here, slopes = float(self.function(joint.copy())), np.empty_like(joint)
-        for cell in np.ndindex(joint.shape):
-            moved, nudge = joint.copy(), 1e-6 * joint[cell[0]].sum()
-            moved[cell] += nudge
-            slopes[cell] = (float(self.function(moved)) - here) / nudge
-        return slopes
-
-
-def kind_of(objective: str) -> type[Metric]:
-    """By a goal's name, such as recall[fraud]."""
-    kind, bracket, _ = objective.partition("[")
-    return OBJECTIVES.get(kind + "[CLASS]" * bool(bracket), Custom)
+        # Leaving a row unanswered must be no worse than the right answer, whatever that costs.
+        costs = self.costs - confusion.abstains * self.costs.min()
+        return -confusion.mix[:, None] * costs / (span or 1.0)

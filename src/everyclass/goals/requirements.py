@@ -1,5 +1,5 @@
-"""Floors and caps on recall, precision and coverage, such as `recall[fraud]>=0.9`, and whether any
-classifier could keep them all.
+"""Floors and caps, such as `recall[fraud]>=0.9` or `accuracy>=0.95`, and whether any classifier
+could keep them all.
 """
 
 from __future__ import annotations
@@ -12,16 +12,21 @@ import numpy as np
 
 from everyclass.errors import InputError, choices_hint, named
 from everyclass.goals.confusion import Confusion
+from everyclass.goals.metrics import Accuracy, Answered
 
 MEASURES = ("recall", "precision", "coverage")
+OVERALL = {"accuracy": Accuracy(), "answered": Answered()}  # measures that name no class
 GROUPS = ("@head", "@tail")
-_RULE = re.compile(r"\s*([\w-]+)\s*\[(.*)\]\s*(>=|<=|≥|≤)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
+_RULE = re.compile(r"\s*([\w-]+)\s*(?:\[(.*)\])?\s*(>=|<=|≥|≤)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
 _MOST_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Requirement:
-    """A bound on the mean of one measure over `members`, which is mostly a single class."""
+    """A bound on the mean of one measure over `members`, which is mostly a single class.
+
+    For an overall measure the subject is empty, and all classes are members.
+    """
 
     measure: str
     subject: str
@@ -30,18 +35,28 @@ class Requirement:
     bound: float
 
     @property
+    def name(self) -> str:
+        return self.measure if self.measure in OVERALL else f"{self.measure}[{self.subject}]"
+
+    @property
     def rule(self) -> str:
-        return f"{self.measure}[{self.subject}]{'>=' if self.is_floor else '<='}{self.bound:.10g}"
+        return f"{self.name}{'>=' if self.is_floor else '<='}{self.bound:.10g}"
 
     @property
     def sign(self) -> int:
         return 1 if self.is_floor else -1
 
     def value(self, confusion: Confusion) -> float:
-        """NaN when no member is measured. A class that is never predicted has precision 0."""
+        """NaN when no member is measured. A class that is never predicted has precision 0, and
+        a model that never answers has accuracy 0.
+        """
+        if self.measure in OVERALL:
+            value = np.nan_to_num(OVERALL[self.measure].value(confusion))
+            return float(value) if confusion.measured.any() else np.nan
         values = getattr(confusion, self.measure)[self.members]
         if self.measure != "coverage":
-            values = np.nan_to_num(values[confusion.measured[self.members]])
+            known = confusion.measured if self.measure == "recall" else confusion.has_precision
+            values = np.nan_to_num(values[known[self.members]])
         return float(values.sum()) / len(values) if len(values) else np.nan
 
     def slack(self, confusion: Confusion) -> float:
@@ -52,8 +67,12 @@ class Requirement:
     def slopes(self, mix: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
         """The derivatives of the bound's linear form by each member's recall and coverage.
 
-        Precision ≥ a is linear as recall − a · coverage / mix ≥ 0.
+        Precision ≥ a is linear as recall − a · coverage / mix ≥ 0, and accuracy likewise.
         """
+        if self.measure == "accuracy":
+            return self.sign * mix, -self.sign * self.bound
+        if self.measure == "answered":
+            return 0.0, self.sign
         weight = self.sign / len(self.members)
         if self.measure == "recall":
             return weight, 0.0
@@ -67,7 +86,9 @@ class Requirement:
         """
         error = np.sqrt(self.bound * (1 - self.bound) / max(rows, 1))
         room = 1 - self.bound if self.is_floor else self.bound
-        margin = min(max(error / 2, min(2.5 * error, 0.015)), room / 3, most)
+        # On accuracy no margin is cheap: a point of it can cost ten points of the share answered.
+        cheap = 0.0 if self.measure == "accuracy" else 0.015
+        margin = min(max(error / 2, min(2.5 * error, cheap)), room / 3, most)
         return replace(self, bound=self.bound + self.sign * margin)
 
 
@@ -80,16 +101,21 @@ def find_class(name: str, classes: Sequence[str], place: str) -> int:
 def parse_requirement(text: str, classes: Sequence[str], tail: np.ndarray) -> list[Requirement]:
     """One requirement, or one per class for `*`. A class that is named `*` or `@tail` wins."""
     match = _RULE.fullmatch(text)
-    if not match:
+    if not match or (match[2] is None and match[1].lower() in MEASURES):
         raise InputError(
-            f"Cannot read the requirement {text!r}. Write it like 'recall[CLASS]>=0.9', with >= "
-            "or <=, and in quotes so that the shell leaves it alone."
+            f"Cannot read the requirement {text!r}. Write it like 'recall[CLASS]>=0.9' or "
+            "'accuracy>=0.9', with >= or <=, and in quotes so that the shell leaves it alone."
         )
-    measure, subject, operator = match[1].lower(), match[2].strip(), match[3]
-    if measure not in MEASURES:
+    measure, subject, operator = match[1].lower(), (match[2] or "").strip(), match[3]
+    if measure not in (*MEASURES, *OVERALL):
         raise InputError(
             f"The requirement {text!r} bounds {measure!r}, which cannot be required. "
-            + choices_hint(measure, MEASURES)
+            + choices_hint(measure, (*MEASURES, *OVERALL))
+        )
+    if measure in OVERALL and match[2] is not None:
+        raise InputError(
+            f"In the requirement {text!r}, {measure} is over all rows and takes no class. "
+            f"Write it like '{measure}>=0.9', or bound the class's recall or precision."
         )
     try:
         bound = float(match[4].replace(",", ".")) / (100 if match[5] else 1)
@@ -100,7 +126,9 @@ def parse_requirement(text: str, classes: Sequence[str], tail: np.ndarray) -> li
             f"The bound in the requirement {text!r} is not a number from 0 to 1. "
             "Write a share such as 0.9, or 90%."
         )
-    if subject == "*" and subject not in classes:
+    if measure in OVERALL:
+        targets = {"": np.arange(len(classes))}
+    elif subject == "*" and subject not in classes:
         targets = {name: np.array([code]) for code, name in enumerate(classes)}
     elif subject in GROUPS and subject not in classes:
         targets = {subject: np.flatnonzero(tail == (subject == "@tail"))}
@@ -113,16 +141,20 @@ def parse_requirement(text: str, classes: Sequence[str], tail: np.ndarray) -> li
 
 
 def check_feasible(
-    requirements: Sequence[Requirement], n_classes: int, mix: np.ndarray | None
+    requirements: Sequence[Requirement],
+    n_classes: int,
+    mix: np.ndarray | None,
+    abstains: bool = False,
 ) -> None:
     """`mix` is None while it is not known; then only what holds under every mix is checked."""
-    if not requirements or _can_hold(requirements, n_classes, mix):
+    abstains = abstains or any(one.measure == "answered" for one in requirements)
+    if not requirements or _can_hold(requirements, n_classes, mix, abstains):
         return
     clash = list(requirements)
     if len(clash) <= 50:
         for requirement in requirements:
             others = [other for other in clash if other is not requirement]
-            if others and not _can_hold(others, n_classes, mix):
+            if others and not _can_hold(others, n_classes, mix, abstains):
                 clash = others
     rules = named([requirement.rule for requirement in clash], _MOST_NAMED)
     raise InputError(
@@ -142,18 +174,27 @@ def _reason(clash: list[Requirement]) -> str:
     return "No confusion matrix gives these metrics under the class mix."
 
 
-def _can_hold(requirements: Sequence[Requirement], n_classes: int, mix: np.ndarray | None) -> bool:
-    """A linear program over each class's recall, precision and coverage."""
+def _can_hold(
+    requirements: Sequence[Requirement], n_classes: int, mix: np.ndarray | None, abstains: bool
+) -> bool:
+    """A linear program over each class's recall, precision and coverage, and the overall two."""
     from scipy import sparse
     from scipy.optimize import linprog
 
     recall, precision, coverage = (n_classes * MEASURES.index(name) for name in MEASURES)
     first = {"recall": recall, "precision": precision, "coverage": coverage}
+    accuracy, answered = 3 * n_classes, 3 * n_classes + 1
     at_most: list[tuple[dict[int, float], float]] = []
     for requirement in requirements:
         sign, members, bound = requirement.sign, requirement.members, requirement.bound
-        terms = {first[requirement.measure] + code: -sign / len(members) for code in members}
+        if requirement.measure in OVERALL:
+            terms = {accuracy if requirement.measure == "accuracy" else answered: -float(sign)}
+        else:
+            terms = {first[requirement.measure] + code: -sign / len(members) for code in members}
         at_most.append((terms, -sign * bound))
+        if mix is not None and requirement.measure == "accuracy":
+            hits = {recall + code: -sign * mix[code] for code in members}
+            at_most.append((hits | {answered: sign * bound}, 0))
         if mix is not None and requirement.measure == "precision" and len(members) == 1:
             code = members[0]
             at_most.append(({recall + code: -sign * mix[code], coverage + code: sign * bound}, 0))
@@ -163,11 +204,12 @@ def _can_hold(requirements: Sequence[Requirement], n_classes: int, mix: np.ndarr
             # A class's false alarms are other classes' misses.
             hits = {recall + other: mix[other] for other in range(n_classes)}
             at_most.append(({**hits, recall + code: -mix[code], coverage + code: 1}, 1 - mix[code]))
-    matrix = sparse.lil_array((len(at_most), 3 * n_classes))
+    matrix = sparse.lil_array((len(at_most), answered + 1))
     for row, (terms, _) in enumerate(at_most):
         matrix[row, list(terms)] = list(terms.values())
-    whole = np.zeros((1, 3 * n_classes))
-    whole[0, coverage : coverage + n_classes] = 1
+    whole = np.zeros((1, answered + 1))
+    whole[0, coverage : coverage + n_classes], whole[0, answered] = 1, -1
     limits = np.array([limit for _, limit in at_most]) + 1e-9
-    result = linprog(np.zeros(3 * n_classes), matrix.tocsr(), limits, whole, [1], bounds=(0, 1))
+    bounds = [(0, 1)] * answered + [(0 if abstains else 1, 1)]
+    result = linprog(np.zeros(answered + 1), matrix.tocsr(), limits, whole, [0], bounds=bounds)
     return result.status != 2

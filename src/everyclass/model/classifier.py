@@ -36,13 +36,18 @@ class Classifier:
     rules: dict[str, np.ndarray]
 
     def predict(
-        self, inputs: np.ndarray, subgroups: np.ndarray | None = None
+        self, inputs: np.ndarray, subgroups: np.ndarray | None = None, may_abstain: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Class codes, and calibrated probabilities."""
+        """Class codes, and calibrated probabilities.
+
+        With `may_abstain`, a row that the rule leaves unanswered has the code past the last class.
+        Without, it gets the class that comes nearest to being its answer.
+        """
         own_choices, probabilities = map(np.concatenate, zip(*self._blocks(inputs), strict=True))
         if GOAL not in self.rules:
             return own_choices, probabilities
-        return decide(probabilities, self.rules[GOAL], subgroups), probabilities
+        gain = self.rules[GOAL][..., : None if may_abstain else len(self.mix)]
+        return decide(probabilities, gain, subgroups), probabilities
 
     @property
     def encoder(self) -> TrainedEncoder | None:

@@ -51,13 +51,18 @@ def write_onnx(
 def _build(classifier: Classifier, inputs: Inputs | Pixels, objective: str) -> onnx.ModelProto:
     graph, classes = Graph(), inputs.plan.classes
     codes, probabilities = _add_classifier(graph, classifier, *inputs.add_to(graph))
-    graph.output("prediction", graph("Gather", np.array(classes, dtype=object), codes), object)
+    graph.output("prediction", graph("Gather", _answers(classes), codes), object)
     graph.output("probabilities", probabilities, np.float32, len(classes))
     graph.model.producer_name, graph.model.producer_version = "everyclass", version("everyclass")
     graph.model.doc_string = " ".join([f"A classifier for {objective}.", *inputs.left_outside()])
     metadata = {"classes": classes, **inputs.describe()}
     onnx.helper.set_model_props(graph.model, {k: json.dumps(v) for k, v in metadata.items()})
     return graph.model
+
+
+def _answers(classes: tuple[str, ...]) -> np.ndarray:
+    """By code. ONNX has no missing value, so an unanswered row gets the empty string."""
+    return np.array([*classes, ""], dtype=object)
 
 
 def _try_out(content: bytes, classifier: Classifier, inputs: Inputs | Pixels) -> None:
@@ -68,9 +73,9 @@ def _try_out(content: bytes, classifier: Classifier, inputs: Inputs | Pixels) ->
         matrix, subgroups = _trial_rows(classifier, inputs)
         feed = inputs.feed(matrix, subgroups)
     names, probabilities = open_session(content).run(None, feed)
-    codes, expected = classifier.predict(matrix, subgroups)
+    codes, expected = classifier.predict(matrix, subgroups, may_abstain=True)
     agree = np.abs(probabilities - expected).max(axis=1) <= _TOLERANCE
-    agree &= names == np.array(inputs.plan.classes, dtype=object)[codes]
+    agree &= names == _answers(inputs.plan.classes)[codes]
     # A row on a split or a tie may fall either way.
     if agree.mean() < 0.98:
         raise InputError(
@@ -116,7 +121,7 @@ def _gains(graph: Graph, probabilities: str, gain: np.ndarray, subgroups: str | 
     # An unknown subgroup has the code -1, which picks the last rule: the mean of the others.
     gain = np.concatenate([gain, gain.mean(axis=0, keepdims=True)])
     diagonals = gain.diagonal(axis1=1, axis2=2)
-    if np.count_nonzero(gain) == np.count_nonzero(diagonals):
+    if gain.shape[1] == gain.shape[2] and np.count_nonzero(gain) == np.count_nonzero(diagonals):
         return graph("Mul", probabilities, graph("Gather", diagonals, subgroups))
     rows = graph("Unsqueeze", probabilities, [1])
     return graph("Squeeze", graph("MatMul", rows, graph("Gather", gain, subgroups)), [1])

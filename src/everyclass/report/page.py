@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from everyclass.errors import counted
-from everyclass.goals.metrics import kind_of
+from everyclass.goals.goal import kind_of
 from everyclass.report import command_line, terminal, wording
 from everyclass.report.wording import Record, worst_first
 

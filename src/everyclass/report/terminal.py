@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from everyclass.report import wording
+from everyclass.report.next_step import next_step
 from everyclass.report.wording import Record, worst_first
 
 MOST_CLASSES_SHOWN = 30
@@ -50,26 +51,32 @@ def table(*headers: str, names: int = 1) -> Table:
     return made
 
 
-def advice(wanted: Record) -> str:
-    if wanted["labels"] is None:
-        return "The figure is too near the bound for more labels to settle it."
-    rows = "rows, labeled or not," if wanted["class"] is None else f"labels of {wanted['class']!r}"
-    return f"About {wanted['labels']:,} more {rows} would settle it."
-
-
 def parts(record: Record) -> Iterator[RenderableType]:
+    yield from _figures(record)
+    step = next_step(record)
+    yield Text()
+    yield Text.assemble((step.lead, "bold"), plain(str(step).removeprefix(step.lead)))
+
+
+def _figures(record: Record) -> Iterator[RenderableType]:
     objective = record["objective"]
     source = record.get("measured_on", "rows")
     yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
     yield plain(f"Measured on {objective['n']:,} {source}; 95% intervals in brackets.")
     yield from map(plain, wording.sampling(record))
     yield from _requirements(record["requirements"])
+    yield from map(plain, wording.remarks(record))
     yield Text()
     yield _classes(record)
     yield Text()
     yield plain(
         f"Mean recall {figure(record['mean_recall'])}, accuracy {figure(record['accuracy'])}."
     )
+    if "answered" in record:
+        yield plain(
+            f"Answered {figure(record['answered'])}. Accuracy and precision are over the answers, "
+            "and a row without one is a miss for recall."
+        )
     if ordinary := record.get("ordinary"):
         values = {objective["name"]: ordinary["objective"], "accuracy": ordinary["accuracy"]}
         listed = ", ".join(f"{name} {number(entry['value'])}" for name, entry in values.items())
@@ -81,7 +88,7 @@ def parts(record: Record) -> Iterator[RenderableType]:
         yield plain(sentence)
     if "test" in record:
         yield Text("\nOn the test file", "bold")
-        yield from parts(record["test"])
+        yield from _figures(record["test"])
 
 
 def _requirements(requirements: list[Record]) -> Iterator[Text]:
@@ -93,8 +100,8 @@ def _requirements(requirements: list[Record]) -> Iterator[Text]:
     for requirement in shown:
         line = plain(f"{requirement['rule']}: {figure(requirement)}, ")
         line.append(requirement["verdict"], _VERDICT_STYLES[requirement["verdict"]])
-        if "to_settle" in requirement:
-            line += plain(f". {advice(requirement['to_settle'])}")
+        if advice := wording.advice(requirement):
+            line += plain(f". {advice}")
         yield line
     if others:
         counts = Counter(one["verdict"] for one in others)
@@ -112,11 +119,12 @@ def _measures(entry: Record, *names: str) -> list[str]:
 
 def _classes(record: Record) -> Table:
     mix = record.get("class_mix")
-    made = table("class", "rows", *["mix"] * bool(mix), "recall", "precision", "coverage")
+    shown = "recall", "precision", "answered" if "answered" in record else "coverage"
+    made = table("class", "rows", *["mix"] * bool(mix), *shown)
     entries = _worst_first(record)
     for name, entry in entries[:MOST_CLASSES_SHOWN]:
         share = [number(mix[name])] if mix else []
-        measures = _measures(entry, "recall", "precision", "coverage")
+        measures = _measures(entry, *shown)
         made.add_row(plain(name), f"{entry['n']:,}", *share, *measures)
     if len(entries) > MOST_CLASSES_SHOWN:
         made.caption = (

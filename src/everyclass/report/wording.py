@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from everyclass.goals.metrics import kind_of
+from everyclass.goals.goal import kind_of
 
 Record = dict[str, Any]
 
@@ -19,9 +19,11 @@ _REQUIREMENTS = {
     "recall": "Find {bound} of the rows of {subject}",
     "precision": "Be right {bound} of the time when predicting {subject}",
     "coverage": "Predict {subject} for {bound} of all rows",
+    "accuracy": "Be right in {bound} of the answers",
+    "answered": "Answer {bound} of all rows",
 }
 _GROUPS = {"@head": "the average common class", "@tail": "the average rare class"}
-_RULE = re.compile(r"(\w+)\[(.*)\]([<>])=(\S+)", re.DOTALL)
+_RULE = re.compile(r"(\w+)(?:\[(.*)\])?([<>])=(\S+)", re.DOTALL)
 
 
 def goal(name: str) -> GoalWords:
@@ -29,13 +31,18 @@ def goal(name: str) -> GoalWords:
     return GoalWords(kind.title.format(f"“{subject}”"), kind.meaning)
 
 
-def requirement(rule: str, classes: list[str]) -> str:
+def parts_of(rule: str) -> tuple[str, str | None, str, float]:
+    """The measure, the subject if it has one, the side as < or >, and the bound."""
     match = _RULE.fullmatch(rule)
     assert match is not None
-    measure, subject, side, bound = match.groups()
+    return match[1], match[2], match[3], float(match[4])
+
+
+def requirement(rule: str, classes: list[str]) -> str:
+    measure, subject, side, bound = parts_of(rule)
     return _REQUIREMENTS[measure].format(
-        bound=f"{'at least' if side == '>' else 'at most'} {float(bound) * 100:.8g}%",
-        subject=f"“{subject}”" if subject in classes else _GROUPS[subject],
+        bound=f"{'at least' if side == '>' else 'at most'} {bound * 100:.8g}%",
+        subject=f"“{subject}”" if subject in classes else _GROUPS.get(subject or ""),
     )
 
 
@@ -92,5 +99,60 @@ def sampling(record: Record) -> list[str]:
         sentences.append(
             f"They are {' and '.join(ways)}, "
             f"and count as {found['effective_rows']:,} independent rows."
+        )
+    return sentences
+
+
+def advice(entry: Record) -> str:
+    """Why a requirement is open, or what would settle it."""
+    if "reason" in entry or "to_settle" not in entry:
+        return entry.get("reason", "")
+    labels = entry["to_settle"]["labels"]
+    if labels is None and entry.get("binds"):
+        return "The rule is tuned to sit on this bound, so more labels alone will not settle it."
+    if labels is None:
+        return "The figure is too near the bound for more labels to settle it."
+    return f"About {more_labels(entry)} would settle it."
+
+
+def more_labels(entry: Record) -> str:
+    name, labels = entry["to_settle"]["class"], entry["to_settle"]["labels"]
+    rows = "random labels" if name is None else f"labels of {name!r}"
+    if name is None and parts_of(entry["rule"])[0] == "coverage":
+        rows = "rows, labeled or not,"
+    return f"{labels:,} more {rows}"
+
+
+def remarks(record: Record) -> list[str]:
+    """What else bears on how to read the figures."""
+    sentences, name = [], record["objective"]["name"]
+    if unknown := record.get("unknown_class"):
+        sentences.append(
+            f"Rows of a class that the model does not know ({unknown['n']:,}) count against "
+            "precision and accuracy."
+        )
+    if corrected := record.get("corrected"):
+        sentences.append(
+            "The figures are on the labels as first given. On the corrected ones, which flatter "
+            f"the model, the goal is {amount(corrected['objective']['value'], name)}, mean recall "
+            f"{percent(corrected['mean_recall']['value'])} and accuracy "
+            f"{percent(corrected['accuracy']['value'])}."
+        )
+    if assurance := record.get("assurance"):
+        before, after = (
+            amount(e["value"], name) for e in (assurance["without"], record["objective"])
+        )
+        if not assurance["reached"]:
+            sentences.append("--assure found no margin that is enough, so the rule has none.")
+        elif before == after:
+            sentences.append("--assure cost nothing: the goal's value is the same without it.")
+        else:
+            sentences.append(
+                f"--assure left a margin at the bounds, and took the goal from {before} to {after}."
+            )
+    if tries := record.get("tries"):
+        sentences.append(
+            f"The model was retuned {'once' if tries == 1 else f'{tries} times'}. Each try on the "
+            "same rows is another chance of a `met` by luck, which only new rows rule out."
         )
     return sentences

@@ -10,10 +10,15 @@ import numpy as np
 
 from everyclass.data.plan import Plan
 from everyclass.errors import named
+from everyclass.goals.goal import Goal
 from everyclass.learners.base import Trained
 from everyclass.model.classifier import GOAL, Classifier
-from everyclass.report.record import Evaluation, Outcomes, evaluate
+from everyclass.report.record import Evaluation, evaluate
+from everyclass.report.verdicts import CANNOT_TELL
 from everyclass.settings import Settings
+from everyclass.training.assurance import Choice, labels_to_assure
+from everyclass.training.decider import Decider
+from everyclass.training.trade_off import accuracy_by_share_answered, trade_off
 from everyclass.training.tuner import Problem, Tuner
 
 _RESAMPLES = 200
@@ -29,42 +34,63 @@ class PoolUse:
     used: int
 
 
-def record_of(
-    tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse, worth: float
+def measurements(
+    decider: Decider, choice: Choice, plan: Plan, pool_counts: np.ndarray | None
 ) -> Evaluation:
-    """Each held-out row meets a rule that was tuned without it, and counts for `worth`."""
+    """The part of a record that depends on the rule. No row meets a rule that was tuned on it."""
+    goal, outcomes = decider.goal, decider.outcomes(choice.decisions)
+    circumstances = plan.subgroups, decider.mix, pool_counts, decider.worth
+    record = evaluate(goal, outcomes, *circumstances)
+    as_corrected = decider.outcomes({GOAL: choice.decisions[GOAL]}, as_corrected=True)
+    if (as_corrected.labels != outcomes.labels).any():
+        other = evaluate(goal, as_corrected, *circumstances)
+        record["corrected"] = {
+            name: other[name] for name in ("objective", "mean_recall", "accuracy")
+        }
+    for place, (one, entry) in enumerate(
+        zip(goal.requirements, record["requirements"], strict=True)
+    ):
+        is_open = entry["verdict"] == CANNOT_TELL and "reason" not in entry
+        if is_open and choice.binds is not None and choice.binds[place]:
+            entry["binds"] = True
+            entry["to_settle"]["labels"] = labels_to_assure(decider, one) if goal.assure else None
+    if choice.assurance is not None:
+        record["assurance"] = choice.assurance
+    if goal.abstains:
+        record["abstention"] = accuracy_by_share_answered(decider)
+    record["class_mix"] = by_class(plan.classes, decider.mix.shares)
+    record["warnings"] += about_goal(goal)
+    return record
+
+
+def about_goal(goal: Goal) -> list[str]:
+    if goal.requirements:
+        return []
+    if goal.name == "answered":
+        return [
+            "Alone, answered is best when every row gets an answer. Add a floor with --require, "
+            "such as 'accuracy>=0.95'."
+        ]
+    if goal.is_one_class and not goal.name.startswith("f1"):
+        return [
+            f"Alone, {goal.name} is best when the class is predicted almost always or "
+            "almost never. Add a floor on the other side with --require."
+        ]
+    return []
+
+
+def record_of(
+    tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse, worth: float | None = None
+) -> Evaluation:
     problem, learners, classifier = tuner.problem, tuner.learners, tuner.classifier
     rows, classes = problem.rows, plan.classes
-    counts = slice(None) if rows.measures is None else rows.measures[rows.held]
-    made = {name: decisions[counts] for name, decisions in tuner.held_out_decisions.items()}
-    held = rows.held[counts]
-    shown, weights, groups, first = (
-        None if own is None else own[held]
-        for own in (rows.shown_subgroups, rows.weights, rows.groups, rows.first_labels)
-    )
-    periods = rows.folds[held] if rows.forward else None
-    outcomes = Outcomes(
-        rows.labels[held],
-        made.pop(GOAL),
-        shown,
-        weights=weights,
-        groups=groups,
-        periods=periods,
-        **made,
-    )
-    counted = tuner.pool_counts() * rows.independence if problem.counts_coverage_on_pool else None
-    record = evaluate(problem.goal, outcomes, plan.subgroups, problem.mix, counted, worth)
-    if first is not None and (first != outcomes.labels).any():
-        # Corrected labels agree with the model by selection, so they do not judge it.
-        corrected = {name: record[name] for name in ("objective", "mean_recall", "accuracy")}
-        outcomes = replace(outcomes, labels=first)
-        record = evaluate(problem.goal, outcomes, plan.subgroups, problem.mix, counted, worth)
-        record["corrected"] = corrected
-    record["measured_on"] = "held-out rows"
+    record = measurements(tuner.decider, tuner.choice, plan, tuner.pool_counts())
+    record.update(measured_on="held-out rows", tries=0)
+    if worth is not None and settings.time_limit is None:
+        record["trade_off"] = trade_off(tuner.decider)
     shares = classifier.blend.weights / classifier.blend.weights.sum()
     weights = {learner.member.name: 0.0 for learner in learners}
     weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
-    record["class_mix"] = by_class(classes, problem.mix.shares)
     record["pool"] = {
         "rows": pool.given,
         "used": pool.used,
@@ -83,15 +109,6 @@ def record_of(
         "history": {t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
         "summary": [_choice(weights)],
     }
-    if (
-        problem.goal.is_one_class
-        and not problem.goal.requirements
-        and "f1" not in problem.goal.name[:2]
-    ):
-        record["warnings"].append(
-            f"Alone, {problem.goal.name} is best when the class is predicted almost always or "
-            "almost never. Add a floor on the other side with --require."
-        )
     return record
 
 
@@ -102,6 +119,10 @@ def add_diagnosis(
     problem, learners = tuner.problem, tuner.learners
     rows, classes = problem.rows, problem.goal.classes
     record["training"]["summary"] += _about_pool(record, problem)
+    if step := record["training"]["settings"].get("measured_at_step"):
+        record["training"]["summary"].append(
+            f"The figures are from step {step:,}. After it, the held-out rows were trained on too."
+        )
     record["warnings"] += [warning for learner in learners for warning in learner.warnings]
     record["warnings"] += _collapses(record, problem, learners) + _empty_masks(learners, classes)
     if pool.foreign:
@@ -124,7 +145,7 @@ def against_labels_alone(tuner: Tuner) -> dict[str, Any]:
         return {}
     on_labels = [learner for learner in tuner.learners if not learner.uses_pool]
     alone = replace(tuner, learners=on_labels or tuner.learners, pool_is_evidence=False)
-    both = tuner.held_out_decisions[GOAL], alone.held_out_decisions[GOAL]
+    both = tuner.decider.decisions[GOAL], alone.decider.decisions[GOAL]
 
     def values(chosen: np.ndarray) -> list[float]:
         return [

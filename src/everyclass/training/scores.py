@@ -20,7 +20,6 @@ from everyclass.data.training import TrainingData
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.goals.calibration import Recovery, fit_blend, normalised
 from everyclass.goals.goal import Goal
-from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.prior import Mix
 from everyclass.io.table import Table
 from everyclass.learners.base import Member, Predictor, Trained
@@ -31,6 +30,7 @@ from everyclass.settings import Settings
 from everyclass.training import arrange
 from everyclass.training.pool import LEAST_POOL, sample_pool
 from everyclass.training.record import PoolUse, record_of
+from everyclass.training.trade_off import trade_off
 from everyclass.training.tuner import Problem, Tuner
 
 log = logging.getLogger("everyclass")
@@ -151,10 +151,11 @@ def tune_scores(
         pool_is_evidence=not exact and rows.weights is None,
         aligns=False,
         exact=exact,
+        is_out_of_fold=unscored is not None,
     )
     use = PoolUse(len(unlabeled), len(pool), 0, len(pool))
-    worth = 1.0 if unscored is None else OUT_OF_FOLD_WORTH
-    record = record_of(tuner, plan, Settings("posthoc", seed=seed), use, worth)
+    record = record_of(tuner, plan, Settings("posthoc", seed=seed), use)
+    record["trade_off"] = trade_off(tuner.decider)
     record["training"]["summary"] = ["Only the decision rule was tuned.", _flattered(tuner)]
     record.update(
         rows=data.row_counts, notes=list(data.notes), warnings=data.warnings + record["warnings"]
@@ -184,13 +185,13 @@ class _Given(Trained):
 
 def _flattered(tuner: Tuner) -> str:
     rows, goal = tuner.problem.rows, tuner.problem.goal
-    decisions, _ = tuner.classifier.predict(rows.inputs[rows.held], rows.subgroups[rows.held])
+    decisions, _ = tuner.classifier.predict(
+        rows.inputs[rows.held], rows.subgroups[rows.held], may_abstain=True
+    )
     measured = rows.confusion(rows.held, decisions, tuner.classifier.mix)
     assert goal.metric is not None
     values = [f"{goal.name} {number(goal.metric.value(measured))}"]
-    values += [
-        f"{one.measure}[{one.subject}] {number(one.value(measured))}" for one in goal.requirements
-    ]
+    values += [f"{one.name} {number(one.value(measured))}" for one in goal.requirements]
     return f"On the rows it was tuned on, which flatter it: {', '.join(values[:4])}."
 
 

@@ -11,17 +11,19 @@ import numpy as np
 from everyclass.data.dataset import fingerprints
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import Blend, fit_blend
-from everyclass.goals.decision import Evidence, Scored, decide, tune_rule
+from everyclass.goals.decision import Scored, most_pool_rows
 from everyclass.goals.goal import Goal, state_goal
+from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.lagrangian import Lagrangian
 from everyclass.goals.prior import Mix, alignment, estimate_mix
 from everyclass.learners.base import Trained
-from everyclass.model.classifier import GOAL, ORDINARY, SHARED, Classifier
+from everyclass.model.classifier import GOAL, ORDINARY, Classifier
 from everyclass.model.parts import HeldOut
+from everyclass.training.assurance import Choice, choose
+from everyclass.training.decider import Decider, Named, Scores, tuning_part
 
 # A learner with less than this share of the blend would only slow prediction down.
 _LEAST_SHARE = 0.03
-_MOST_POOL_CELLS = 400_000  # that a model stores
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,9 @@ class Problem:
     def objective(self, gain: str, prior: np.ndarray) -> Lagrangian:
         """For a method's kind of gain. Plain is the identity, balanced is diag(1 / prior)."""
         if gain == "goal":
-            return Lagrangian(self.goal, prior, self.mix.shares, self.rows.subgroup_shares)
+            return Lagrangian(
+                self.goal.always_answering, prior, self.mix.shares, self.rows.subgroup_shares
+            )
         name = "accuracy" if gain == "plain" else "mean-recall"
         return Lagrangian(state_goal(name, self.goal.classes, prior), prior, prior)
 
@@ -67,7 +71,8 @@ class Tuner:
 
     A refitted learner weighs classes in its own way, so a method that tunes no rule gives it a
     `fixed_gain` to decide by: "plain" or "balanced". `aligns` corrects the learners' biases on the
-    pool. `exact` takes the rows as they are, with no smoothing and no margin.
+    pool. `exact` takes the rows as they are, with no smoothing and no margin. `is_out_of_fold` is
+    False where the very model that ships has scored the held-out rows.
     """
 
     problem: Problem
@@ -77,6 +82,7 @@ class Tuner:
     fixed_gain: str | None = None
     aligns: bool = True
     exact: bool = False
+    is_out_of_fold: bool = True
 
     def blend(self, part: np.ndarray | slice = slice(None)) -> Blend:
         rows = self.problem.rows
@@ -97,40 +103,36 @@ class Tuner:
         supports = np.array([learner.held_support[part] for learner in self.learners])
         return Scored(blend.scores(supports), rows.subgroups[rows.held[part]])
 
-    def pool(self, blend: Blend, as_shipped: bool = True) -> Scored:
+    def pool(self, blend: Blend, as_shipped: bool = True, most: int | None = None) -> Scored:
         rows = self.problem.rows
         supports = [t.pool_support if as_shipped else t.unseen_pool_support for t in self.learners]
-        return Scored(blend.scores(np.array(supports)), rows.subgroups[rows.pool])
+        scores = blend.scores(np.array([support[:most] for support in supports]))
+        return Scored(scores, rows.subgroups[rows.pool[:most]])
 
-    def rules(self, blend: Blend, part: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    def _scores(self, blend: Blend, with_whole_pool: bool = False) -> Scores:
+        most = most_pool_rows(self.problem.rows.n_classes)
+        pool = self.pool(blend, most=None if with_whole_pool else most)
+        learnt_pool = any(learner.uses_pool for learner in self.learners)
+        return Scores(
+            self.held(blend), pool, self.pool(blend, False, most) if learnt_pool else pool
+        )
+
+    def _decider(self, scores: Scores, blind: dict[int, Scores]) -> Decider:
         problem, rows = self.problem, self.problem.rows
-        mix = problem.mix.shares
-        rules = {ORDINARY: np.diag(rows.prior / mix)[None]}
+        fixed = {ORDINARY: np.diag(rows.prior / problem.mix.shares)[None]}
         if self.fixed_gain is not None:
-            rules[GOAL] = rules[ORDINARY] if self.fixed_gain == "plain" else np.diag(1 / mix)[None]
-        if not self.tunes_rule:
-            return rules
-        held, labels = self.held(blend, part), rows.labels[rows.held[part]]
-        counts_coverage = any(one.measure == "coverage" for one in problem.goal.requirements)
-        pool = (
-            self.pool(blend, counts_coverage) if self.pool_is_evidence and len(rows.pool) else None
+            balanced = np.diag(1 / problem.mix.shares)[None]
+            fixed[GOAL] = fixed[ORDINARY] if self.fixed_gain == "plain" else balanced
+        worth = OUT_OF_FOLD_WORTH if self.is_out_of_fold and not rows.has_validation else 1.0
+        circumstances = fixed, worth, self.pool_is_evidence, self.exact
+        return Decider(
+            rows, problem.goal, problem.mix, problem.pool_mix, scores, blind, *circumstances
         )
-        evidence = Evidence(
-            held,
-            labels,
-            mix,
-            rows.n_subgroups,
-            pool,
-            problem.pool_shares,
-            self.exact,
-            rows.evidence(rows.held[part]),
-        )
-        rules[GOAL] = tune_rule(problem.goal, evidence, rows.subgroup_shares)
-        if rows.n_subgroups > 1:
-            worst = state_goal("min-recall", problem.goal.classes, rows.prior)
-            alike = replace(worst, requirements=problem.goal.requirements)
-            rules[SHARED] = tune_rule(alike, evidence)
-        return rules
+
+    def rules(self, blend: Blend) -> Named:
+        """Under this blend, and with an answer for every row, as pseudo-labels need it."""
+        decider = self._decider(self._scores(blend), {})
+        return replace(decider, goal=decider.goal.always_answering).rules
 
     def pool_mix(self) -> Mix:
         rows, blend = self.problem.rows, self.blend()
@@ -151,67 +153,44 @@ class Tuner:
         return self.blend()
 
     @cached_property
+    def decider(self) -> Decider:
+        rows, blind = self.problem.rows, {}
+        for number in np.unique(rows.parts).tolist():
+            others = tuning_part(rows, number)
+            tuner = replace(self, learners=[one.calibrated(others) for one in self.learners])
+            blind[number] = tuner._scores(tuner.blend(others))
+        return self._decider(self._scores(self._whole_blend, with_whole_pool=True), blind)
+
+    @cached_property
+    def choice(self) -> Choice:
+        if self.tunes_rule:
+            return choose(self.decider)
+        fixed = self.decider.fixed
+        decisions = {name: self.decider.decide(gain) for name, gain in fixed.items()}
+        return Choice(fixed, {GOAL: self.learners[0].held.argmax(axis=1)} | decisions)
+
+    @cached_property
     def classifier(self) -> Classifier:
         """What ships."""
         blend = self._whole_blend
         used = np.flatnonzero(blend.weights)
         members = tuple(self.learners[number].member for number in used.tolist())
-        return Classifier(members, blend.only(used), self.problem.mix.shares, self.rules(blend))
+        return Classifier(members, blend.only(used), self.problem.mix.shares, self.choice.rules)
 
-    def pool_counts(self) -> np.ndarray:
-        """Its predictions per class on the pool."""
-        rules, mix = self.classifier.rules, self.classifier.mix
-        decisions = self.learners[0].pool_outputs.argmax(axis=1)
-        if GOAL in rules:
-            pool = self.pool(self._whole_blend)
-            decisions = decide(pool.probabilities(mix), rules[GOAL], pool.subgroups)
-        return np.bincount(decisions, minlength=len(mix))
+    def pool_counts(self) -> np.ndarray | None:
+        """Its predictions per class on the pool, if coverage is counted there."""
+        if GOAL in self.choice.rules or not self.problem.counts_coverage_on_pool:
+            return self.decider.pool_counts(self.choice.rules.get(GOAL))
+        rows, decisions = self.problem.rows, self.learners[0].pool_outputs.argmax(axis=1)
+        return np.bincount(decisions, minlength=rows.n_classes) * rows.independence
 
-    @cached_property
-    def cross_validated(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    @property
+    def cross_validated(self) -> tuple[np.ndarray, Named]:
         """Each held-out row's scores, and its class under each rule, as blended and tuned on the
         other parts alone: in time, on the earlier ones.
         """
-        rows, mix = self.problem.rows, self.problem.mix.shares
-        scores, decisions = (
-            np.zeros(self.learners[0].held.shape),
-            {GOAL: self.learners[0].held.argmax(axis=1)},
-        )
-        decisions |= {ORDINARY: np.zeros_like(decisions[GOAL])}
-        for number in np.unique(rows.parts):
-            own = rows.parts == number
-            others = rows.parts < number if rows.forward else ~own
-            blind = replace(
-                self, learners=[learner.calibrated(others) for learner in self.learners]
-            )
-            blend = blind.blend(others)
-            scores[own] = (held := blind.held(blend, own)).scores
-            for name, gain in blind.rules(blend, others).items():
-                made = decisions.setdefault(name, np.zeros_like(decisions[GOAL]))
-                made[own] = decide(held.probabilities(mix), gain, held.subgroups)
-        return scores, decisions
-
-    @property
-    def held_out_decisions(self) -> dict[str, np.ndarray]:
-        return self.cross_validated[1]
+        return self.decider.scores.scores, self.choice.decisions
 
     def held_out(self) -> HeldOut:
-        rows, pool = self.problem.rows, self.pool(self._whole_blend)
-        per_row = {
-            name: getattr(rows, name)
-            for name in (
-                "labels",
-                "first_labels",
-                "shown_subgroups",
-                "groups",
-                "weights",
-                "measures",
-            )
-        }
-        return HeldOut(
-            scores=self.cross_validated[0].astype(np.float32),
-            parts=rows.parts,
-            fingerprints=fingerprints(rows.identity[rows.held]),
-            pool_scores=pool.scores[: _MOST_POOL_CELLS // rows.n_classes].astype(np.float32),
-            **{name: own[rows.held] for name, own in per_row.items() if own is not None},
-        )
+        rows = self.problem.rows
+        return self.decider.stored(fingerprints(rows.identity[rows.held]))
