@@ -39,7 +39,7 @@ from everyclass.report import page
 from everyclass.report.record import Evaluation
 from everyclass.settings import DataSettings, GoalSettings, Location, Names, ReadOptions, Settings
 from everyclass.training import train
-from everyclass.training.pool import most_of_pool
+from everyclass.training.pool import sample_pool
 from everyclass.training.record import idle_warnings
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ def fit(
                 with streams.reading(os.fspath(path)):
                     streams.existing_path(path)
             _tell(told := column_remarks(plan)[0], [])
-        most = most_of_pool(int(source.class_sizes.sum()), len(plan.classes))
+        most = len(sample_pool(np.arange(10**6), source.class_sizes.sum(), len(plan.classes), 0))
         ration = Ration(most, settings, clock, (val, test), options)
         plan, dataset = source.read(source.equipped(plan, settings), ration)
         goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
