@@ -320,7 +320,7 @@ def image_training(job: Job, scorer: nn.Module, store: Store, size: Size) -> Tra
         settings,
         lambda: (TrainedEncoder(stored(scorer, size), size), []),
         _IMAGES_AT_A_TIME,
-        while_running=_convolving,
+        while_running=convolving,
     )
 
 
@@ -336,7 +336,7 @@ def _ready_small(scorer: Any, job: Job, views: ImageViews, settings: Settings) -
 
 
 @contextmanager
-def _convolving() -> Iterator[None]:
+def convolving() -> Iterator[None]:
     """Batches have one shape on a GPU, so it pays to try out the ways to convolve."""
     cudnn = torch.backends.cudnn
     exact = cudnn.deterministic

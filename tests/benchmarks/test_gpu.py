@@ -1,0 +1,59 @@
+"""The GPU benchmark, on whatever device there is and at a tiny size."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from signal import SIGINT, raise_signal
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import shapes
+
+from everyclass.training.gradient.loop import Loop
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    """Importing it sets variables and a level of logging, which are for its own process."""
+    folder, logger = Path(__file__).parents[2] / "benchmarks", logging.getLogger("everyclass")
+    level = logger.level
+    with patch.object(sys, "path", [str(folder), *sys.path]), patch.dict(os.environ):
+        import gpu
+    logger.setLevel(level)
+    return gpu
+
+
+def test_it_is_stopped_goes_on_and_writes_its_tables(gpu, tmp_path, monkeypatch):
+    for seed, part in enumerate(("train", "val", "test")):
+        shapes.images(seed=seed).to_parquet(tmp_path / f"{part}.parquet")
+    small = gpu.NETWORKS["small"] | {"steps": 6, "image_size": 8, "unlabeled_batch_size": 8}
+    monkeypatch.setitem(gpu.NETWORKS, "small", small)
+    words = ["--task", str(tmp_path), "--out", str(tmp_path), "--network", "small"]
+    words += ["--paths", "small", "--timed-steps", "1", "--fraction", "32"]
+    step, taken = Loop.step, []
+
+    def stopping(loop, number, done):
+        step(loop, number, done)
+        if loop.schedule.steps == 6:
+            taken.append(number)
+            if number == 2:
+                raise_signal(SIGINT)
+
+    monkeypatch.setattr(Loop, "step", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        gpu.main(words)
+    page = (tmp_path / "gpu.md").read_text()
+    assert "| small | float32 |" in page and "False" not in page and "| recipe | float32 |" in page
+
+    monkeypatch.setattr(gpu.gpu_checks, "checked", lambda _: [["small", "", "", "", False]])
+    assert gpu.main(words) == 1
+    assert taken == list(range(6))
+    finished = (tmp_path / "gpu.md").read_text()
+    assert page[page.index("### The step") :] in finished and "| 6 |" in finished
+
+
+@pytest.mark.parametrize(("found", "passes"), [(2.01, True), (2.03, False), (np.nan, False)])
+def test_a_result_off_the_cpus_fails(gpu, found, passes):
+    assert gpu.gpu_checks.judged([1, found], [1, 2], "float32")[-1] is passes
