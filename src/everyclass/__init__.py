@@ -9,7 +9,7 @@ from everyclass import renamed
 from everyclass.errors import InputError
 
 if TYPE_CHECKING:
-    from everyclass.api import Model, fit, load
+    from everyclass.api import Model, fit, load, sample
     from everyclass.estimators.classifier import CSSTClassifier
     from everyclass.estimators.selection import GoalScorer, LabeledKFold
     from everyclass.estimators.tuner import GoalTuner
@@ -23,12 +23,14 @@ __all__ = [
     "Model",
     "fit",
     "load",
+    "sample",
 ]
 
 # Imported on first use, so that `--help` starts at once and predicting never loads torch.
 _HOMES = {
     "fit": "api",
     "load": "api",
+    "sample": "api",
     "Model": "api",
     "CSSTClassifier": "estimators.classifier",
     "GoalScorer": "estimators.selection",

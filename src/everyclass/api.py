@@ -25,8 +25,9 @@ from everyclass.io import streams
 from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
-from everyclass.labeling import suggest_rows
+from everyclass.labeling.pool import Destination, sample_rows
 from everyclass.labeling.rounds import after_round
+from everyclass.labeling.suggest import suggest_rows
 from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
 from everyclass.modalities.cache import remembering
@@ -141,10 +142,23 @@ class Model:
 
     @takes_device
     def suggest(
-        self, data: Data, n: int = 50, *, label: str | None = None, **reading: Any
+        self,
+        data: Data,
+        n: int = 50,
+        *,
+        label: str | None = None,
+        labeled: Data | None = None,
+        out: Location | None = None,
+        for_: str | None = None,
+        **reading: Any,
     ) -> np.ndarray:
-        """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first."""
-        return suggest_rows(self._fitted, data, n, label, ReadOptions.of(reading))[1].positions
+        """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first.
+
+        `labeled` gives the labeled rows, if `data` does not hold them. `out` names a sheet to write
+        the rows to, `for_` "person" or "label-studio".
+        """
+        sheet, options = Destination.checked(out, for_, n, [data, labeled]), ReadOptions.of(reading)
+        return sheet.write(suggest_rows(self._fitted, data, n, label, labeled, options)).positions
 
     def export(self, path: Location) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
@@ -166,6 +180,24 @@ class Model:
 def load(path: Location) -> Model:
     """Open a folder that `Model.save` or `everyclass fit` wrote. No code in it is run."""
     return Model(Fitted.load(path))
+
+
+def sample(
+    data: Data,
+    n: int = 100,
+    *,
+    label: str = "label",
+    seed: int = 0,
+    out: Location | None = None,
+    for_: str = "person",
+    **reading: Any,
+) -> np.ndarray:
+    """The positions, from 0, of `n` random unlabeled rows: a first batch, before there is a model.
+
+    `out` names a sheet to write them to, `for_` "person" or "label-studio".
+    """
+    sheet = Destination.checked(out, for_, n, [data])
+    return sheet.write(sample_rows(data, n, label, seed, ReadOptions.of(reading))).positions
 
 
 @takes_device

@@ -7,18 +7,27 @@ import pytest
 
 import everyclass
 from everyclass.cli import app
-from everyclass.labeling import Candidates, Needs, choose
+from everyclass.labeling.suggest import Candidates, Needs, choose, shortlist
 
 QUICK = {"method": "posthoc", "learner": "linear"}
 
 
-def candidates(probabilities):
-    rows = np.arange(len(probabilities))
-    return Candidates(rows, rows, np.full(len(rows), -1), 0 * rows, np.array(probabilities))
+def candidates(probabilities, points):
+    rows, points = (
+        np.arange(len(points)),
+        np.array(points, dtype=np.float32).reshape(len(points), -1),
+    )
+    known_by, none = np.random.default_rng(0).integers(-(2**62), 2**62, len(rows)), 0 * rows
+    return Candidates(rows, known_by, points, none - 1, none > 0, none, np.array(probabilities))
 
 
 def needs(labels):
-    return Needs(np.ones(3), np.full((1, 3), 0.5), np.array([labels], dtype=float))
+    return Needs(np.ones(3), np.ones(3) / 3, np.array([labels], dtype=float))
+
+
+def chosen(rows, labels, count, labeled=(0,)):
+    labeled = np.array(labeled, dtype=np.float32).reshape(-1, 1)
+    return choose(rows, rows.inputs, labeled, needs(labels), count).tolist()
 
 
 @pytest.fixture(scope="module")
@@ -36,33 +45,71 @@ def pool():
     return blobs.fresh((2419, 484, 97))
 
 
-def test_doubtful_rows_of_the_rare_class_come_before_sure_ones_and_other_classes():
-    rows = candidates([[1, 0, 0], [0.5, 0.5, 0], [0.01, 0, 0.99], [0.4, 0, 0.6]])
-    assert choose([rows], needs([100, 100, 5]), 4).positions.tolist() == [3, 2, 1, 0]
+def test_doubtful_rows_of_the_rare_class_come_first_and_sure_ones_last():
+    rows = candidates([[1, 0, 0], [0.5, 0.5, 0], [0, 0.8, 0.2], [0.4, 0, 0.6]], np.eye(4))
+    assert choose(rows, rows.inputs, np.zeros((1, 4)), needs([100, 100, 5]), 4).tolist() == [
+        3,
+        2,
+        1,
+        0,
+    ]
 
 
-def test_classes_in_equal_need_share_the_picks():
-    rows = candidates([[0.5, 0.5, 0]] * 10 + [[0.55, 0, 0.45]] * 10)
-    assert (choose([rows], needs([100, 5, 5]), 6).positions >= 10).sum() == 3
+def test_picks_lie_apart_and_away_from_the_labels():
+    points = np.repeat([0, 5, -5], 10) + np.tile(np.linspace(0, 0.1, 10), 3)
+    rows = candidates([[0.5, 0.5, 0]] * 20 + [[0.6, 0.4, 0]] * 10, points)
+    assert [row // 10 for row in chosen(rows, [9, 9, 9], 2)] == [1, 2]
 
 
-def test_batches_change_nothing():
-    rows = candidates(np.random.default_rng(0).dirichlet([3, 1, 0.2], 900))
-    batches = map(rows.take, np.array_split(np.arange(900), 7))
-    whole, streamed = (choose(b, needs([50, 9, 6]), 20).positions for b in ([rows], batches))
+def test_a_crowd_comes_before_a_lone_outlier():
+    rows = candidates([[0.5, 0.5, 0]] * 11, [-8, *np.linspace(4, 5, 10)])
+    assert chosen(rows, [9, 9, 9], 2)[1] == 0
+
+
+def test_a_batch_of_several_rounds_has_no_row_twice():
+    rows = candidates([[0.5, 0.5, 0]] * 130, np.arange(130) // 2)
+    assert sorted(chosen(rows, [9, 9, 9], 500, labeled=())) == list(range(130))
+
+
+def test_a_shortlist_favours_weighty_rows_whatever_the_batches():
+    rows = candidates([[1, 0, 0]] * 800 + [[0.5, 0, 0.5]] * 100, np.arange(900))
+    batches = map(rows.take, np.array_split(np.arange(900)[::-1], 7))
+    whole, streamed = (shortlist(b, needs([50, 9, 6]), 150).positions for b in ([rows], batches))
     assert whole.tolist() == streamed.tolist()
+    assert len(whole) == 150 and (whole >= 800).sum() > 90
+
+
+def test_a_class_without_a_label_is_found(model, labeled, pool, caplog):
+    """The model is sure of these rows, and they are 1% of the pool."""
+    new = pd.DataFrame(np.random.default_rng(0).normal(-4, 0.5, (30, 2)), columns=["a", "b"])
+    rows = pd.concat([new, pool[["a", "b"]]], ignore_index=True)
+    assert model.predict_proba(new)[:, 0].min() > 0.95
+    with caplog.at_level("INFO", "everyclass"):
+        apart = model.suggest(rows, 50, labeled=labeled)
+        assert apart.tolist() == model.suggest(pd.concat([rows, labeled]), 50).tolist()
+        assert apart.min() < 30 and "--labeled" not in caplog.text
+        model.suggest(rows, 50)
+        assert "--labeled" in caplog.text
+
+
+def test_rows_that_were_trained_on_or_added_are_never_suggested(model, labeled, pool):
+    rows = pd.concat([pool[:4], labeled])[["a", "b"]]
+    assert sorted(model.suggest(rows, 50)) == [0, 1, 2, 3]
+    assert sorted(model.suggest(rows, 50, labeled=pool[:2])) == [2, 3]
+    with pytest.raises(everyclass.InputError, match="has no labeled row"):
+        model.suggest(rows, labeled=labeled.assign(label=None))
 
 
 def test_the_goal_decides_which_class_is_sought(model, labeled, pool):
     def found(model, name):
-        return (pool["label"][model.suggest(pool[["a", "b"]], 60)] == name).sum()
+        return (pool["label"][model.suggest(pool[["a", "b"]], 60, labeled=labeled)] == name).sum()
 
-    assert found(model, "rare") >= 15  # a random 60 hold 2
+    assert found(model, "rare") >= 10  # a random 60 hold 2
     for goal in (
         {"objective": "f1[mid]"},
         {"objective": "accuracy", "require": "recall[mid]>=0.9"},
     ):
-        assert found(everyclass.fit(labeled, **goal, **QUICK), "mid") >= 20 > found(model, "mid")
+        assert found(everyclass.fit(labeled, **goal, **QUICK), "mid") >= 18 > found(model, "mid")
 
 
 def test_the_subgroup_with_few_labels_is_sought(labeled, pool):
@@ -129,7 +176,7 @@ def test_a_folder_of_texts_gives_its_loose_files(tmp_path):
     frame = pd.DataFrame({"text": texts("cat") + texts("dog"), "label": ["c"] * 12 + ["d"] * 12})
     everyclass.fit(frame, text="text", encoder="tfidf", **QUICK).save(tmp_path / "model")
     (tmp_path / "pool/c").mkdir(parents=True)
-    for name, text in {"c/labeled": "dog cat", "sure": "the cat", "unsure": "cat dog"}.items():
+    for name, text in {"c/labeled": "the dog", "sure": "the cat", "unsure": "cat dog"}.items():
         (tmp_path / f"pool/{name}.txt").write_text(text)
     paths = [str(tmp_path / name) for name in ("model", "pool", "next.csv")]
     app(["suggest", *paths[:2], "--out", paths[2]], standalone_mode=False)

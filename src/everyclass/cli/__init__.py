@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from everyclass.cli import cache, demo, fit, prepare, use
+from everyclass.cli import cache, demo, fit, labeling, prepare, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 from everyclass.report import command_line
@@ -28,7 +28,8 @@ for command in (
     fit.fit,
     use.predict,
     use.evaluate,
-    use.suggest,
+    labeling.sample,
+    labeling.suggest,
     use.export,
     fit.tune,
     prepare.inspect,

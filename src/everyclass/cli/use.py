@@ -1,12 +1,10 @@
-"""The commands on a model: `predict`, `evaluate`, `suggest` and `export`."""
+"""The commands on a model: `predict`, `evaluate` and `export`."""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter, deque
+from collections import deque
 from typing import Annotated, Any
-
-import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
@@ -69,42 +67,6 @@ def evaluate(
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
     common.finish(result, as_json, strict)
-
-
-@common.flags("device")
-def suggest(
-    model: common.ModelPath,
-    pool: Annotated[
-        str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
-    ],
-    count: Annotated[int, typer.Option("-n", "--count", help="How many rows.", metavar="N")] = 50,
-    out: Out = None,
-    label: OtherLabel = None,
-    no_formula_guard: NoFormulaGuard = False,
-    **reading: Any,
-) -> None:
-    """Write the rows most worth labeling next, the best first."""
-    from everyclass.errors import named
-    from everyclass.io.files import check_output
-    from everyclass.io.writing import write_predictions
-    from everyclass.labeling import suggest_rows
-    from everyclass.model import Fitted
-
-    if out not in (None, "-"):
-        check_output(out, [pool, model_folder(model)])
-    loaded, log = Fitted.load(model), logging.getLogger("everyclass")
-    table, rows = suggest_rows(loaded, pool, count, label, ReadOptions(**reading))
-    chunk = table.cells(rows.positions), rows.codes, rows.probabilities
-    written = write_predictions(
-        out, loaded.plan.classes, [chunk], guard_formulas=not no_formula_guard
-    )
-    if out not in (None, "-"):
-        log.info(f"Wrote {written:,} rows to {out}.")
-    predicted = Counter(loaded.plan.classes[code] for code in rows.codes).most_common()
-    log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
-    log.info(
-        "These rows are no random sample: train on them, and judge the new model on other rows."
-    )
 
 
 def export(

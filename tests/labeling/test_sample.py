@@ -1,0 +1,42 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import everyclass
+
+
+def test_every_unlabeled_row_has_the_same_chance():
+    frame = pd.DataFrame({"x": range(20), "label": ["a", "b"] + [None] * 18})
+    drawn = [everyclass.sample(frame, 6, seed=seed) for seed in range(300)]
+    assert all(len(set(rows)) == 6 for rows in drawn)
+    counts = np.bincount(np.concatenate(drawn))
+    assert not counts[:2].any() and counts[2:].min() > 70 and counts[2:].max() < 130
+
+
+def test_the_command_writes_a_sheet_with_room_for_the_label(run, tmp_path):
+    (tmp_path / "pool.csv").write_text("id,x\n007,1\n,\n008,2\n009,3\n")
+    done = run("sample", "pool.csv", "-n", "5", "--label", "kind", "--out", "first.csv")
+    sheet = pd.read_csv(tmp_path / "first.csv", dtype={"id": str}).sort_values("row")
+    assert sheet["row"].tolist() == [1, 3, 4] and sheet["id"].tolist() == ["007", "008", "009"]
+    assert sheet["kind"].isna().all() and "only 3 unlabeled rows" in done.stderr
+    assert "fit pool.csv --label kind --add-labels first.csv" in done.stderr
+
+
+def test_a_folder_gives_its_loose_files(tmp_path):
+    (tmp_path / "pool/cat").mkdir(parents=True)
+    for name in ("cat/a", "b", "c"):
+        (tmp_path / f"pool/{name}.txt").write_text(f"the text {name}")
+    everyclass.sample(tmp_path / "pool", 5, out=tmp_path / "first.csv")
+    assert sorted(pd.read_csv(tmp_path / "first.csv")["file"]) == ["b.txt", "c.txt"]
+
+
+def test_bad_input_is_refused():
+    frame = pd.DataFrame({"x": [1, 2], "kind": ["a", "b"]})
+    for keywords, cause in [
+        ({"label": "kind"}, "nothing to sample"),
+        ({"n": 0}, "1 or more"),
+        ({"seed": -1}, "0 or more"),
+        ({"for_": "people"}, "no sheet --for"),
+    ]:
+        with pytest.raises(everyclass.InputError, match=cause):
+            everyclass.sample(frame, **keywords)
