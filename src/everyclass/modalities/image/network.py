@@ -308,6 +308,9 @@ def first_weights(start: Path | StoredNetwork | None) -> dict[str, np.ndarray] |
 
 
 def image_training(job: Job, scorer: nn.Module, store: Store, size: Size) -> Training:
+    if job.device.type == "mps" and isinstance(scorer, ImageClassifier):
+        # There BatchNorm's gradients of channels-last maps are wrong, or crash.
+        scorer.lay_out(torch.contiguous_format)
     if not job.settings.is_built_in:
         stored(scorer, size)  # what cannot be stored should fail before it is trained
     views = ImageViews(store, size, job.keys, job.device, not job.settings.no_flip, job.batch)
@@ -339,6 +342,10 @@ def _ready_small(scorer: Any, job: Job, views: ImageViews, settings: Settings) -
 def convolving() -> Iterator[None]:
     """Batches have one shape on a GPU, so it pays to try out the ways to convolve."""
     cudnn = torch.backends.cudnn
-    exact = cudnn.deterministic
-    with cudnn.flags(cudnn.enabled, benchmark=not exact, deterministic=exact), reusing_memory():
-        yield
+    # `cudnn.flags` would also reset all that it is not given, and so turn TF32 back on.
+    before, cudnn.benchmark = cudnn.benchmark, not cudnn.deterministic
+    try:
+        with reusing_memory():
+            yield
+    finally:
+        cudnn.benchmark = before
