@@ -42,6 +42,7 @@ from everyclass.settings import DataSettings, GoalSettings, Location, Names, Rea
 from everyclass.training import train
 from everyclass.training.pool import sample_pool
 from everyclass.training.record import idle_warnings
+from everyclass.training.retuning import retune
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,10 +81,13 @@ class Model:
 
     @takes_device
     def predict(self, data: Data, **reading: Any) -> np.ndarray:
-        """The class that serves the goal best, for each row. It need not be the likeliest one."""
+        """The class that serves the goal best, for each row. It need not be the likeliest one.
+
+        It is None for a row that cannot be read, or that the model abstains on.
+        """
         batches = self._fitted.predict(data, ReadOptions.of(reading))
         codes = np.concatenate([codes for _, codes, _ in batches])
-        if isinstance(self.classes[0], str) or (codes == NO_ANSWER).any():
+        if isinstance(self.classes[0], str) or np.isin(codes, (NO_ANSWER, len(self.classes))).any():
             return np.array([*self.classes, None], dtype=object)[codes]
         return np.array(self.classes)[codes]
 
@@ -126,12 +130,29 @@ class Model:
             check_output(report, [data])
             check_suffix(report, ".html", ".htm")
         options, fitted = ReadOptions.of(reading), self._fitted
-        result = fitted.evaluate(read_labeled(data, fitted.plan, label=label, options=options))
+        rows = read_labeled(data, fitted.plan, label=label, options=options, keep_unknown=True)
+        result = fitted.evaluate(rows)
         _tell([], result["warnings"])
         if report is not None:
             with replacing_file(report) as temporary:
                 temporary.write_bytes(page.as_page(result, self.report))
         return result
+
+    @with_keywords(GoalSettings)
+    def tune(self, *, val: Data | None = None, **reading: Any) -> Model:
+        """A new model with the same learners, and a decision rule for another goal.
+
+        With `objective`, `require` or `costs` the goal is wholly the new one, and otherwise it is
+        the stored one. It needs no data. `val` gives labeled rows that the model did not train on,
+        to tune and measure on in place of its stored out-of-fold scores.
+        """
+        asked, fitted = GoalSettings.among(reading), self._fitted
+        options = ReadOptions.of(reading, others=inspect.signature(Model.tune).parameters)
+        stated = StatedGoal(**vars(asked), options=options)
+        rows = None if val is None else read_labeled(val, fitted.plan, options=options)
+        tuned = retune(fitted, stated, rows)
+        _tell([], tuned.record["warnings"])
+        return Model(tuned)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a folder with the model and its report.
@@ -308,6 +329,6 @@ def _read_beside(
     """Validation or test data."""
     if data is None:
         return None
-    dataset = read_labeled(data, plan, options=options)
+    dataset = read_labeled(data, plan, options=options, keep_unknown=role == "test data")
     require_subgroups(plan, goal, dataset, role)
     return dataset

@@ -115,7 +115,8 @@ class GoalSettings(Declared):
     require: Names = setting(
         EVERYDAY,
         "A floor or cap on recall, precision or coverage, such as 'recall[fraud]>=0.9'. "
-        "In the brackets: a class, * for each class, @head or @tail.",
+        "In the brackets: a class, * for each class, @head or @tail. Or one on accuracy or on the "
+        "share answered, such as 'accuracy>=0.95'. Naming answered lets the model abstain.",
         "RULE",
         default=(),
     )
@@ -128,6 +129,9 @@ class GoalSettings(Declared):
     )
     tail: Names = setting(
         GOAL, "A class of the tail; by default the rarest tenth.", "CLASS", default=()
+    )
+    assure: bool = setting(
+        GOAL, "Leave the margin that the verdict met needs, at the objective's cost.", default=False
     )
 
 

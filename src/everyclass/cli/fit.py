@@ -12,6 +12,7 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import text
+from everyclass.declaration import flag_of
 from everyclass.errors import InputError
 from everyclass.settings import DATA, DataSettings, GoalSettings, ReadOptions, Settings
 
@@ -91,8 +92,17 @@ def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> Non
     "seed",
 )
 def tune(
-    data: common.DataPath,
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL|DATA",
+            help="A folder that fit wrote, or a table of labels and another model's scores.",
+        ),
+    ],
     out: common.ModelOut,
+    val: Annotated[
+        str | None, text("For a MODEL: labeled rows to tune and measure on.", "DATA", DATA)
+    ] = None,
     score: Annotated[list[str] | None, text(_SCORE, "CLASS=COL")] = None,
     exact: Annotated[
         bool | None, typer.Option("--exact/--smooth", help=_EXACT, show_default=False)
@@ -102,21 +112,37 @@ def tune(
     as_json: common.AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Tune a decision rule for a goal on another model's scores.
+    """Set another goal on a model, or tune a decision rule on another model's scores.
 
-    Give scores of rows that the other model did not train on. The result is a model that predict
-    and evaluate apply to new scores.
+    A MODEL needs no data. With --objective, --require or --costs its goal is wholly the new one,
+    and otherwise the stored one.
+
+    In DATA, give scores of rows that the other model did not train on. The result is a model that
+    predict and evaluate apply to new scores.
     """
+    from everyclass.api import load
     from everyclass.data.stated_goal import StatedGoal
     from everyclass.data.training import TrainingData
-    from everyclass.model.folder import check_destination
+    from everyclass.model.folder import MANIFEST, check_destination
     from everyclass.training.scores import tune_table
 
     check_destination(out, overwrite)
-    options, settings = ReadOptions.among(keywords), Settings.among(keywords)
-    stated = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
-    source = TrainingData(data, DataSettings(**keywords), options)
-    model = tune_table(source, score or (), stated, exact, settings)
-    model.save(out, overwrite)
+    if Path(data).name == MANIFEST or (Path(data) / MANIFEST).is_file():
+        given = keywords | {"score": score, "exact": exact}
+        own = GoalSettings.declarations() | ReadOptions.declarations()
+        if idle := [flag_of(n) for n in given if n not in own and given[n] is not None]:
+            raise InputError(f"{idle[0]} is for a table of scores, and {data} is a model. Drop it.")
+        tuned = load(data).tune(val=val, **keywords)
+        tuned.save(out, overwrite=overwrite)
+        record = tuned.report
+    elif val is not None:
+        raise InputError(f"--val is for retuning a model, and {data} is none. Drop it.")
+    else:
+        options, settings = ReadOptions.among(keywords), Settings.among(keywords)
+        stated = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
+        source = TrainingData(data, DataSettings(**keywords), options)
+        model = tune_table(source, score or (), stated, exact, settings)
+        model.save(out, overwrite)
+        record = model.record
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
-    common.finish(model.record, as_json, strict)
+    common.finish(record, as_json, strict)

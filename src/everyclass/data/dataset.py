@@ -90,7 +90,7 @@ class Dataset:
 
     @property
     def row_counts(self) -> dict[str, int]:
-        labeled = int((self.labels >= 0).sum())
+        labeled = int((self.labels != UNLABELED).sum())
         unlabeled = len(self) - labeled + self.unread
         return {"labeled": labeled, "unlabeled": unlabeled, "rejected": self.rejected}
 

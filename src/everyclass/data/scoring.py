@@ -34,10 +34,15 @@ REASON = "reason"
 
 
 def read_labeled(
-    data: Data, plan: Plan, *, label: Any = None, options: ReadOptions = DEFAULT_OPTIONS
+    data: Data,
+    plan: Plan,
+    *,
+    label: Any = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    keep_unknown: bool = False,
 ) -> Dataset:
     """Read a validation or test table, or a pair of inputs and labels. Rows of a class that the
-    plan lacks are rejected.
+    plan lacks are rejected, or else kept with the label UNKNOWN.
     """
     if label is None and isinstance(data, tuple) and len(data) == 2:
         data, label = data
@@ -65,10 +70,11 @@ def read_labeled(
         unknown = found == UNKNOWN
         names = [clean(name) for name in texts_at(chunk.columns[label_at], unknown, most=100)]
         unknown_names |= dict.fromkeys(names)
+        fate = "count against precision and accuracy" if keep_unknown else "are left out"
         table.remarks.flag(
-            "rows of a class that was not in training are left out.", chunk.lines[unknown], names
+            f"rows of a class that was not in training {fate}.", chunk.lines[unknown], names
         )
-        parts.append(encoder.usable(chunk.select(~unknown), label_at))
+        parts.append(encoder.usable(chunk.select(keep_unknown | ~unknown), label_at))
         rows += len(whole)
     if not any((part.labels >= 0).any() for part in parts):
         if not unknown_names and not any(map(len, parts)):
@@ -88,6 +94,7 @@ def read_batches(
     *,
     keep: Iterable[str] = (),
     need_subgroup: bool = False,
+    with_reasons: bool = False,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> Iterator[Batch]:
     """Stream every row of `data` in order. Missing columns are refused before the first batch."""
@@ -104,10 +111,10 @@ def read_batches(
     names = [keep] if isinstance(keep, str) else keep
     kept = [table.require(str(name), "--keep") for name in names]
     # A folder's rows have no order that the user knows, so their file names always come along.
-    return _batches(encoder, [folders.FILE_AT, *kept] if table.files else kept)
+    return _batches(encoder, [folders.FILE_AT, *kept] if table.files else kept, with_reasons)
 
 
-def _batches(encoder: RowEncoder, keep: list[int]) -> Iterator[Batch]:
+def _batches(encoder: RowEncoder, keep: list[int], with_reasons: bool) -> Iterator[Batch]:
     table = encoder.table
     # Skipped and truncated rows are counted to the end, so the last batch has to be known.
     chunks = _with_last_marked(table.chunks(), look_ahead=any(encoder.plan.embedded))
@@ -118,7 +125,7 @@ def _batches(encoder: RowEncoder, keep: list[int]) -> Iterator[Batch]:
         encoded, faults = encoder.encode(chunk)
         chunk = replace(chunk, faults=faults)
         kept = {table.names[index]: chunk.columns[index] for index in keep}
-        if gives_reasons:
+        if gives_reasons or with_reasons:
             kept = {f"input_{n}" if n == REASON else n: cells for n, cells in kept.items()}
             kept[REASON] = _reasons(chunk)
         rows += len(chunk)

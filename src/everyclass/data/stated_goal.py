@@ -55,8 +55,9 @@ class StatedGoal(GoalSettings):
             tail=self.tail,
             costs=self._costs_read.get(plan.classes),
             n_subgroups=len(plan.subgroups),
+            assure=self.assure,
         )
-        check_feasible(goal.requirements, len(sizes), mix.shares if mix else None)
+        check_feasible(goal.requirements, len(sizes), mix.shares if mix else None, goal.abstains)
         return goal
 
     def checked(
@@ -69,11 +70,12 @@ class StatedGoal(GoalSettings):
             if weights is None
             else np.bincount(labels[labels >= 0], weights[labels >= 0], len(sizes))
         )
-        mix = self._mix(plan, totals)
+        mix = self.mix(plan, totals)
         of_rows = None if (labels < 0).any() or not sizes.all() else Mix.sampled(totals)
         return self.goal(plan, sizes, mix or of_rows), mix
 
-    def _mix(self, plan: Plan, sizes: np.ndarray) -> Mix | None:
+    def mix(self, plan: Plan, sizes: np.ndarray) -> Mix | None:
+        """None for that of the unlabeled rows."""
         class_mix = "unlabeled" if self.class_mix is None else self.class_mix
         if isinstance(class_mix, str) and class_mix in _NAMED_MIXES:
             if class_mix == "unlabeled":

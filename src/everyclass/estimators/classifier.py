@@ -66,6 +66,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
         learning_rate: float | None = None,
         unlabeled: Any = None,
         random_state: Any = 0,
+        assure: bool = False,
     ) -> None:
         self.objective = objective
         self.require = require
@@ -85,6 +86,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
         self.learning_rate = learning_rate
         self.unlabeled = unlabeled
         self.random_state = random_state
+        self.assure = assure
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one."""
@@ -98,6 +100,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
             **self._by_class(targets.names),
             require=self.require or (),
             tail=tail_names(self.tail),
+            assure=self.assure,
             subgroup=self._subgroup_name(),
             sample_weight=weights,
             group=groups,

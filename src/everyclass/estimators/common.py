@@ -155,6 +155,7 @@ def _typed(classes: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
     unlabeled: Any
+    assure = False  # for pickles from before the parameter
 
     def _typed_answers(self, codes: np.ndarray, abstains: bool) -> np.ndarray:
         classes = self.classes_
@@ -175,9 +176,9 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
         return float(np.average(predicted == truth, weights=weights))
 
 
-def stated_goal(of: Any) -> StatedGoal:
+def stated_goal(of: Any, assure: bool = False) -> StatedGoal:
     """From the parameters that the estimators and the scorer have in common."""
-    return StatedGoal(of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail))
+    return StatedGoal(of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail), assure)
 
 
 def warn_if_not_met(report: dict[str, Any]) -> None:

@@ -65,6 +65,7 @@ class GoalTuner(PartlyLabeledClassifier):
         cv: Any = 5,
         unlabeled: Any = None,
         random_state: Any = 0,
+        assure: bool = False,
     ) -> None:
         self.estimator = estimator
         self.objective = objective
@@ -77,6 +78,7 @@ class GoalTuner(PartlyLabeledClassifier):
         self.cv = cv
         self.unlabeled = unlabeled
         self.random_state = random_state
+        self.assure = assure
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one."""
@@ -96,7 +98,7 @@ class GoalTuner(PartlyLabeledClassifier):
         weights, cases = read_weights(sample_weight, targets), read_groups(groups, targets)
         subgroups, parts = (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
         plan = Plan("label", names, subgroups=parts)
-        goal, mix = stated_goal(self).checked(plan, codes, weights)
+        goal, mix = stated_goal(self, self.assure).checked(plan, codes, weights)
         if is_fitted:
             estimator, scores = self.estimator, _scores(self.estimator, X, names)
         else:

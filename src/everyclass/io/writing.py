@@ -28,7 +28,8 @@ from everyclass.io.cells import as_text, is_numeric, is_opaque, is_string
 from everyclass.io.files import replacing_file
 from everyclass.io.spreadsheets import MISSING_EXTRA
 
-# The kept columns, the code of each row's class (-1 for no answer), and the probabilities.
+# The kept columns, the code of each row's class, and the probabilities. The code is -1 for a row
+# that could not be read, and past the last class for one that the model leaves unanswered.
 Predictions: TypeAlias = tuple[Mapping[str, Any] | None, np.ndarray, np.ndarray]
 _EXCEL_ROWS, _EXCEL_COLUMNS = 1_048_576, 16_384
 _EXCEL_DIGITS, _EXCEL_CHARACTERS = 15, 32_767
@@ -105,9 +106,10 @@ def _write_file(
 def prediction_table(
     classes: Sequence[str], kept: Mapping[str, Any] | None, codes: np.ndarray, shares: np.ndarray
 ) -> pa.Table:
-    unanswered = np.asarray(codes) < 0
-    mask = unanswered if unanswered.any() else None
-    columns = {"prediction": pa.array(classes, pa.string()).take(pa.array(codes, mask=mask))}
+    unreadable = np.asarray(codes) < 0
+    mask = unreadable if unreadable.any() else None
+    answers = pa.array([*classes, None], pa.string())
+    columns = {"prediction": answers.take(pa.array(codes, mask=mask))}
     for name, column in zip(classes, np.ascontiguousarray(shares.T), strict=True):
         columns[f"p_{name}"] = pa.array(column, mask=mask)
     for name, cells in (kept or {}).items():

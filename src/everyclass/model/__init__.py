@@ -9,11 +9,13 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow.compute as pc
 
 from everyclass.data.dataset import Batch, Dataset, sharing
+from everyclass.data.labels import UNKNOWN, UNLABELED
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
-from everyclass.data.scoring import read_batches
+from everyclass.data.scoring import REASON, read_batches
 from everyclass.errors import InputError
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
@@ -21,13 +23,14 @@ from everyclass.io.table import Data
 from everyclass.model import folder
 from everyclass.model.classifier import GOAL, Classifier, pack, unpack
 from everyclass.model.onnx_inputs import Inputs, Pixels
-from everyclass.model.parts import Part
+from everyclass.model.parts import HeldOut, Part
 from everyclass.report import page
 from everyclass.report.record import Evaluation, Outcomes, evaluate
 from everyclass.settings import Location, ReadOptions
 
 log = logging.getLogger("everyclass")
-NO_ANSWER = -1
+NO_ANSWER = -1  # for a row that could not be read
+UNSURE = "not sure enough to answer"
 _PARTS = "parts/"
 Kept = TypeVar("Kept", bound=Part)
 
@@ -68,7 +71,12 @@ class Fitted:
 
     def read(self, data: Data, options: ReadOptions, keep: Iterable[str] = ()) -> Iterator[Batch]:
         for batch in read_batches(
-            data, self.plan, keep=keep, need_subgroup=self.by_subgroup, options=options
+            data,
+            self.plan,
+            keep=keep,
+            need_subgroup=self.by_subgroup,
+            with_reasons=self.goal.abstains,
+            options=options,
         ):
             for warning in batch.rows.warnings:
                 log.warning(warning)
@@ -77,20 +85,32 @@ class Fitted:
     def predict(
         self, data: Data, options: ReadOptions, keep: Iterable[str] = ()
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-        """Kept columns, class codes and probabilities, batch by batch."""
+        """Kept columns, class codes and probabilities, batch by batch.
+
+        A row that the model abstains on has the code past the last class, and its probabilities.
+        """
         for batch in self.read(data, options, keep):
-            codes, probabilities = self.classifier.predict(batch.rows.inputs, batch.rows.subgroups)
+            rows, kept = batch.rows, batch.kept
+            codes, probabilities = self.classifier.predict(
+                rows.inputs, rows.subgroups, may_abstain=True
+            )
             codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
-            yield batch.kept, codes, probabilities
+            if self.goal.abstains:
+                is_unsure = codes == len(self.plan.classes)
+                kept = kept | {REASON: pc.if_else(is_unsure, UNSURE, kept[REASON])}
+            yield kept, codes, probabilities
 
     def evaluate(self, dataset: Dataset) -> Evaluation:
         require_subgroups(self.plan, self.goal, dataset, "data to evaluate")
-        rows, rules = dataset.take(dataset.labels >= 0), self.classifier.rules
-        codes, probabilities = self.classifier.predict(rows.inputs, rows.subgroups)
+        rows, rules = dataset.take(dataset.labels != UNLABELED), self.classifier.rules
+        labels = np.where(rows.labels == UNKNOWN, len(self.plan.classes), rows.labels)
+        codes, probabilities = self.classifier.predict(
+            rows.inputs, rows.subgroups, may_abstain=True
+        )
         others = {n: decide(probabilities, rules[n], rows.subgroups) for n in rules if n != GOAL}
         groups = None if rows.groups is None else cases(rows.groups)
         outcomes = Outcomes(
-            rows.labels, codes, rows.subgroups, weights=rows.weights, groups=groups, **others
+            labels, codes, rows.subgroups, weights=rows.weights, groups=groups, **others
         )
         result = evaluate(self.goal, outcomes, self.plan.subgroups)
         shared = sharing(dataset, "data", self.trained_on, "training data")
@@ -132,6 +152,8 @@ class Fitted:
             if tuple(record["classes"]) != plan.classes or not str(record):
                 raise ValueError("its report is of other classes")
             parts = {n.removeprefix(_PARTS): a for n, a in arrays.items() if n.startswith(_PARTS)}
+            if (held := HeldOut.among(parts)) and held.scores.shape[1] != len(plan.classes):
+                raise ValueError("its held-out scores are of other classes")
             return cls(plan, goal, classifier, record, arrays["trained_on"].astype(np.int64), parts)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"{folder.MANIFEST} does not describe a whole model ({str(error).rstrip('.')})"
@@ -142,7 +164,8 @@ def _try_out(classifier: Classifier, plan: Plan, goal: Goal) -> None:
     """One empty row shows whether the parts fit together."""
     _, probabilities = classifier.predict(np.full((1, len(plan.categories)), np.nan, np.float32))
     n_classes = len(plan.classes)
-    shapes = {(1, n_classes, n_classes), (goal.n_subgroups, n_classes, n_classes)}
+    widths = n_classes, n_classes + goal.abstains
+    shapes = {(size, n_classes, width) for size in (1, goal.n_subgroups) for width in widths}
     if probabilities.shape != (1, n_classes) or not np.isfinite(probabilities).all():
         raise ValueError("its weights give no probability for each class")
     if any(gain.shape not in shapes for gain in classifier.rules.values()):

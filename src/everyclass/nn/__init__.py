@@ -102,6 +102,11 @@ class CSSTLoss(nn.Module):
         if matrix is not None and not np.isfinite(matrix).all():
             raise InputError("`costs` has an entry that is no finite number. Fill in every cost.")
         goal = state_goal(objective, names, prior, require=require, tail=tail, costs=matrix)
+        if goal.abstains:
+            raise InputError(
+                "A loss cannot abstain. Train for 'accuracy', and give the network's scores to "
+                "GoalTuner or `everyclass tune` with the goal that names 'answered'."
+            )
         aim = Lagrangian(goal, prior, _mix(class_mix, prior, pool))
         check_feasible(goal.requirements, len(prior), aim.mix)
         self._steered = SteeredLoss(aim, Steering(multiplier_step), pool, mask=mask, **knobs)

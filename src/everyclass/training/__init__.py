@@ -21,7 +21,6 @@ from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP, cases
 from everyclass.errors import InputError
 from everyclass.goals.goal import Goal
-from everyclass.goals.intervals import OUT_OF_FOLD_WORTH
 from everyclass.goals.prior import Mix
 from everyclass.model import Fitted
 from everyclass.progress import Clock
@@ -37,6 +36,7 @@ from everyclass.training.record import (
     count_changes,
     record_of,
 )
+from everyclass.training.trade_off import trade_off
 from everyclass.training.tuner import Problem, Tuner
 
 _TUNING_COST = 1.0
@@ -62,8 +62,9 @@ def train(
     is_network = learners[0].member.name == "network"
     fixed_gain = None if settings.tunes_rule or is_network else settings.how.gain
     tuner = Tuner(problem, learners, settings.tunes_rule, uses_pool, fixed_gain)
-    worth = 1.0 if rows.has_validation else OUT_OF_FOLD_WORTH
-    result = record_of(tuner, plan, settings, pool, worth)
+    result = record_of(tuner, plan, settings, pool)
+    if not goal.requirements or clock.has_time("the trade-off", clock.elapsed / 2):
+        result["trade_off"] = trade_off(tuner.decider)
     clock.advance(0.5)
     is_compared = settings.method == "auto" and len(rows.pool)
     if is_compared and clock.has_time("the comparison with labels alone", clock.elapsed):

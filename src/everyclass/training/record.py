@@ -18,7 +18,7 @@ from everyclass.report.verdicts import CANNOT_TELL
 from everyclass.settings import Settings
 from everyclass.training.assurance import Choice, labels_to_assure
 from everyclass.training.decider import Decider
-from everyclass.training.trade_off import accuracy_by_share_answered, trade_off
+from everyclass.training.trade_off import accuracy_by_share_answered
 from everyclass.training.tuner import Problem, Tuner
 
 _RESAMPLES = 200
@@ -79,15 +79,11 @@ def about_goal(goal: Goal) -> list[str]:
     return []
 
 
-def record_of(
-    tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse, worth: float | None = None
-) -> Evaluation:
+def record_of(tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse) -> Evaluation:
     problem, learners, classifier = tuner.problem, tuner.learners, tuner.classifier
     rows, classes = problem.rows, plan.classes
     record = measurements(tuner.decider, tuner.choice, plan, tuner.pool_counts())
     record.update(measured_on="held-out rows", tries=0)
-    if worth is not None and settings.time_limit is None:
-        record["trade_off"] = trade_off(tuner.decider)
     shares = classifier.blend.weights / classifier.blend.weights.sum()
     weights = {learner.member.name: 0.0 for learner in learners}
     weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
