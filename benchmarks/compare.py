@@ -1,8 +1,8 @@
-"""Every method and every peer on the same splits.
+"""The product and its peers on the same splits.
 
 Each folder is named TASK-SEED and holds train.parquet, with null labels for the pool, and
 test.parquet, and perhaps val.parquet. Texts are in the column `text`, and images in `image`.
-The score is the mean test recall of the worst tenth of the classes.
+Under min-recall, the score is the mean test recall of the worst tenth of the classes.
 """
 
 import argparse
@@ -10,20 +10,20 @@ import math
 import resource
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 
 import harness
 import numpy as np
 import pandas as pd
-from peers import ENCODERS, PEERS, kind_of
+import peers
+from sklearn.metrics import f1_score
 
 import everyclass
 from everyclass.recipes import METHODS
 
-NO_POOL, WITH_VALIDATION = "auto, no pool", "auto, with validation"
-SAME_ENCODER = "auto, peers' encoder"
-PEER_NAMES = list(dict.fromkeys(name for peers in PEERS.values() for name in peers))
+NO_POOL, WITH_VALIDATION, PEERS = "auto, no pool", "auto, with validation", "peers"
+OURS = [*METHODS, NO_POOL, WITH_VALIDATION]
+OBJECTIVES = ("min-recall", "accuracy", "macro-f1")
 
 
 def halves(test):
@@ -32,89 +32,85 @@ def halves(test):
     return is_even, ~is_even
 
 
-def ours(method, train, test, seed):
-    return everyclass.fit(train, method=method, seed=seed).predict(test)
-
-
-def no_pool(train, test, seed):
-    return ours("auto", train.dropna(subset="label"), test, seed)
-
-
-def with_validation(train, test, seed, val):
-    return everyclass.fit(train, val=val, seed=seed).predict(test)
-
-
-def same_encoder(train, test, seed):
-    return everyclass.fit(train, encoder=ENCODERS.get(kind_of(train)), seed=seed).predict(test)
-
-
-CONTENDERS = {
-    **{method: partial(ours, method) for method in METHODS},
-    NO_POOL: no_pool,
-    WITH_VALIDATION: with_validation,
-    SAME_ENCODER: same_encoder,
-}
-
-
-def scores(test, predictions, rows):
-    """Among classes with at least ten test rows."""
-    recalls = (test["label"] == predictions)[rows].groupby(test["label"]).mean()
+def scores(test, predictions, rows=slice(None)):
+    """Recalls are of the classes with at least ten test rows, and F1 of all that have one."""
+    truth, predictions = test["label"][rows], np.asarray(predictions)[rows]
+    recalls = (truth == predictions).groupby(truth).mean()
     recalls = np.sort(recalls[test["label"].value_counts() >= 10].to_numpy(float))
-    return recalls[: math.ceil(len(recalls) / 10)].mean(), recalls.mean()
-
-
-def run(folder, contender):
-    train, test = (harness.read_task(folder, part) for part in ("train", "test"))
-    task, seed = harness.task_and_seed(folder)
-    predict = (CONTENDERS | PEERS[kind_of(train)])[contender]
-    has_val = (Path(folder) / "val.parquet").exists()
-    scoring_half = slice(None) if has_val else halves(test)[1]
-    if contender == WITH_VALIDATION:
-        val = harness.read_task(folder, "val") if has_val else test[halves(test)[0]]
-        predict = partial(predict, val=val)
-    started = time.process_time()
-    with warnings.catch_warnings(action="ignore"):
-        predictions = predict(train, test, seed)
-    seconds = time.process_time() - started
-    rows = scoring_half if contender == WITH_VALIDATION else slice(None)
-    score, mean_recall = scores(test, predictions, rows)
     return {
-        "task": task,
-        "score": score,
-        "mean_recall": mean_recall,
-        "half_score": scores(test, predictions, scoring_half)[0],
-        "seconds": seconds,
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "min-recall": recalls[: math.ceil(len(recalls) / 10)].mean(),
+        "mean-recall": recalls.mean(),
+        "accuracy": (truth == predictions).mean(),
+        "macro-f1": f1_score(truth, predictions, labels=truth.unique(), average="macro"),
     }
 
 
-def print_details(results):
+def predictions_of(contender, train, test, val, seed, objective):
+    """Names, each with its predictions."""
+    if contender == PEERS:
+        yield from peers.usual_peers(train, test, seed)
+        for name, peer in peers.installed(peers.kind_of(train)).items():
+            yield name, peer(train, test, seed)
+        return
+    model = everyclass.fit(
+        train.dropna(subset="label") if contender == NO_POOL else train,
+        method=contender.partition(",")[0],
+        val=val if contender == WITH_VALIDATION else None,
+        objective=objective,
+        seed=seed,
+    )
+    yield contender, model.predict(test)
+
+
+def run(folder, contender, objective):
+    train, test = (harness.read_task(folder, part) for part in ("train", "test"))
+    task, seed = harness.task_and_seed(folder)
+    if (Path(folder) / "val.parquet").exists():
+        val, unseen = harness.read_task(folder, "val"), slice(None)
+    else:
+        val, unseen = test[halves(test)[0]], halves(test)[1]
+    rows, started = [], time.process_time()
+    with warnings.catch_warnings(action="ignore"):
+        for name, made in predictions_of(contender, train, test, val, seed, objective):
+            seconds, started = time.process_time() - started, time.process_time()
+            rows.append(
+                {"task": task, "seed": seed, "contender": name, "objective": objective}
+                | scores(test, made, unseen if contender == WITH_VALIDATION else slice(None))
+                | {"unseen": scores(test, made, unseen)[objective] if objective else None}
+                | {"seconds": seconds}
+                | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+            )
+    return {"rows": rows}
+
+
+def print_details(results, objective):
     rows = [
         [task, contender, len(runs)]
-        + [f"{runs[n].mean():.3f} ± {runs[n].std(ddof=0):.3f}" for n in ("score", "mean_recall")]
+        + [f"{runs[n].mean():.3f} ± {runs[n].std(ddof=0):.3f}" for n in (objective, "mean-recall")]
         + [f"{runs['seconds'].mean():.1f}", f"{runs['megabytes'].max():.0f}"]
-        for (task, contender), runs in results.groupby(["task", "contender"], sort=False)
+        for (task, contender), runs in results.groupby(["task", "contender"])
     ]
-    header = ["task", "contender", "seeds", "score", "mean recall", "CPU s", "peak MB"]
+    header = ["task", "contender", "seeds", objective, "mean recall", "CPU s", "peak MB"]
     harness.print_table(header, rows)
 
 
-def print_summary(results):
-    mean = partial(results.pivot_table, index="task", columns="contender", sort=False)
-    score, recall, half = mean("score"), mean("mean_recall"), mean("half_score")
-    peers = score[[name for name in score if name in PEER_NAMES]]
-    if "auto" not in score or peers.empty:
+def print_summary(results, objective):
+    """The best peer is picked for each task, in hindsight."""
+    score, recall, unseen = (
+        results.pivot_table(name, "task", "contender")
+        for name in (objective, "mean-recall", "unseen")
+    )
+    others = score.drop(columns=OURS, errors="ignore")
+    if "auto" not in score or others.empty:
         return
-    best = peers.idxmax(axis=1)
-    table = pd.DataFrame({"score": score["auto"], "best peer's": peers.max(axis=1)})
-    table["lead"] = table["score"] - table["best peer's"]
-    table["mean recall lead"] = recall["auto"] - [recall.loc[pair] for pair in best.items()]
-    if SAME_ENCODER in score:
-        table["lead with their encoder"] = score[SAME_ENCODER] - table["best peer's"]
+    best = others.idxmax(axis=1)
+    table = pd.DataFrame({"its score": others.max(axis=1), f"our {objective}": score["auto"]})
+    table["lead"] = score["auto"] - table["its score"]
+    table["lead in mean recall"] = recall["auto"] - [recall.loc[pair] for pair in best.items()]
     if NO_POOL in score:
         table["gain from the pool"] = score["auto"] - score[NO_POOL]
     if WITH_VALIDATION in score:
-        table["gain from validation"] = half[WITH_VALIDATION] - half["auto"]
+        table["gain from validation"] = unseen[WITH_VALIDATION] - unseen["auto"]
     table.loc["mean"] = table.mean()
     rows = [
         [task, best.get(task, "")] + [f"{v:{'+' * (i > 1)}.3f}" for i, v in enumerate(row)]
@@ -126,24 +122,27 @@ def print_summary(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+")
-    parser.add_argument(
-        "--only",
-        nargs="+",
-        choices=[*CONTENDERS, *PEER_NAMES, "peers"],
-        default=[*CONTENDERS, "peers"],
-    )
+    parser.add_argument("--only", nargs="+", choices=[*OURS, PEERS], default=["auto", PEERS])
+    parser.add_argument("--objectives", nargs="+", choices=OBJECTIVES, default=OBJECTIVES[:1])
+    parser.add_argument("--details", action="store_true", help="a line for every contender")
+    parser.add_argument("--csv", type=Path, help="gets a row for every run")
     harness.add_arguments(parser, "compare")
     arguments = parser.parse_args()
-    runs = []
-    for folder in arguments.folders:
-        kind = kind_of(harness.read_task(folder, "test"))
-        for one in arguments.only:
-            names = PEERS[kind] if one == "peers" else {one} & {*CONTENDERS, *PEERS[kind]}
-            if one != SAME_ENCODER or kind == "text":
-                runs += [{"folder": folder, "contender": name} for name in names]
-    results = pd.DataFrame(harness.collect(run, runs, arguments))
-    print_details(results.sort_values("task", kind="stable"))
-    print_summary(results)
+    runs = [
+        {"folder": folder, "contender": contender, "objective": objective}
+        for folder in arguments.folders
+        for contender in arguments.only
+        for objective in ([None] if contender == PEERS else arguments.objectives)
+    ]
+    done = harness.collect(run, runs, arguments)
+    results = pd.DataFrame([row for result in done for row in result["rows"]])
+    if arguments.csv:
+        results.to_csv(arguments.csv, index=False, float_format="%.4g")
+    for objective in arguments.objectives:
+        own = results[results["objective"].fillna(objective) == objective]
+        if arguments.details:
+            print_details(own, objective)
+        print_summary(own, objective)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a practitioner would try first. Each peer maps training and test rows to predictions."""
+"""What a practitioner would try first, on the encoders that the product itself uses."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -7,35 +7,36 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from imblearn.ensemble import BalancedRandomForestClassifier
-from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.semi_supervised import SelfTrainingClassifier
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
+from sklearn.svm import SVC
 
 from everyclass.data.scoring import read_batches
 from everyclass.data.training import TrainingData
 from everyclass.settings import DataSettings, Settings
 
-ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
-
-MODELS = {
-    "logistic": partial(LogisticRegression, max_iter=1000),
+SETFIT_ENCODER = "intfloat/e5-small-v2"
+LOGISTIC = partial(LogisticRegression, max_iter=1000)
+STIFF_LOGISTIC = partial(LOGISTIC, C=0.01)
+ON_TABLES = {
+    "logistic": LOGISTIC,
     "forest": RandomForestClassifier,
     # Its early stopping fails on a class with one row, and only starts at 10,000 rows.
     "histogram boosting": partial(HistGradientBoostingClassifier, early_stopping=False),
-    "LightGBM": partial(LGBMClassifier, verbose=-1, n_jobs=1),
 }
 
 
 def kind_of(rows):
-    return next((kind for kind in ENCODERS if kind in rows), "table")
+    return next((kind for kind in ("text", "image") if kind in rows), "table")
 
 
-def embedded(train, test, encoder):
+def embedded(train, test, encoder=None):
     """Both as tables of the encoder's numbers."""
     source = TrainingData(train, DataSettings(**{kind_of(train): kind_of(train)}))
     plan, data = source.read(source.equipped(source.guessed(), Settings(encoder=encoder)))
@@ -49,7 +50,7 @@ def embedded(train, test, encoder):
 def prepared(train, test):
     """Standardised features, label codes with -1 for unlabeled, and the class names."""
     if kind_of(train) != "table":
-        train, test = embedded(train, test, ENCODERS[kind_of(train)])
+        train, test = embedded(train, test)
     columns = make_column_transformer(
         (
             make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
@@ -63,18 +64,42 @@ def prepared(train, test):
     return features, labels.codes.to_numpy(), new, labels.categories.to_numpy()
 
 
-def supervised(model, train, test, seed, over_prior=False, **settings):
+def supervised(model, train, test, seed):
     features, labels, new, classes = prepared(train, test)
-    known = labels >= 0
-    fitted = model(random_state=seed, **settings).fit(features[known], labels[known])
-    prior = np.bincount(labels[known]) if over_prior else 1
-    return classes[(fitted.predict_proba(new) / prior).argmax(axis=1)]
+    return classes[
+        model(random_state=seed).fit(features[labels >= 0], labels[labels >= 0]).predict(new)
+    ]
 
 
-def self_trained(model, train, test, seed):
+def usual_peers(train, test, seed):
+    """Each peer's name and its predictions."""
     features, labels, new, classes = prepared(train, test)
-    base = model(random_state=seed, class_weight="balanced")
-    return classes[SelfTrainingClassifier(base, max_iter=5).fit(features, labels).predict(new)]
+    known, is_table = (features[labels >= 0], labels[labels >= 0]), kind_of(train) == "table"
+    sizes = np.bincount(known[1])
+
+    def both_ways(name, fitted):
+        probabilities = np.nan_to_num(fitted.predict_proba(new))
+        yield name, classes[probabilities.argmax(axis=1)]
+        yield f"{name} / prior", classes[(probabilities / sizes).argmax(axis=1)]
+
+    for name, model in (ON_TABLES if is_table else {"logistic": STIFF_LOGISTIC}).items():
+        yield from both_ways(name, model(random_state=seed).fit(*known))
+        balanced = partial(model, random_state=seed, class_weight="balanced")
+        yield f"balanced {name}", classes[balanced().fit(*known).predict(new)]
+        if name != "histogram boosting":
+            student = SelfTrainingClassifier(balanced(), max_iter=5).fit(features, labels)
+            yield f"self-trained {name}", classes[student.predict(new)]
+    even, shrinkage = np.full(len(sizes), 1 / len(sizes)), 0.1 if is_table else 0.7
+    others = {
+        "SVM": SVC(C=10, class_weight="balanced"),
+        "LDA": LinearDiscriminantAnalysis("lsqr", shrinkage, even),
+    }
+    if is_table:
+        others["imbalanced-learn forest"] = BalancedRandomForestClassifier(random_state=seed)
+    for name, model in others.items():
+        yield name, classes[model.fit(*known).predict(new)]
+    spreading = LabelSpreading("knn", n_neighbors=10, alpha=0.8).fit(features, labels)
+    yield from both_ways("label spreading", spreading)
 
 
 def autogluon(train, test, seed):
@@ -96,7 +121,7 @@ def setfit(train, test, seed, most_steps=200):
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     labeled = train.dropna(subset="label")
-    model = SetFitModel.from_pretrained(ENCODERS["text"], head_params={"class_weight": "balanced"})
+    model = SetFitModel.from_pretrained(SETFIT_ENCODER, head_params={"class_weight": "balanced"})
     rows = Dataset.from_dict({name: labeled[name].tolist() for name in ("text", "label")})
     with TemporaryDirectory() as folder:
         settings = {"max_steps": most_steps, "save_strategy": "no", "report_to": "none"}
@@ -104,29 +129,7 @@ def setfit(train, test, seed, most_steps=200):
     return np.asarray(model.predict(test["text"].tolist()))
 
 
-def weighed_three_ways(name, model):
-    return {
-        name: partial(supervised, model),
-        f"balanced {name}": partial(supervised, model, class_weight="balanced"),
-        f"{name} / prior": partial(supervised, model, over_prior=True),
-    }
-
-
-ON_TABLES = {
-    "imbalanced-learn forest": partial(supervised, BalancedRandomForestClassifier),
-    "self-trained logistic": partial(self_trained, MODELS["logistic"]),
-    "self-trained forest": partial(self_trained, MODELS["forest"]),
-}
-for name, model in MODELS.items():
-    ON_TABLES |= weighed_three_ways(name, model)
-if find_spec("autogluon"):
-    ON_TABLES["AutoGluon"] = autogluon
-
-STIFF_LOGISTIC = partial(MODELS["logistic"], C=0.01)
-ON_EMBEDDINGS = weighed_three_ways("logistic", STIFF_LOGISTIC)
-ON_EMBEDDINGS["self-trained logistic"] = partial(self_trained, STIFF_LOGISTIC)
-PEERS = {
-    "table": ON_TABLES,
-    "image": ON_EMBEDDINGS,
-    "text": ON_EMBEDDINGS | ({"SetFit": setfit} if find_spec("setfit") else {}),
-}
+def installed(kind):
+    """The peers for this kind of data that need an environment of their own."""
+    peers = {"table": ("AutoGluon", autogluon), "text": ("SetFit", setfit)}
+    return dict([peers[kind]] if kind in peers and find_spec(peers[kind][0].lower()) else [])
