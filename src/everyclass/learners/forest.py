@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from everyclass.data.folds import Rows
+from everyclass.goals.calibration import normalised
 from everyclass.learners.base import Learner, Lesson
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 
 _TREES_PER_FIT = 300
-_TREES_AT_A_TIME = 20
+_TREES_AT_A_TIME = 10
 
 
 class ForestRefit:
@@ -32,43 +35,49 @@ class ForestRefit:
             _TREES_PER_FIT // (2 if rows.forward else rows.n_folds),
         )
 
-    def _estimator(self, lesson: Lesson) -> Any:
-        from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+    def _grow(self, lesson: Lesson, features: np.ndarray, batch: int) -> list[Nodes]:
+        """Tree by tree: scikit-learn's forests take longer to set one up than to grow it."""
+        from sklearn import config_context
+        from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-        n_classes, width = len(lesson.class_sizes), self.inputs.width
+        rng, weights = np.random.default_rng([lesson.seed, batch]), lesson.balanced_weights
+        sizes, width = lesson.class_sizes, self.inputs.width
         common = {
-            "random_state": lesson.seed,
-            "warm_start": True,
-            # Threads only pay once a tree takes longer than handing it over.
-            "n_jobs": -1 if len(lesson.labels) * width > 100_000 else 1,
-            "max_leaf_nodes": 1000 if len(lesson.labels) > 4000 else None,
+            "random_state": np.random.RandomState(rng.integers(2**32)),
+            "max_leaf_nodes": 1000 if len(weights) > 4000 else None,
         }
         if self.is_balanced:
-            sample = max(150, 25 * n_classes, len(lesson.labels) // 8)
-            return RandomForestClassifier(max_samples=sample, **common)
-        # Projections repeat what the columns say, so fewer candidates per split do.
-        share = 0.3 if self.inputs.axes.size else 0.6
-        tried = max(1, round(share * min(width, 7 * width**0.5)))
-        return ExtraTreesClassifier(criterion="entropy", max_features=tried, **common)
+            estimator = DecisionTreeClassifier(max_features="sqrt", **common)
+            sample = max(150, 25 * len(sizes), len(weights) // 8)
+            by_tree = rng.multinomial(sample, normalised(weights), _TREES_AT_A_TIME).astype(float)
+        else:
+            # Projections repeat what the columns say, so fewer candidates per split do.
+            share = 0.3 if self.inputs.axes.size else 0.6
+            tried = max(1, round(share * min(width, 7 * width**0.5)))
+            estimator = ExtraTreeClassifier(criterion="entropy", max_features=tried, **common)
+            by_tree = np.tile(weights, (_TREES_AT_A_TIME, 1))
+        class_weights = np.ones(len(sizes)) if self.is_balanced else 1 / sizes
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            return [
+                from_sklearn(
+                    estimator.fit(features, lesson.labels, own, False).tree_, class_weights
+                )
+                for own in by_tree
+            ]
 
     def fit(self, lesson: Lesson) -> Forest:
-        from sklearn import config_context
+        features = self.inputs(lesson.inputs)
 
-        estimator, features = self._estimator(lesson), self.inputs(lesson.inputs)
-        sizes = lesson.class_sizes
-        class_weights = np.ones(len(sizes)) if self.is_balanced else 1 / sizes
-        for n_trees in range(_TREES_AT_A_TIME, self.n_trees + 1, _TREES_AT_A_TIME):
-            # Checking each tree's parameters takes longer than growing it.
-            with (
-                warnings.catch_warnings(action="ignore"),
-                config_context(skip_parameter_validation=True),
-            ):
-                estimator.set_params(n_estimators=n_trees)
-                estimator.fit(features, lesson.labels, lesson.balanced_weights)
-            if lesson.is_late():
-                break
-        trees = [from_sklearn(t.tree_, class_weights) for t in estimator.estimators_]
-        return Forest(self.inputs, Nodes.join(trees), (1, len(sizes)))
+        def grow(batch: int) -> list[Nodes]:
+            is_wanted = batch < 2 or not lesson.is_late()
+            return self._grow(lesson, features, batch) if is_wanted else []
+
+        # Threads only pay once a tree takes longer than handing it over.
+        n_threads = os.cpu_count() if features.size > 100_000 else 1
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as threads:
+            batches = threads.map(grow, range(self.n_trees // _TREES_AT_A_TIME))
+            trees = [tree for batch in batches for tree in batch]
+        return Forest(self.inputs, Nodes.join(trees), (1, len(lesson.class_sizes)))
 
     def merge(self, folds: Sequence[Forest]) -> Forest:
         return replace(folds[0], nodes=Nodes.join([fold.nodes for fold in folds]))
