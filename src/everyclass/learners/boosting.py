@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from everyclass.goals.calibration import softmax
 from everyclass.io.onnx import Graph
 from everyclass.learners.base import Learner, Lesson
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
+from everyclass.placement import apart_from_torch, openmp_clashes
 
 
 def _lightgbm() -> Any:
@@ -51,7 +52,6 @@ class BoostingRefit:
         self.inputs, self.is_random = TreeInputs.fit(rows.inputs, rows.categories), is_random
 
     def fit(self, lesson: Lesson) -> Boosted:
-        lightgbm = _lightgbm()
         n_rows, n_classes = len(lesson.labels), len(lesson.class_sizes)
         task = {"objective": "multiclass", "num_class": n_classes}
         parameters = {
@@ -74,17 +74,10 @@ class BoostingRefit:
             "num_threads": 0 if n_rows > 5000 else 1,
             "verbosity": -1,
         }
-        data = lightgbm.Dataset(
-            self.inputs(lesson.inputs),
-            lesson.labels,
-            weight=lesson.balanced_weights,
-            params=parameters,
-        )
-        booster = lightgbm.Booster(parameters, data)
-        for _ in range(50 if n_rows < 5000 else 100):
-            if booster.update() or lesson.is_late():
-                break
-        return Boosted(self.inputs, from_lightgbm(booster, n_classes), (1, n_classes))
+        rows = self.inputs(lesson.inputs), lesson.labels, lesson.balanced_weights
+        is_late = bool if openmp_clashes() else lesson.is_late  # no clock in another process
+        nodes = apart_from_torch(_grown, parameters, *rows, n_classes, is_late)
+        return Boosted(self.inputs, nodes, (1, n_classes))
 
     def merge(self, folds: Sequence[Boosted]) -> Boosted:
         n_classes = folds[0].shape[1]
@@ -93,6 +86,23 @@ class BoostingRefit:
             for number, fold in enumerate(folds)
         ]
         return Boosted(self.inputs, Nodes.join(nodes), (len(folds), n_classes))
+
+
+def _grown(
+    parameters: dict[str, Any],
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    n_classes: int,
+    is_late: Callable[[], bool],
+) -> Nodes:
+    lightgbm = _lightgbm()
+    data = lightgbm.Dataset(inputs, labels, weight=weights, params=parameters)
+    booster = lightgbm.Booster(parameters, data)
+    for _ in range(50 if len(labels) < 5000 else 100):
+        if booster.update() or is_late():
+            break
+    return from_lightgbm(booster, n_classes)
 
 
 def from_lightgbm(booster: Any, n_classes: int) -> Nodes:
