@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,12 +37,16 @@ def open_training(
     label = str(said.label)
     wanted = replace(expected, names=[label, *expected.names], label=label)
     table = open_table(data, options, wanted)
+    if not table.named:  # a pipe cannot be opened again, and an array can
+        is_file = isinstance(data, str | os.PathLike)
+        label = "last" if is_file and label == "label" else label
+        return open_with_labels(table if is_file else data, label, options, expected)
     if sheets.is_sheet(table, Expected()):
         table = sheets.restored(table, wanted)
         if sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM:
             table.remarks.warn("its rows are no plain random sample, so their figures may mislead.")
         table = sheets.bare(table)
-    if said.add_labels and table.named and not table.files and table.find(label) is None:
+    if said.add_labels and not table.files and table.find(label) is None:
         given = table.chunks
         table = replace(
             table,
