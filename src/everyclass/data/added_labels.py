@@ -17,7 +17,7 @@ from everyclass.data.dataset import Dataset
 from everyclass.data.labels import UNLABELED, ClassIndex, _as_names, class_sizes, is_mark
 from everyclass.data.matching import Likenesses, Search
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
-from everyclass.io.cells import as_text, canonical, clean
+from everyclass.io.cells import canonical, clean
 from everyclass.io.formats import is_column_name, open_table, open_with_labels
 from everyclass.io.parsing import parse_numbers
 from everyclass.io.table import MAX_CLASSES, Chunk, Data, Expected, Table, name_key
@@ -142,7 +142,9 @@ class AddedLabels:
         if not parts:
             raise sheet.no_rows()
         pieces = zip(*(part.columns for part in parts), strict=True)
-        rows = Chunk(list(map(_joined, pieces)), np.concatenate([part.lines for part in parts]))
+        rows = Chunk(
+            list(map(sheets.joined, pieces)), np.concatenate([part.lines for part in parts])
+        )
         return sheet, rows, self._labels(rows.columns[at])
 
     def _meant(self, typed: Counter[str], sizes: Counter[str]) -> dict[str, str]:
@@ -279,11 +281,6 @@ class AddedLabels:
             notes=dataset.notes + self.notes,
             warnings=dataset.warnings + self.warnings,
         )
-
-
-def _joined(pieces: Sequence[pa.Array]) -> pa.Array:
-    is_mixed = len({piece.type for piece in pieces}) > 1
-    return pa.concat_arrays(list(map(as_text, pieces) if is_mixed else pieces))
 
 
 def _best(like: Likenesses, hint: float, label: str, is_whole: bool, taken: set[int]) -> Any:

@@ -6,7 +6,7 @@ import ast
 import base64
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,8 @@ def stated(sheet: Table, name: str) -> str | None:
 def bare(sheet: Table) -> Table:
     """Only the data's columns and the label. A folder's file names are no part of its rows."""
     dropped = {number_column(sheet), *(n for n in sheet.names if n.startswith(OWN))}
-    dropped |= {LIKELIER, DOUBT} if GIVEN in sheet.names else set()
+    if GIVEN in sheet.names:
+        dropped |= {name for name in (LIKELIER, DOUBT) if OWN + name not in sheet.names}
     kept = [at for at, name in enumerate(sheet.names) if name not in dropped]
     if len(kept) == 3 and {FILE} < {sheet.names[at] for at in kept} & {FILE, IMAGE, TEXT}:
         kept.remove(sheet.names.index(FILE))
@@ -107,6 +108,12 @@ def bare(sheet: Table) -> Table:
         chunks=lambda: (replace(c, columns=[c.columns[at] for at in kept]) for c in sheet.chunks()),
         real_numbers={new for new, at in enumerate(kept) if at in sheet.real_numbers},
     )
+
+
+def joined(pieces: Sequence[pa.Array]) -> pa.Array:
+    """A column whose type changes from one chunk to the next becomes text."""
+    is_mixed = len({piece.type for piece in pieces}) > 1
+    return pa.concat_arrays(list(map(as_text, pieces) if is_mixed else pieces))
 
 
 def is_guess(name: str) -> bool:

@@ -54,6 +54,7 @@ class Sheet:
     guesses: tuple[np.ndarray, np.ndarray] | None = None
     own: Mapping[str, Any] = field(default_factory=dict)
     drawn: str | None = None
+    advice: Mapping[str, pa.Array] = field(default_factory=dict)  # columns beside the label
 
     def __len__(self) -> int:
         return len(self.cells[self.number])
@@ -90,7 +91,9 @@ class Sheet:
 
     def columns(self) -> dict[str, pa.Array]:
         """All that is to come back. Whole numbers too long for a float become text."""
-        own = {OWN + name: as_text(pa.array(cells)) for name, cells in self.own.items()}
+        own = dict(self.advice) | {
+            OWN + name: as_text(pa.array(cells)) for name, cells in self.own.items()
+        }
         if self.drawn is not None:
             own[DRAWN] = pa.array([self.drawn] * len(self))
         if self.images != self.stored_images:
@@ -271,6 +274,7 @@ def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **mor
         "columns": list(columns.items()),
         "number": sheet.number,
         "label": sheet.label,
+        "advice": list(sheet.advice),
         "classes": list(sheet.classes),
         "fields": [n for n in sheet.content if n not in sheet.images + sheet.texts],
         "texts": sheet.texts,

@@ -1,0 +1,183 @@
+"""Labeled rows, the likeliest wrong label first.
+
+A row's doubt is 1 − p(its label), where p comes from learners that never saw the row.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.data import sheets
+from everyclass.data.dataset import Dataset, RowEncoder, find_columns, fingerprints
+from everyclass.data.labels import UNKNOWN
+from everyclass.errors import InputError, counted
+from everyclass.goals.calibration import softmax
+from everyclass.io.cells import as_text
+from everyclass.io.formats import open_table
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import Data, Expected
+from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_page, write_sheet
+from everyclass.model import Fitted
+from everyclass.model.parts import HeldOut
+from everyclass.progress import Clock
+from everyclass.settings import Location, ReadOptions, Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger("everyclass")
+PAGE_ROWS, _PAIRS, _THUMBNAIL = 200, 10, 224
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """Rows by falling `doubt`. `positions` count from 0, `given` are their labels, and `likelier`
+    is the likeliest of the other classes, which wins where the label is `outvoted`.
+    """
+
+    positions: np.ndarray
+    given: np.ndarray
+    likelier: np.ndarray
+    doubt: np.ndarray
+    outvoted: np.ndarray
+    cells: dict[str, pa.Array]
+    label: str
+    classes: tuple[str, ...]
+    folder: Path
+
+    @property
+    def confused(self) -> list[tuple[str, str, int]]:
+        """Labels, the classes that outvote them, and how often."""
+        pairs = Counter(zip(self.given[self.outvoted], self.likelier[self.outvoted], strict=True))
+        return [(*pair, rows) for pair, rows in pairs.most_common(_PAIRS)]
+
+    def sheet(self, count: int | None = None) -> Sheet:
+        """Its label column is filled in, and only what is changed there will count."""
+        number = sheets.ROW
+        while number in self.cells:
+            number = f"pool_{number}"
+        cells = {number: pa.array(self.positions + 1), **self.cells}
+        advice = {sheets.LIKELIER: self.likelier, sheets.DOUBT: self.doubt.round(4)}
+        return Sheet(
+            {name: column[:count] for name, column in cells.items()},
+            self.label,
+            self.classes,
+            self.folder,
+            own={"given": self.given[:count]},
+            advice={sheets.OWN * (n in cells) + n: pa.array(c[:count]) for n, c in advice.items()},
+        )
+
+    def frame(self, count: int | None) -> pd.DataFrame:
+        table = pa.table(self.sheet(count).columns())
+        return table.to_pandas().set_axis(self.positions[:count])
+
+    def write(self, path: Location | None, count: int | None, guard_formulas: bool = True) -> int:
+        """Gives the number of rows written."""
+        if path is None or Path(path).suffix.lower() not in PAGES:
+            write_sheet(path, sheet := self.sheet(count), guard_formulas=guard_formulas)
+            return len(sheet)
+        check_sheet(path, None, len(sheet := self.sheet(count or PAGE_ROWS)))
+        write_page(Path(path), "review.html", sheet, _THUMBNAIL, review=self, shown=len(sheet))
+        return len(sheet)
+
+
+def check_count(count: int | None) -> None:
+    if count is not None and (not isinstance(count, Integral) or count < 1):
+        raise InputError(f"-n is how many rows to review: 1 or more, not {count!r}.")
+
+
+def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOptions) -> Review:
+    plan = model.plan
+    expected = Expected(plan.header, label or plan.label, not plan.named, every_row=True)
+    table = open_table(data, options, expected)
+    if sheets.is_sheet(table, expected):
+        table = sheets.bare(sheets.restored(table, expected))
+    label_at = None if label is not None else find_columns(plan, table).get(plan.label)
+    if label_at is None:
+        label_at = table.require(str(label or plan.label), "the labels, which --label names")
+    encoder = RowEncoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
+    parts, pieces, start = [], [], 0
+    for whole in table.chunks():  # unlabeled rows are not encoded
+        codes = plan.class_index.codes(whole.columns[label_at])
+        table.remarks.flag(
+            "rows of a class that was not in training are left out.", whole.lines[codes == UNKNOWN]
+        )
+        places = np.flatnonzero(is_labeled := (codes >= 0) & whole.sound())
+        if len(places):
+            parts.append(encoder.usable(whole.select(is_labeled), label_at, start + places))
+            kept = np.asarray(parts[-1].numbers) - start
+            pieces.append([column.take(kept) for column in whole.columns])
+        start += len(whole)
+    for warning in table.remarks.new_warnings():
+        log.warning(warning)
+    if not any(map(len, parts)):
+        raise InputError(
+            f"There is nothing to review: no readable row of {table.source} has a label that the "
+            "model knows. Give the labeled data that it was fitted on."
+        )
+    rows = Dataset.joined(parts)
+    shares, everyone = unseen_probabilities(model, rows), np.arange(len(rows))
+    trust = shares[everyone, rows.labels]
+    shares[everyone, rows.labels] = -1
+    order, names = np.argsort(trust, kind="stable"), np.array(plan.classes, dtype=object)
+    columns = (sheets.joined(column).take(order) for column in zip(*pieces, strict=True))
+    cells = dict(zip(table.names, columns, strict=True))
+    cells[table.names[label_at]] = as_text(pa.array(given := names[rows.labels[order]]))
+    return Review(
+        np.asarray(rows.numbers)[order],
+        given,
+        names[shares.argmax(axis=1)[order]],
+        1 - trust[order],
+        (shares.max(axis=1) > trust)[order],
+        cells,
+        table.names[label_at],
+        plan.classes,
+        table.folder,
+    )
+
+
+def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
+    """Under the mix of the labels, and as far as can be, by learners that never saw the row."""
+    marks, classifier = fingerprints(rows.identity), model.classifier
+    shipped = classifier.predict(rows.inputs, rows.subgroups)[1] / classifier.mix
+    scores = np.log(np.maximum(shipped, 1e-30))
+    is_seen = np.isin(marks, model.trained_on) & ~_take_scores(model, marks, scores)
+    sizes = np.bincount(rows.labels, minlength=len(model.plan.classes))
+    # A model that was tuned on --val, or stored in format 1, has no scores for its own rows.
+    if (
+        is_seen.sum() > len(np.unique(model.trained_on)) / 2
+        and sizes.all()
+        and not classifier.encoder
+    ):
+        from everyclass.training import train
+
+        log.info("The model has no out-of-fold scores for these rows, so they are fitted anew.")
+        settings, plain = Settings().completed(), replace(rows, numbers=None)
+        anew = train(model.plan, plain, None, model.goal, None, settings, Clock())
+        is_seen &= ~_take_scores(anew, marks, scores)
+    if is_seen.any():
+        log.warning(
+            f"Every learner trained on {counted(int(is_seen.sum()), 'row')} of these, and may "
+            "have learned a wrong label by heart. Their doubt is too low."
+        )
+    counts = model.record["training"]["labels"]
+    return softmax(scores + np.log([max(counts[name], 0.5) for name in model.plan.classes]))
+
+
+def _take_scores(model: Fitted, marks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Puts in the out-of-fold scores that the model has, and tells for which rows."""
+    held = model.part(HeldOut)
+    if held is None or not len(held.fingerprints):
+        return np.zeros(len(marks), dtype=bool)
+    known, first = np.unique(held.fingerprints, return_index=True)
+    is_held = np.isin(marks, known)
+    scores[is_held] = held.scores[first[np.searchsorted(known, marks[is_held])]]
+    return is_held
