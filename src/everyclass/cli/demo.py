@@ -38,7 +38,8 @@ def demo(
         flush=True,
     )
     logging.getLogger("everyclass").setLevel(logging.ERROR)
-    models = [api.fit(train, method=method, progress=True) for method in ("erm", "csst")]
+    # Forests, so that the demo runs where PyTorch is not installed.
+    models = [api.fit(train, method=m, learner="forest", progress=True) for m in ("erm", "csst")]
     models[1].save(out, overwrite=overwrite)
     sample = Path(out) / "digits.csv"
     if not sample.exists():
