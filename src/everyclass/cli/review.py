@@ -13,7 +13,7 @@ from everyclass.settings import ReadOptions
 _COUNT = "How many rows; by default all, and 200 on a page."
 
 
-@common.flags()
+@common.flags("device")
 def review(
     model: common.ModelPath,
     data: common.DataPath,

@@ -244,12 +244,16 @@ class AddedLabels:
             )
         return found
 
+    def holds(self, numbers: np.ndarray, in_pool: bool) -> np.ndarray:
+        """Which of these rows are in a sheet, even if they were left empty there."""
+        return np.isin(numbers + _POOL * in_pool, self._places)
+
     def laid_over(
         self, chunk: Chunk, numbers: np.ndarray, label_at: int | None
     ) -> tuple[Chunk, int]:
         """With the labels in a new last column. No `label_at` means the unlabeled data."""
         places = numbers + _POOL * (label_at is None)
-        is_added = np.isin(places, self._places)
+        is_added = self.holds(numbers, label_at is None)
         labels = pa.nulls(len(chunk), pa.string())
         if label_at is not None:
             labels = _as_names(chunk.columns[label_at])
