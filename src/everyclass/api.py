@@ -26,6 +26,7 @@ from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
 from everyclass.labeling.pool import Destination, sample_rows
+from everyclass.labeling.review import check_count, review_labels
 from everyclass.labeling.rounds import after_round
 from everyclass.labeling.suggest import suggest_rows
 from everyclass.learners import asked_for
@@ -180,6 +181,28 @@ class Model:
         """
         sheet, options = Destination.checked(out, for_, n, [data, labeled]), ReadOptions.of(reading)
         return sheet.write(suggest_rows(self._fitted, data, n, label, labeled, options)).positions
+
+    @takes_device
+    def review(
+        self,
+        data: Data,
+        n: int | None = None,
+        *,
+        label: str | None = None,
+        out: Location | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The labeled rows, the likeliest wrong label first, on their positions from 0.
+
+        Correct the label column and give it to `fit` as `add_labels`. `out` names a sheet to write.
+        """
+        check_count(n)
+        if out is not None:
+            check_output(out, [data])
+        found = review_labels(self._fitted, data, label, ReadOptions.of(reading))
+        if out is not None:
+            found.write(out, n)
+        return found.frame(n)
 
     def export(self, path: Location) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from everyclass.cli import cache, demo, fit, labeling, prepare, use
+from everyclass.cli import cache, demo, fit, labeling, prepare, review, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 from everyclass.report import command_line
@@ -30,6 +30,7 @@ for command in (
     use.evaluate,
     labeling.sample,
     labeling.suggest,
+    review.review,
     use.export,
     fit.tune,
     prepare.inspect,

@@ -309,9 +309,9 @@ class TrainingData:
         if ration is not None:
             wanted = ration.rows(plan, tables, counts, self.label_at)
         for current, own in zip(self.passes, wanted, strict=True):
-            if self.added and not own.all():  # a row that a sheet labels is never passed over
-                cells = (chunk.columns[at or 0] for chunk, _, at in self._chunks(current))
-                own |= np.concatenate(list(map(plan.class_index.codes, cells))) >= 0
+            if self.added and not own.all():  # a row that a sheet holds is never passed over
+                numbers = np.concatenate([numbers for _, numbers, _ in self._chunks(current)])
+                own |= self.added.holds(numbers, in_pool=current is not self.passes[0])
         encoders = [
             RowEncoder(plan, p.spelling, training=True, rows=own.sum(), sampling=sampling)
             for p, own, sampling in zip(self.passes, wanted, self._samplings(plan), strict=False)

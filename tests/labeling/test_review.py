@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import blobs
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+from typer.testing import CliRunner
+
+import everyclass
+from everyclass.cli import app
+
+QUICK = {"learner": "linear"}
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    """Unlabeled rows come first, so that a position counts them too."""
+    data = blobs.training(labeled=(200, 120, 80), unlabeled=(5, 5, 5), centres=1.6 * blobs.CENTRES)
+    data, rng = data[::-1].reset_index(drop=True), np.random.default_rng(0)
+    swapped = 15 + rng.choice(400, 28, replace=False)
+    for row in swapped:
+        data.loc[row, "label"] = rng.choice([c for c in blobs.CLASSES if c != data["label"][row]])
+    return data, swapped, everyclass.fit(data, **QUICK)
+
+
+def test_swapped_labels_come_first(noisy):
+    data, swapped, model = noisy
+    found, labeled = model.review(data), data[15:]
+    assert sorted(found.index) == list(labeled.index) and found["doubt"].is_monotonic_decreasing
+    assert list(found["row"]) == list(found.index + 1)
+    assert (
+        found[["a", "label"]].to_numpy().tolist()
+        == data.loc[found.index, ["a", "label"]].to_numpy().tolist()
+    )
+    codes = labeled["label"].astype("category").cat.codes
+    peer = cross_val_predict(
+        LogisticRegression(), labeled[["a", "b"]], codes, method="predict_proba"
+    )
+    by_peer = 15 + np.argsort(peer[np.arange(400), codes])[:28]
+    assert np.isin(found.index[:28], swapped).sum() >= np.isin(by_peer, swapped).sum() - 1 >= 22
+    assert (found["likelier"] != found["label"]).all()
+
+
+def test_a_model_without_out_of_fold_scores_gets_them_anew(noisy):
+    data, swapped, _ = noisy
+    model = everyclass.fit(data, learner="forest")
+    forgetful = everyclass.Model(replace(model._fitted, parts={}))
+    assert np.isin(forgetful.review(data, 28).index, swapped).sum() >= 22
+
+
+def test_settling_every_doubt_for_the_model_does_not_raise_its_figures():
+    data = blobs.training(labeled=(200, 120, 80), unlabeled=(0, 0, 0))
+    model = everyclass.fit(data, **QUICK)
+    sheet = model.review(data, 40)
+    after = everyclass.fit(data, add_labels=sheet.assign(label=sheet["likelier"]), **QUICK).report
+    before = model.report["mean_recall"]["value"]
+    assert after["mean_recall"]["value"] < before + 0.02
+    assert after["corrected"]["mean_recall"]["value"] > before + 0.05
+
+
+def test_the_command(noisy, tmp_path, monkeypatch):
+    data, swapped, model = noisy
+    monkeypatch.chdir(tmp_path)
+    model.save("model")
+    data.assign(doubt="none").to_csv("data.csv", index=False)
+
+    def run(line):
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+    run("review model data.csv --out sheet.csv")
+    sheet = pd.read_csv("sheet.csv")
+    assert len(sheet) == 400 and sheet["row"][0] - 1 in swapped and sheet["doubt"][0] == "none"
+    with pytest.raises(everyclass.InputError, match="would overwrite the input"):
+        run("review model data.csv --out data.csv")
+    with pytest.raises(everyclass.InputError, match="nothing to review"):
+        model.review(data[:15])
+    with pytest.raises(everyclass.InputError, match="1 or more"):
+        model.review(data, 0)
