@@ -1,9 +1,10 @@
 """The Makefile's work, for any system: `python make.py demo`. Each task installs what it needs.
 
-demo    compare ordinary training with CSST on digits; installs no PyTorch
-test    run the tests; further arguments go to pytest
-lint    check style, types and imports
-lowest  run the tests on the lowest versions that pyproject.toml allows, in .venv-lowest
+demo           compare ordinary training with CSST on digits; installs no PyTorch
+test           run the tests; further arguments go to pytest
+lint           check style, types and imports
+gpu-benchmark  check and time the GPU paths; further arguments go to benchmarks/gpu.py
+lowest         run the tests on the lowest versions that pyproject.toml allows
 """
 
 import os
@@ -70,6 +71,11 @@ def lint():
         environment.run(*command.split())
 
 
+def gpu_benchmark(*arguments):
+    environment = Environment(".venv").install("all", ["--editable", ".[all]"])
+    environment.run("python", "benchmarks/gpu.py", *arguments)
+
+
 def lowest(*arguments):
     environment = Environment(".venv-lowest")
     (pins := environment.folder / "constraints.txt").write_text(lowest_versions())
@@ -78,7 +84,9 @@ def lowest(*arguments):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, test, lint, lowest)}
+    tasks = {
+        one.__name__.replace("_", "-"): one for one in (demo, test, lint, gpu_benchmark, lowest)
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)
     tasks[sys.argv[1]](*sys.argv[2:])
