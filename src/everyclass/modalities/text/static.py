@@ -26,7 +26,7 @@ log = logging.getLogger("everyclass")
 _RECIPE = 1
 _VECTORS, _TOKENIZER = b"vectors", b"tokenizer"
 _BLOCK = 2048
-_SMOOTHING = 1e-3
+_SMOOTHING = 3e-3
 
 
 class StaticEncoder:
@@ -43,7 +43,7 @@ class StaticEncoder:
         self.tokenizer.no_truncation()
         size = self.tokenizer.get_vocab_size()
         vectors = np.frombuffer(parts[_VECTORS], "<f2").reshape(size, -1).astype(np.float32)
-        self.vectors = (vectors - vectors.mean(axis=0)) * self._weights()[:, None]
+        self.vectors = _half_whitened(vectors) * self._weights()[:, None]
         self.width = vectors.shape[1]
 
     def _weights(self) -> np.ndarray:
@@ -76,6 +76,13 @@ class StaticEncoder:
             result.vectors[list(block)] = sums / np.maximum(norms, 1e-12)
             advance(len(block))
         return result
+
+
+def _half_whitened(vectors: np.ndarray) -> np.ndarray:
+    """Times the covariance to the power −1/4, so that a few directions do not drown the rest."""
+    vectors = vectors - vectors.mean(axis=0)
+    variances, axes = np.linalg.eigh(vectors.T @ vectors)
+    return vectors @ ((axes * np.maximum(variances, variances.mean() / 100) ** -0.25) @ axes.T)
 
 
 static_encoder = lru_cache(maxsize=2)(StaticEncoder)
