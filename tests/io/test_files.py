@@ -1,12 +1,15 @@
 import errno
+import itertools
 import os
 import stat
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from everyclass.errors import InputError
+from everyclass.io import files
 from everyclass.io.files import check_output, replacing_file
 
 
@@ -54,6 +57,25 @@ def test_sudden_death_leaves_the_earlier_file(earlier):
     )
     assert subprocess.run([sys.executable, "-c", code, earlier]).returncode == 9
     assert earlier.read_text() == "earlier"
+
+
+@pytest.mark.parametrize(("refusals", "content"), [(2, "later"), (3, "earlier")])
+def test_a_rename_waits_a_while_for_a_program_that_has_the_file_open(
+    earlier, monkeypatch, refusals, content
+):
+    turns, replace = itertools.count(), os.replace
+
+    def as_on_windows(*paths):
+        if next(turns) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr(files, "_SECONDS_BEFORE_RETRIES", (0, 0))
+    ending = pytest.raises(InputError, match="has it open") if refusals > 2 else nullcontext()
+    with ending, replacing_file(earlier) as temporary:
+        temporary.write_text("later")
+    assert [path.read_text() for path in earlier.parent.iterdir()] == [content]
 
 
 def test_a_link_is_written_through(earlier):

@@ -3,10 +3,13 @@ import itertools
 import json
 import os
 import pickle
+import random
 import resource
 import shutil
 import subprocess
 import sys
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 
 import blobs
@@ -138,6 +141,24 @@ def leaves(value, path=()):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield from leaves(value[key], (*path, key))
+
+
+def test_no_value_of_the_manifest_can_go_or_change_its_type(other_model, tmp_path):
+    other_model.save(tmp_path)
+    text = (tmp_path / "model.json").read_text()
+    paths = [path for path in leaves(json.loads(text)) if path and path[0] != "outline_sha256"]
+    for *parents, key in random.Random(0).sample(paths, 100):
+        holder = reduce(getitem, parents, manifest := json.loads(text))
+        other = 7 if isinstance(holder[key], str) else "7"
+        for change in (partial(holder.__setitem__, key, other), partial(holder.pop, key)):
+            change()
+            (tmp_path / "model.json").write_text(json.dumps(manifest))
+            with pytest.raises(everyclass.InputError, match="damaged"):
+                everyclass.load(tmp_path)
+    edited = json.loads(text)
+    edited["report"]["objective"]["value"] = 1
+    (tmp_path / "model.json").write_text(json.dumps(edited, sort_keys=True))
+    assert holds(tmp_path, other_model)
 
 
 FIXTURE = Path(__file__).parents[1] / "stored" / "format-1"

@@ -95,7 +95,7 @@ def write_folder(
     with locked(folder / _SAVE_LOCK, refusal, _SECONDS_TO_WAIT), writing(path):
         check_destination(path, overwrite)
         _settle(folder)
-        for entry in folder.iterdir() if report else ():
+        for entry in folder.iterdir():
             if _LITTER.fullmatch(entry.name):
                 entry.unlink(missing_ok=True)
         try:
