@@ -76,7 +76,9 @@ def test_a_workbooks_errors_are_counted_and_named(tmp_path):
         assert "row 9 ('#DIV/0!')" in data.warnings[1]
 
 
-@pytest.mark.parametrize("places", [["B1048576"], ["XFD1"], ["XFD7", "XFD1048576", "A70000"]])
+@pytest.mark.parametrize(
+    "places", [["B1048576"], ["XFD1"], ["IV4"], ["XFD7", "XFD1048576", "A70000"]]
+)
 def test_a_stray_cell_is_named_and_changes_nothing(tmp_path, places):
     plan, data = read_training(workbook(tmp_path / "t.xlsx", **dict.fromkeys(places, "oops")))
     assert plan == read_training(workbook(tmp_path / "clean.xlsx"))[0] and len(data) == 30

@@ -9,6 +9,7 @@ import io
 import re
 import zipfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 from xml.etree import ElementTree
@@ -18,7 +19,7 @@ import numpy as np
 from everyclass.errors import InputError
 
 # Some cells are strays if they are few, and so many empty rows or columns part them from the rest.
-_MOST_STRAYS, _ROW_GAP, _COLUMN_GAP = 20, 5_000, 500
+_MOST_STRAYS, _ROW_GAP, _COLUMN_GAP = 20, 5_000, 100
 MAX_EMPTY_CELLS = 100_000_000
 _CELL = rb'<(?:\w+:)?c (?=[^>]*?\br="([A-Z]{1,3})(\d{1,9})")'
 _FILLED = re.compile(
@@ -90,7 +91,9 @@ def _column(letters: bytes) -> int:
 def _strays(xml: bytes, place: str) -> list[re.Match[bytes]]:
     last = _LAST_ROW.match(xml, max(xml.rfind(b' r="'), 0))
     has_gaps = last and int(last[1]) > xml.count(b"row ") + _ROW_GAP
-    if not has_gaps and not re.search(rb' r="[A-Z]{3}', xml):
+    past_z = len(list(islice(re.finditer(rb' r="[A-Z]{2}', xml), _MOST_STRAYS + 1)))
+    is_wide = past_z > _MOST_STRAYS and not re.search(rb' r="[A-Z]{3}', xml)
+    if not has_gaps and (is_wide or not past_z):
         return []  # the usual case, told without a look at each cell
     spots = [(int(c[2]), _column(c[1]), c.start()) for c in _FILLED.finditer(xml)]
     rows, columns, starts = np.array(spots, dtype=np.int64).reshape(-1, 3).T
