@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import everyclass
 from everyclass.errors import InputError
+from everyclass.modalities.text import TEXT
 from everyclass.nn import device
 from everyclass.placement import on_device
 from everyclass.settings import Settings
@@ -89,6 +90,8 @@ def test_more_ranks_than_gpus_are_refused_by_every_rank(monkeypatch):
 )
 def test_each_systems_lack_of_memory_is_explained(error):
     with pytest.raises(InputError, match="Lower --batch-size"), device.explaining_shortage():
+        raise error
+    with pytest.raises(InputError, match="too little memory"), TEXT.running("an encoder"):
         raise error
 
 

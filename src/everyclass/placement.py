@@ -18,6 +18,8 @@ from everyclass.errors import InputError
 
 log = logging.getLogger("everyclass")
 DEVICE, AUTO = "EVERYCLASS_DEVICE", "auto"  # a variable of the environment, and its default
+# How CUDA and MPS, then the CPU on Linux and macOS, then the CPU on Windows say it.
+_SHORTAGES = ("out of memory", "can't allocate memory", "not enough memory", "bad allocation")
 T = TypeVar("T")
 U = TypeVar("U")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -76,6 +78,10 @@ def _checked(device: object, place: str) -> str:
             f"{place} {str(device)!r} is no device. Give auto, cpu, mps, cuda, or one GPU: cuda:1."
         )
     return name
+
+
+def is_short_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _SHORTAGES)
 
 
 def shared(work: Callable[[list[T]], Sequence[U]], items: list[T]) -> list[U]:

@@ -52,7 +52,7 @@ class Ration:
         classes, is_labeled = plan.class_index, np.zeros_like(wanted)
         for _, chunk, rows in _chunks(tables[:1], sizes[:1]):
             is_labeled[rows] = classes.codes(chunk.columns[label_at]) != UNLABELED
-        pool = np.random.default_rng([self.settings.seed, 4]).permutation(
+        pool = np.random.default_rng([self.settings.seed, 3]).permutation(
             np.flatnonzero(~is_labeled)
         )
         wanted[pool[self.most :]] = False

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from everyclass.errors import InputError, first_sentence
+from everyclass.placement import is_short_of_memory
 
 log = logging.getLogger("everyclass")
 _OF_FOLDER = "sha256:"
@@ -77,6 +78,11 @@ def running(what: str, remedy: str) -> Iterator[None]:
         cause = first_sentence(error)
         if "trust_remote_code" in str(error):
             cause = "it needs code of its own, which is never run"
+        if is_short_of_memory(error):
+            raise InputError(
+                f"Cannot run {what}: there is too little memory. Free some, give --device cpu "
+                f"if it ran on a GPU, {remedy}."
+            ) from error
         raise InputError(
             f"Cannot run {what}: {cause}. Check that its files are whole, {remedy}."
         ) from error

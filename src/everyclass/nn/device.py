@@ -15,12 +15,10 @@ import numpy as np
 import torch
 
 from everyclass.errors import InputError, counted, first_sentence
-from everyclass.placement import AUTO, asked_device
+from everyclass.placement import AUTO, asked_device, is_short_of_memory
 from everyclass.settings import PRECISION
 
 log = logging.getLogger("everyclass")
-# How CUDA and MPS, then the CPU on Linux and macOS, then the CPU on Windows say it.
-_SHORTAGES = ("out of memory", "can't allocate memory", "not enough memory", "bad allocation")
 _SCORES_IN_CACHE = 2**19
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's names for them
 _KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
@@ -175,8 +173,7 @@ def explaining_shortage() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        is_short = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not (is_short or any(words in str(error) for words in _SHORTAGES)):
+        if not (isinstance(error, torch.OutOfMemoryError) or is_short_of_memory(error)):
             raise
         raise InputError(
             "A training step does not fit in memory. Lower --batch-size, --unlabeled-batch-size, "
