@@ -70,7 +70,7 @@ function show() {
   const shown = row < 0 ? [end] : [make("p", { className: "aside" }, `Row ${numbers[row]}`), ...content(row)];
   byId("card").replaceChildren(...shown);
   byId("card").scrollTop = 0;
-  end.hidden = false;
+  end.hidden = row >= 0;
   end.querySelector("button").hidden = !skipped;
   byId("guess").hidden = true;
   byId("undo").disabled = !state.steps.length;
