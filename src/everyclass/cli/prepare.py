@@ -18,15 +18,19 @@ log = logging.getLogger("everyclass")
 
 @common.flags(DataSettings)
 def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: Any) -> None:
-    """Show how data will be read. Trains nothing and loads no encoder."""
+    """Show how data will be read, and check it for copies and drift. Trains nothing and loads no encoder."""
+    from everyclass.data.checks import check_unfitted
     from everyclass.data.inspection import describe
     from everyclass.data.training import TrainingData
+    from everyclass.report.withholding import told
 
     source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
     plan, dataset = source.read(source.guessed(need_features=False))
-    for warning in dataset.warnings:
-        logging.getLogger("everyclass").warning(warning)
     description = describe(plan, dataset)
+    description["checks"] = check_unfitted(plan, dataset)
+    description["warnings"] += map(told, description["checks"])
+    for warning in description["warnings"]:
+        log.warning(warning)
     if as_json:
         common.print_json(description)
     else:

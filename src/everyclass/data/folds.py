@@ -14,14 +14,18 @@ NEVER_HELD, ALWAYS_HELD = -1, -2
 _EARLY_SHARE = 0.4  # of the rows in time, which only train
 
 
+def same_rows(rows: np.ndarray) -> np.ndarray:
+    """For each row, a number from 0 that its exact copies share."""
+    keyed = np.ascontiguousarray(rows, dtype=np.float32)
+    return np.unique(keyed.view(f"V{keyed[0].nbytes}").ravel(), return_inverse=True)[1]
+
+
 def copies_of(labels: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each row: a number that its copies share, their count, and whether they are natural.
 
     Among a few categories new rows repeat old ones too. Elsewhere a copy is the same case twice.
     """
-    keyed = np.ascontiguousarray(np.column_stack([labels, inputs]), dtype=np.float32)
-    as_bytes = keyed.view(f"V{keyed[0].nbytes}").ravel()
-    _, copy_of, counts = np.unique(as_bytes, return_inverse=True, return_counts=True)
+    counts = np.bincount(copy_of := same_rows(np.column_stack([labels, inputs])))
     copies, log_expected = counts[copy_of], np.log(len(labels))
     for column in inputs.T if counts.max() > 1 else ():
         _, value_of, counts = np.unique(column, return_inverse=True, return_counts=True)

@@ -74,12 +74,20 @@ class _Moments:
         self.variances = np.maximum(squares - self.means**2, 0) / np.maximum(sizes - 1, 1)[:, None]
         self.variances += np.diag(0.25 / (sizes + 1) ** 2)  # a few rows can agree by luck
         self.pool_mean, self.pool_variance = pool.mean(axis=0), pool.var(axis=0) / len(pool)
+        self.pool_rows = len(pool)
+
+    def _contrast(self, mix: np.ndarray) -> np.ndarray:
+        own = self.means.diagonal()
+        return np.maximum(own - ratio(mix @ self.means - mix * own, 1 - mix), 1e-3)
+
+    def pool_errors(self, mix: np.ndarray) -> np.ndarray:
+        """What the pool's size alone leaves open of each share."""
+        if_labeled = np.sqrt(mix * (1 - mix) / self.pool_rows)
+        return np.clip(np.sqrt(self.pool_variance) / self._contrast(mix), if_labeled, 2 * if_labeled)
 
     def excess(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much more of each class the pool shows than `mix` has, and its standard error."""
-        own = self.means.diagonal()
-        contrast = np.maximum(own - ratio(mix @ self.means - mix * own, 1 - mix), 1e-3)
-        error = np.sqrt(mix**2 @ self.variances + self.pool_variance)
+        contrast, error = self._contrast(mix), np.sqrt(mix**2 @ self.variances + self.pool_variance)
         return (self.pool_mean - mix @ self.means) / contrast, error / contrast
 
 
@@ -100,10 +108,14 @@ def estimate_mix(
     labeled = Mix.sampled(class_sizes * independence)
     assert labeled.errors is not None
     prior, n_classes = labeled.shares, len(class_sizes)
-    excess, errors = _Moments(outputs[0], labels, outputs[1]).excess(prior)
+    moments = _Moments(outputs[0], labels, outputs[1])
+    excess, errors = moments.excess(prior)
     errors /= np.sqrt(independence)
     surprise, by_chance = np.sum((excess / errors) ** 2), n_classes + 2 * np.sqrt(2 * n_classes)
-    unchanged_errors = np.minimum(errors, labeled.errors)
+    # A small pool that shows no change has not shown that there is none.
+    of_pool = moments.pool_errors(prior)
+    of_pool = np.hypot(of_pool, np.minimum(np.abs(excess) / 2, of_pool))
+    unchanged_errors = np.maximum(np.minimum(errors, labeled.errors), of_pool)
     if surprise <= by_chance:
         return Mix(prior, unchanged_errors)
     belief = 1 - (by_chance / surprise) ** 2

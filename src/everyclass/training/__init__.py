@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from everyclass.data.checks import MOST_ROWS, Sample, dependence, with_cases
 from everyclass.data.dataset import Dataset, labeled_fingerprints
 from everyclass.data.folds import (
     ALWAYS_HELD,
@@ -25,6 +26,7 @@ from everyclass.goals.prior import Mix
 from everyclass.model import Fitted
 from everyclass.progress import Clock
 from everyclass.settings import Settings
+from everyclass.training.checking import Given, add_checks
 from everyclass.training.ensemble import Ensemble
 from everyclass.training.importance import explanation
 from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
@@ -52,7 +54,7 @@ def train(
     clock: Clock,
 ) -> Fitted:
     """`mix` is None for the pool's own, which is then estimated."""
-    rows, pool = _folded(plan, data, validation, goal, settings)
+    rows, pool, given = _folded(plan, data, validation, goal, settings)
     ensemble = Ensemble(Problem(rows, goal, mix), settings, clock, plan.store)
     clock.plan(ensemble.cost + _TUNING_COST)
     learners, problem = ensemble.run(), ensemble.problem
@@ -74,6 +76,7 @@ def train(
         result["training"]["labels"] = by_class(plan.classes, rows.class_sizes)
     if rows.forward:
         result["measured_on"] = "later rows"
+    add_checks(result, plan, given, tuner)
     add_diagnosis(result, tuner, pool, clock.cut_short)
     if len(rows.pool) and (learners[0].views or clock.left > 0):
         result["pool"]["under_augmentation"] = count_changes(
@@ -89,8 +92,8 @@ def train(
 
 def _folded(
     plan: Plan, data: Dataset, validation: Dataset | None, goal: Goal, settings: Settings
-) -> tuple[Rows, PoolUse]:
-    """The rows to learn from, and what became of the pool."""
+) -> tuple[Rows, PoolUse, Given]:
+    """The rows to learn from, what became of the pool, and the rows to check."""
     labeled, unlabeled, seed = (
         data.take(data.labels >= 0),
         np.flatnonzero(data.labels < 0),
@@ -100,17 +103,22 @@ def _folded(
         sample = pool = np.random.default_rng([seed, 3]).permutation(unlabeled)
     else:
         sample = sample_pool(unlabeled, len(labeled), len(plan.classes), seed)
-        known = labeled.inputs, labeled.labels
-        pool = sample[familiar(*known, data.inputs[sample], plan.categories, plan.on_one_scale)]
+        pool = sample[familiar(plan, labeled, data.inputs[sample])]
+    start = data.take(sample[:MOST_ROWS])
+    if len(pool) < len(sample) and dependence(Sample(plan, labeled, start)):
+        pool = sample  # beside a row's near copy, every new row looks far
     foreign = len(sample) - len(pool)
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     if validation is None:
+        labeled, found = with_cases(labeled, start)
         parts = [labeled]
         folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
     else:
-        parts = [labeled, validation.take(validation.labels >= 0)]
+        held, found = with_cases(validation.take(validation.labels >= 0), start)
+        parts = [labeled, held]
         folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
-    rows = arrange(plan, Dataset.joined([*parts, data.take(pool)]), folds, goal)
+    rows = arrange(plan, whole := Dataset.joined([*parts, data.take(pool)]), folds, goal)
+    given = Given(whole.take(slice(len(folds))), start, foreign > 0, found)
     if plan.store is not None:
         rows = replace(rows, n_folds=1, held_may_train=validation is None)
     elif labeled.times is not None and validation is None:
@@ -119,7 +127,7 @@ def _folded(
         rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
     if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
-    return rows, PoolUse(len(unlabeled), len(sample), foreign, used=len(pool))
+    return rows, PoolUse(len(unlabeled), len(sample), foreign, used=len(pool)), given
 
 
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:

@@ -1,0 +1,147 @@
+"""Data as people have it, made up so that the truth is known: each kind of draw gives the training
+rows, what the user says about them, and new labeled rows as the model will meet them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+COLUMNS = ["marker", "b", "c", "d", "e"]
+NEW_ROWS = 6000
+
+
+class Draw(NamedTuple):
+    train: pd.DataFrame
+    new: pd.DataFrame
+    said: dict = {}  # noqa: RUF012
+    figure: str = "recall[sick]"
+
+
+def people(rng, n, sick=0.3, gap=2.0):
+    is_sick = rng.random(n) < sick
+    frame = pd.DataFrame(rng.standard_normal((n, len(COLUMNS))), columns=COLUMNS)
+    frame["marker"] += gap * is_sick
+    return frame.assign(label=np.where(is_sick, "sick", "well"))
+
+
+def with_pool(labeled, pool):
+    return pd.concat([labeled, pool.assign(label=None)], ignore_index=True)
+
+
+def visited(rng, frame, noise, each=5, first=0):
+    rows = frame.assign(patient=[f"p{first + n}" for n in range(len(frame))])
+    rows = rows.iloc[np.arange(len(rows)).repeat(each)].reset_index(drop=True)
+    numbers = rows.select_dtypes("number").columns
+    jitter = noise * rows[numbers].std().to_numpy() * rng.standard_normal(rows[numbers].shape)
+    rows[numbers] = rows[numbers] + jitter
+    return rows
+
+
+def visits(rng, column=True, pool=True, noise=0.1, **said):
+    """100 patients with five visits each and a weak signal. The pool has other patients."""
+    train, new = (
+        visited(rng, people(rng, n, 0.5, 0.5), noise, each, first)
+        for n, each, first in ((100, 5, 0), (NEW_ROWS, 1, 10_000))
+    )
+    if pool:
+        train = with_pool(train, visited(rng, people(rng, 100, 0.5, 0.5), noise, first=100))
+    if not column:
+        train, new = train.drop(columns="patient"), new.drop(columns="patient")
+    return Draw(train, new, said | {"learner": "forest"})
+
+
+def copies(rng):
+    return Draw(pd.concat([people(rng, 30, 0.5)] * 15), people(rng, NEW_ROWS, 0.5))
+
+
+def oversampled(rng):
+    """The sick rows are there five times, each with a little noise."""
+    rows = people(rng, 400, 0.1, 1.0)
+    more = visited(rng, rows[rows.label == "sick"], 0.05).drop(columns="patient")
+    train = with_pool(pd.concat([rows[rows.label == "well"], more]), people(rng, 1000, 0.1, 1.0))
+    return Draw(train, people(rng, NEW_ROWS, 0.1, 1.0), {"learner": "forest"})
+
+
+def mixed(rng, pool=2000, sick=0.3, figure="recall[sick]", labels=1000):
+    train = with_pool(people(rng, labels), people(rng, pool, sick))
+    return Draw(train, people(rng, NEW_ROWS, sick), figure=figure)
+
+
+def changed(rng, change, figure="recall[sick]"):
+    pool, new = (change(people(rng, n)) for n in (2000, NEW_ROWS))
+    return Draw(with_pool(people(rng, 1000), pool), new, figure=figure)
+
+
+def shifted(rng, column, by, figure="recall[sick]"):
+    return changed(rng, lambda rows: rows.assign(**{column: rows[column] + by}), figure)
+
+
+def third_class(rng):
+    def change(rows):
+        other = people(rng, len(rows) // 6, 1.0).assign(label="other")
+        return pd.concat([rows, other.assign(b=other.b + 3)], ignore_index=True)
+
+    return changed(rng, change, "precision[sick]")
+
+
+def easy_rows(rng):
+    rows = people(rng, 3000)
+    is_clear = np.where(rows.label == "sick", rows.marker > 1.3, rows.marker < 0.7)
+    return Draw(with_pool(rows[is_clear][:500], people(rng, 2000)), people(rng, NEW_ROWS))
+
+
+def trace(rng):
+    """Whoever labeled a row also filled in a column."""
+    rows = people(rng, 600)
+    rows["treatment"] = np.where((rows.label == "sick") == (rng.random(600) < 0.97), "yes", "no")
+    return Draw(with_pool(rows, people(rng, 2000)), people(rng, NEW_ROWS).assign(treatment=None))
+
+
+def turning(rng, degrees):
+    """Eleven months of labels, while the boundary turns. The truth is the twelfth."""
+    month = np.repeat(np.arange(1, 13), [100] * 11 + [NEW_ROWS])
+    rows, angle = people(rng, len(month)), np.radians(degrees * month)
+    marker, b = rows.marker - 1, rows.b
+    rows["marker"] = marker * np.cos(angle) - b * np.sin(angle)
+    rows["b"] = marker * np.sin(angle) + b * np.cos(angle)
+    rows["month"] = month
+    return Draw(rows[month < 12], rows[month == 12], {"split_by_time": "month", "ignore": "month"})
+
+
+def weighted(rng):
+    """High markers are likelier to be labeled, and each row weighs one over that chance."""
+    rows = people(rng, 2500)
+    chance = 0.08 + 0.5 / (1 + np.exp(2 - 1.5 * rows.marker))
+    rows = rows.assign(weight=1 / chance)[rng.random(len(rows)) < chance]
+    train = with_pool(rows, people(rng, 1000))
+    return Draw(train, people(rng, NEW_ROWS), {"sample_weight": "weight"})
+
+
+CLEAN = {
+    "clean": mixed,
+    "clean, no pool": lambda rng: mixed(rng, pool=0, labels=400),
+    "clean, 100 labels": lambda rng: mixed(rng, labels=100),
+    "another class mix": lambda rng: mixed(rng, sick=0.1, figure="precision[sick]"),
+    "an idle column shifted": lambda rng: shifted(rng, "e", 1),
+}
+STATED = {
+    "visits, --group": lambda rng: visits(rng, group="patient"),
+    "steady months, --split-by-time": lambda rng: turning(rng, 0),
+    "turning boundary, --split-by-time": lambda rng: turning(rng, 10),
+    "uneven sampling, --sample-weight": weighted,
+}
+UNSTATED = {
+    "visits, a patient column": visits,
+    "visits, a patient column, no pool": lambda rng: visits(rng, pool=False),
+    "visits, no column": lambda rng: visits(rng, column=False),
+    "visits, no column, no pool": lambda rng: visits(rng, column=False, pool=False),
+    "30 rows 15 times": copies,
+    "oversampled with noise": oversampled,
+    "a pool of 60": lambda rng: mixed(rng, pool=60, sick=0.18, figure="precision[sick]"),
+    "a class with no label": third_class,
+    "main column up": lambda rng: shifted(rng, "marker", 1, "precision[sick]"),
+    "main column down": lambda rng: shifted(rng, "marker", -1),
+    "only easy rows labeled": easy_rows,
+    "a column from labeling": trace,
+}

@@ -1,0 +1,96 @@
+"""How often `met` is wrong, and how often a true one is withheld, on data as people have it.
+
+Each draw is fitted once, for the worst recall. Two floors are then judged on its record. One lies
+just above the shipped model's true figure, so `met` on it is wrong. The other lies at the low end
+of the interval, or at the truth if that is lower, so `met` on it is right, and as easily withheld
+as can be.
+"""
+
+import argparse
+import csv
+import time
+from pathlib import Path
+
+import harness
+import numpy as np
+import pandas as pd
+import situations
+
+import everyclass
+from everyclass.report.withholding import withhold
+
+KINDS = situations.CLEAN | situations.STATED | situations.UNSTATED
+FIELDS = "kind", "seed", "low", "high", "truth", "wrong", "withheld", "found", "seconds"
+
+
+def is_met(record, figure, entry, bound):
+    judged = entry | {"rule": f"{figure}>={bound}", "verdict": "met"}
+    withhold(record | {"requirements": [judged]})
+    return entry["interval"][0] >= bound and judged["verdict"] == "met"
+
+
+def run(kind, draw, seed):
+    started = time.process_time()
+    asked = {"learner": "linear", "method": "csl", "seed": seed} | draw.said
+    model = everyclass.fit(draw.train, **asked)
+    record, (measure, name) = model.report, draw.figure[:-1].split("[", 1)
+    is_found, is_true = model.predict(draw.new) == name, (draw.new["label"] == name).to_numpy()
+    truth = is_found[is_true].mean() if measure == "recall" else is_true[is_found].mean()
+    own = record["per_class"][name]
+    entry = {"value": own[measure], "interval": own[f"{measure}_interval"]}
+    low, high = entry["interval"]
+    found = [" ".join([one["kind"], *one["columns"][:1]]) for one in record["checks"]]
+    return {
+        "kind": kind,
+        "seed": seed,
+        **{key: round(v, 3) for key, v in (("low", low), ("high", high), ("truth", truth))},
+        "wrong": int(is_met(record, draw.figure, entry, truth + 1e-6)),
+        "withheld": int(not is_met(record, draw.figure, entry, min(low, truth))),
+        "found": "; ".join(found + ["foreign"] * bool(record["pool"]["foreign"])),
+        "seconds": round(time.process_time() - started, 2),
+    }
+
+
+def collect(kinds, arguments):
+    """Appends the draws that the file lacks, seed by seed, so that a stopped run can go on."""
+    path, end = arguments.results, time.monotonic() + 60 * arguments.minutes
+    is_new = not path.exists()
+    done = set() if is_new else set(pd.read_csv(path)[["kind", "seed"]].itertuples(False, None))
+    with path.open("a", newline="", buffering=1) as file:
+        writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
+        if is_new:
+            writer.writeheader()
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.draws):
+            for kind, make in kinds.items():
+                is_asked = not arguments.only or any(word in kind for word in arguments.only)
+                if is_asked and (kind, seed) not in done and time.monotonic() < end:
+                    writer.writerow(run(kind, make(np.random.default_rng(seed)), seed))
+    return pd.read_csv(path)
+
+
+def show(results):
+    rows = []
+    for kind, own in results.groupby("kind", sort=False):
+        holds = own["truth"].between(own["low"], own["high"])
+        shares = holds, own["truth"] < own["low"], own["wrong"], own["withheld"]
+        found = own["found"].value_counts().head(2)
+        named = ", ".join(f"{name} ({count})" for name, count in found.items())
+        rows.append([kind, len(own), *(f"{share.mean():.0%}" for share in shares), named])
+    header = "kind, draws, interval holds, wrong without the checks, wrong, withheld, findings"
+    harness.print_table(header.split(", "), rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--only", nargs="*", help="words in the names of the kinds to run")
+    parser.add_argument("--minutes", type=float, default=np.inf, help="then stop; run it again")
+    parser.add_argument("--data", type=Path, help="the public data sets, for the real kinds")
+    parser.add_argument("--results", type=Path, default=Path("verdicts.csv"))
+    arguments = parser.parse_args()
+    show(collect(KINDS if arguments.data is None else situations.real(arguments.data), arguments))
+
+
+if __name__ == "__main__":
+    main()

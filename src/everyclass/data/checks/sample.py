@@ -1,0 +1,78 @@
+"""The rows that the checks look at, and a space in which they can be compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from everyclass.data.dataset import Dataset
+from everyclass.data.plan import Plan
+from everyclass.goals.confusion import ratio
+
+Finding = dict[str, Any]
+LEAST_ROWS = 20  # of labels or of the pool, to say anything about them
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """`measured` are the labeled rows behind the figures. `taught` are those that the model learnt
+    from, where they are others. `pool` is in random order.
+    """
+
+    plan: Plan
+    measured: Dataset
+    pool: Dataset
+    taught: Dataset | None = None
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """The features of each column that can be compared. The time differs by design."""
+        return {name: span for name, span in spans_of(self.plan).items() if name != self.plan.time}
+
+    def by_class(self, values: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.plan.classes, values.round(4).tolist(), strict=True))
+
+
+def spans_of(plan: Plan) -> dict[str, slice]:
+    ends = np.cumsum([0, *(len(column.features) for column in plan.columns)]).tolist()
+    return {c.name: slice(ends[at], ends[at + 1]) for at, c in enumerate(plan.columns)}
+
+
+def evenly(labels: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` random positions, of which the rare classes keep all theirs."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turn = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return order[np.argsort(turn, kind="stable")[:most]]
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """Numbers are standardised, and a category is the log of its rank by frequency."""
+
+    is_category: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, plan: Plan, inputs: np.ndarray) -> Scale:
+        is_category = np.array(plan.categories) > 0
+        values = np.where(is_category, np.log1p(np.abs(inputs)), inputs.astype(float))
+        present = (~np.isnan(values)).sum(axis=0)
+        centre = ratio(np.nansum(values, axis=0), present)
+        spread = np.sqrt(ratio(np.nansum((values - centre) ** 2, axis=0), present))
+        if alike := list(plan.on_one_scale):
+            spread[alike] = np.sqrt(np.mean(spread[alike] ** 2))
+        if plan.time in (spans := spans_of(plan)):
+            spread[spans[str(plan.time)]] = 0
+        return cls(is_category, centre, spread)
+
+    def apply(self, inputs: np.ndarray) -> np.ndarray:
+        """A missing value lies at the centre, as does every value of a feature with no spread."""
+        values = inputs.astype(float)
+        values[:, self.is_category] = np.log1p(np.abs(values[:, self.is_category]))
+        scaled = np.nan_to_num(ratio(values - self.centre, self.spread))
+        return scaled.clip(-1e3, 1e3).astype(np.float32)
