@@ -164,7 +164,7 @@ def split(
     headers = ["labeled", "unlabeled", "validation", *["test"] * (TEST in made.files)]
     table = terminal.table("class", *headers)
     for name, counts in made.counts.items():
-        table.add_row(name, *(f"{count:,}" for count in counts[: len(headers)]))
+        table.add_row(terminal.plain(name), *(f"{count:,}" for count in counts[: len(headers)]))
     totals = [sum(column) for column in zip(*made.counts.values(), strict=True)]
     table.add_section()
     table.add_row("all", *(f"{total:,}" for total in totals[: len(headers)]), style="bold")
