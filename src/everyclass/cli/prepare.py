@@ -18,7 +18,10 @@ log = logging.getLogger("everyclass")
 
 @common.flags(DataSettings)
 def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: Any) -> None:
-    """Show how data will be read, and check it for copies and drift. Trains nothing and loads no encoder."""
+    """Show how data will be read, and check it for copies and drift.
+
+    Trains nothing and loads no encoder.
+    """
     from everyclass.data.checks import check_unfitted
     from everyclass.data.inspection import describe
     from everyclass.data.training import TrainingData

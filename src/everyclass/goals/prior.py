@@ -83,7 +83,9 @@ class _Moments:
     def pool_errors(self, mix: np.ndarray) -> np.ndarray:
         """What the pool's size alone leaves open of each share."""
         if_labeled = np.sqrt(mix * (1 - mix) / self.pool_rows)
-        return np.clip(np.sqrt(self.pool_variance) / self._contrast(mix), if_labeled, 2 * if_labeled)
+        return np.clip(
+            np.sqrt(self.pool_variance) / self._contrast(mix), if_labeled, 2 * if_labeled
+        )
 
     def excess(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much more of each class the pool shows than `mix` has, and its standard error."""

@@ -59,12 +59,18 @@ def _at_risk(finding: Record, record: Record, measure: str, name: str) -> float:
     mix, leak, stray = record["class_mix"], finding.get("leak", {}), finding.get("stray", 0.0)
     leaked = sum(mix[one] * share for one, share in leak.items())
     alike = finding.get("resemble", {}).get(name)
+    # The class mix was estimated as if no row were stray, so they may be what changed it.
+    labels = record.get("training", {}).get("labels", mix)
+    as_labeled = labels[name] / sum(labels.values()) if stray else mix[name]
     if measure == "recall":
         missed = stray * (1 if alike is None else 1 - alike)
-        return leak.get(name, 0.0) + missed / max(missed + (1 - stray) * mix[name], 1e-12)
+        return leak.get(name, 0.0) + missed / max(
+            missed + (1 - stray) * min(mix[name], as_labeled), 1e-12
+        )
     if measure == "precision":
         # The tuned rule may give a class more of them than look like it.
         wrong = stray * (1 if alike is None else min(2 * alike + 0.05, 1))
+        wrong += max(mix[name] - as_labeled, 0)
         coverage = record["per_class"][name]["coverage"] or 0.0
         alarms = wrong + leaked - mix[name] * leak.get(name, 0.0)
         return min((wrong + leaked) / max(alarms + (1 - stray) * coverage, 1e-12), 1.0)

@@ -21,6 +21,8 @@ from everyclass.goals.confusion import effective_rows, ratio
 _MOST_QUERIES, _NEIGHBOURS, _BLOCK_CELLS = 800, 30, 20_000_000
 _GAP = 0.5  # a twin is this much nearer than the next row, where there is no pool to go by
 _LEAST_VALUES = 8
+# A leak is measured on the nearest neighbour. Not all twins are found, and a model may lose more.
+_CAUTION = 2.5
 _CASE_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|patient|subject|person|participant|customer|client|user|account|household"
     r"|session|device|author|speaker|group|case)([\W_]?(id|no|nr|number|code|name))?)|.*[a-z](Id|ID)"
@@ -132,7 +134,9 @@ class _Neighbours:
         """Drift adds about the same to every squared distance. This takes it off again."""
         ours, theirs = (np.median(one.distances[:, -1]) ** 2 for one in (self, other))
         added = max(ours - theirs, 0)
-        return replace(self, distances=np.sqrt(np.maximum(self.distances**2 - added, self.distances**2 / 2)))
+        return replace(
+            self, distances=np.sqrt(np.maximum(self.distances**2 - added, self.distances**2 / 2))
+        )
 
     @property
     def closeness(self) -> np.ndarray:
@@ -254,7 +258,7 @@ class _Search:
         cause = f"About {excess @ sizes / sizes.sum():.0%} of the labeled rows have a near copy"
         cause += " in the training data" if self.sample.taught is not None else ""
         cause += f" with the same {listed(names, 3)}" if names else ""
-        leak = np.minimum(1.5 * part * self.by_class(gains).clip(0) + 0.05 * excess, excess)
+        leak = np.minimum(_CAUTION * part * self.by_class(gains).clip(0) + 0.05 * excess, 1)
         worth = 1 / (1 + part * self.by_class(twins * has_twin))
         return self._finding("group" if names else "near copies", names, cause, leak, worth)
 
@@ -282,7 +286,9 @@ class _Search:
         lead = 2 * (np.arcsin(np.sqrt(ours)) - np.arcsin(np.sqrt(theirs)))
         variance, weights = 2 / np.maximum(rows, 1e-9) + 1 / (others + 2), rows / rows.sum()
         is_clear = lead > -ndtri(2e-4 / count) * np.sqrt(variance)
-        is_wide = weights @ (ours - theirs) > 0.2 and weights @ lead > 4 * (weights**2 @ variance) ** 0.5
+        is_wide = (
+            weights @ (ours - theirs) > 0.2 and weights @ lead > 4 * (weights**2 @ variance) ** 0.5
+        )
         return np.maximum(ours - theirs, 0) * (is_clear | is_wide)
 
     def _keys_of_twins(
@@ -322,7 +328,7 @@ class _Search:
             return None
         first_stranger = np.where(is_kin.all(axis=1), strangers, self.neighbour(is_kin.argmin(1)))
         gains = self.agrees(self.neighbour(0)) - self.agrees(first_stranger)
-        leak = np.maximum(self.by_class(by_label), 1.5 * self.by_class(gains)).clip(0, 1)
+        leak = (_CAUTION * np.maximum(self.by_class(by_label), self.by_class(gains))).clip(0, 1)
         rows, worth = self.sample.measured, np.ones(len(leak))
         case = np.unique(rows.inputs[:, at], return_inverse=True, equal_nan=False)[1]
         for code in np.unique(rows.labels):

@@ -183,7 +183,7 @@ def _views(sample: Sample, named: list[str]) -> dict[Key, np.ndarray]:
     plan, inputs = sample.plan, np.vstack([sample.measured.inputs, sample.pool.inputs])
     if plan.store is not None or not plan.columns:
         return {}
-    known = np.nan_to_num(inputs[: len(sample.measured)], nan=np.finfo(np.float32).max)
+    known = np.nan_to_num(inputs[: len(sample.measured)], nan=3e38)
     varies, scaled = known.max(axis=0) > known.min(axis=0), Scale.of(plan, inputs).apply(inputs)
     if isinstance(plan.columns[0], DimensionColumn):
         return {"the embedding": _components(scaled), _REGIONS: _regions(sample, scaled)}
@@ -199,7 +199,9 @@ def _views(sample: Sample, named: list[str]) -> dict[Key, np.ndarray]:
             views[column.name] = _components(scaled[:, span])
         elif plan.categories[span.start]:
             levels = np.arange(min(plan.categories[span.start], _LEVELS))
-            views[column.name] = 2.0 * np.column_stack([values[:, None] == levels, np.isnan(values)])
+            views[column.name] = 2.0 * np.column_stack(
+                [values[:, None] == levels, np.isnan(values)]
+            )
         else:
             views[column.name] = _curves(values)
         if isinstance(column, DateColumn):
@@ -334,7 +336,7 @@ def _unlabeled_class(
     own, pool = np.split(comparison.views[_REGIONS] > 0, [len(comparison.labels)])
     expected = (comparison.mix()[comparison.labels] * comparison.shares) @ own
     is_bare = expected < 0.3 * pool.mean(axis=0)
-    is_stray = pool[:, is_bare].any(axis=1)
+    is_stray = pool[:, is_bare].sum(axis=1) > 0
     if not 0.02 < is_stray.mean() < 0.4 or (~is_stray).sum() < LEAST_ROWS:
         return None
     rest = replace(comparison, in_pool=~is_stray)
@@ -356,7 +358,7 @@ def _unlabeled_class(
         f"unlabeled rows lie where hardly a labeled row does{where}. They may be a class with no "
         f"label, or hard rows that were skipped.{nearest}",
         "remedy": "Label a random sample of the pool, with any new class that it shows.",
-        "stray": round(1.25 * float(is_stray.mean()), 4),
+        "stray": round(1.5 * float(is_stray.mean()), 4),
     }
 
 
