@@ -74,4 +74,5 @@ def _at_risk(finding: Record, record: Record, measure: str, name: str) -> float:
         coverage = record["per_class"][name]["coverage"] or 0.0
         alarms = wrong + leaked - mix[name] * leak.get(name, 0.0)
         return min((wrong + leaked) / max(alarms + (1 - stray) * coverage, 1e-12), 1.0)
-    return min(stray + leaked, 1.0)
+    answered = record.get("answered", {}).get("value") if measure == "accuracy" else None
+    return min((stray + leaked) / (answered or 1.0), 1.0)

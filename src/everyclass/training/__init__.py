@@ -127,7 +127,7 @@ def _folded(
         rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
     if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
-    return rows, PoolUse(len(unlabeled), len(sample), foreign, used=len(pool)), given
+    return rows, PoolUse(len(unlabeled) + data.unread, len(sample), foreign, len(pool)), given
 
 
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:

@@ -19,10 +19,13 @@ _SOME_FOREIGN, _ALL_FOREIGN = 0.4, 0.8
 LEAST_POOL = 20
 
 
-def sample_pool(pool: np.ndarray, n_labeled: int, n_classes: int, seed: int) -> np.ndarray:
+def most_of_pool(n_labeled: int, n_classes: int) -> int:
     """Past this many rows a larger pool costs time and memory and changes little."""
-    most = min(np.clip(5 * n_labeled, _LEAST_SAMPLE, _MOST_SAMPLE), _MOST_CELLS // n_classes)
-    return np.random.default_rng([seed, 3]).permutation(pool)[:most]
+    return int(min(np.clip(5 * n_labeled, _LEAST_SAMPLE, _MOST_SAMPLE), _MOST_CELLS // n_classes))
+
+
+def sample_pool(pool: np.ndarray, n_labeled: int, n_classes: int, seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 3]).permutation(pool)[: most_of_pool(n_labeled, n_classes)]
 
 
 def familiar(plan: Plan, labeled: Dataset, pool: np.ndarray) -> np.ndarray:
