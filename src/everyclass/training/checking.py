@@ -80,7 +80,7 @@ def _scores(
 def _like_held(learner: Trained, rows: Rows) -> np.ndarray:
     """Outputs on the pool from one fold a row, where held-out rows got theirs so."""
     positions = np.arange(min(len(rows.pool), MOST_ROWS))
-    if rows.has_validation:
+    if rows.has_validation or len(learner.pool) == 1:
         return learner.pool_outputs[positions]
     folds = np.random.default_rng(0).choice(rows.folds[rows.held], len(positions))
     return learner.pool[positions % rows.n_folds if learner.uses_pool else folds, positions]
