@@ -26,7 +26,7 @@ from everyclass.goals.prior import Mix
 from everyclass.model import Fitted
 from everyclass.progress import Clock
 from everyclass.settings import Settings
-from everyclass.training.checking import Given, add_checks
+from everyclass.training.checking import Given, add_checks, summaries
 from everyclass.training.ensemble import Ensemble
 from everyclass.training.importance import explanation
 from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
@@ -85,9 +85,11 @@ def train(
     if clock.left > 0:
         result |= explanation(tuner, plan, data)
     clock.advance(1.0)
+    held = tuner.held_out()
+    kept = summaries(plan, problem.rows, held, tuner.classifier.mix)
     plan = plan.reading_with(tuner.classifier.encoder)
     fitted = Fitted(plan, goal, tuner.classifier, result, labeled_fingerprints(data))
-    return fitted.keeping(tuner.held_out())
+    return fitted.keeping(held, *kept)
 
 
 def _folded(

@@ -1,4 +1,4 @@
-"""Run the checks of the data on a fit's rows and out-of-fold scores, and heed what they find."""
+"""Check a fit's rows and heed what is found, and summarise them for checking later rows."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyclass.data.checks import MOST_ROWS, Finding, Sample, Scores, check, unseen_classes
+from everyclass.data.checks.sample import LEAST_ROWS
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import ALWAYS_HELD, NEVER_HELD, Rows
 from everyclass.data.plan import Plan
+from everyclass.goals.confusion import effective_rows
 from everyclass.learners.base import Trained
+from everyclass.model.parts import HeldOut, Part
+from everyclass.model.reference import ClassShares, Reference
 from everyclass.report.record import Evaluation
 from everyclass.report.withholding import told, withhold
 from everyclass.training.tuner import Tuner
 
 # In standard deviations: what scores may differ by if they were not made in the very same way.
 _SLACK = 0.2
+_ENOUGH_POOL, _SUMMARISED, _SUMMARISED_CELLS = 500, 10_000, 1_500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,3 +89,30 @@ def _like_held(learner: Trained, rows: Rows) -> np.ndarray:
         return learner.pool_outputs[positions]
     folds = np.random.default_rng(0).choice(rows.folds[rows.held], len(positions))
     return learner.pool[positions % rows.n_folds if learner.uses_pool else folds, positions]
+
+
+def summaries(plan: Plan, rows: Rows, held: HeldOut, mix: np.ndarray) -> list[Part]:
+    """For `monitor`: of the pool, or if that is small, of the random labels under the class mix."""
+    rng, worth = np.random.default_rng(0), effective_rows(len(rows.labels), None, rows.groups)
+    worth /= len(rows.labels)
+    if len(rows.pool) >= min(_ENOUGH_POOL, len(rows.labels)):
+        chosen, scores = rows.pool[:_SUMMARISED], held.pool_scores
+        weights, size = np.ones(len(chosen)), float(len(scores))
+    elif len(rows.held):
+        sizes = np.bincount(rows.labels[rows.held], _or_ones(rows.weights, rows.held))
+        weights = _or_ones(rows.weights, rows.held) * mix[held.labels] / sizes[held.labels]
+        size = effective_rows(len(weights), weights, None)
+        scores = held.scores[rng.choice(len(weights), _SUMMARISED, p=weights / weights.sum())]
+        some = rng.permutation(len(weights))[:_SUMMARISED]
+        chosen, weights = rows.held[some], weights[some]
+    else:
+        return []
+    parts: list[Part] = [ClassShares.of(scores.astype(float), mix, size * worth, worth)]
+    if plan.store is None and plan.columns and len(chosen) >= LEAST_ROWS:
+        most = max(_SUMMARISED_CELLS // len(plan.categories), _ENOUGH_POOL)
+        parts.append(Reference.of(plan, rows.inputs[chosen[:most]], weights[:most], worth))
+    return parts
+
+
+def _or_ones(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    return np.ones(len(rows)) if weights is None else weights[rows]
