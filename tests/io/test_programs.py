@@ -30,7 +30,7 @@ UNQUOTED = """size town old label
 1 1e+05 New TRUE cat
 2 NA Ayr FALSE dog
 3 -2.5 the NA cat
-7 4 Ayr TRUE dog
+4 4 Ayr TRUE dog
 """
 
 
@@ -44,10 +44,17 @@ def test_write_table(write, separator):
     assert_array_equal(next(read_batches(path, plan)).rows.inputs, data.inputs)
 
 
-@pytest.mark.parametrize("separator", " \t")
+@pytest.mark.parametrize("separator", " \t,;")
 def test_write_table_without_quotes(write, separator):
     plan, data = read_training(write(UNQUOTED.replace(" ", separator)))
     assert (plan.feature_names, data.labels.tolist()) == (("size", "town", "old"), [0, 1, 0, 1])
+
+
+def test_an_empty_last_column_is_told_from_a_separator_that_ends_each_row(write):
+    plan, _ = read_training(write("x,label\n1,a\n5,b\n"))
+    for rows in ('"1",7,""\n"2",9,""\n', '"7","",\n"9","",\n'):
+        (batch,) = read_batches(write(f'"x","label"\n{rows}'), plan)
+        assert batch.rows.inputs.tolist() == [[7], [9]]
 
 
 def workbook(path, **cells):

@@ -84,11 +84,14 @@ def _has_row_names(records: list[NumberedRow], separator: str, start: str) -> bo
     header, *rows = [cells for _, cells in records] or [[]]
     longer = [cells for cells in rows if len(cells) == len(header) + 1]
     is_any_plain = any(len(cells) == len(header) for cells in rows)
-    if is_any_plain or len(longer) < len(rows) / 2 or not any(cells[-1] for cells in longer):
+    if is_any_plain or len(longer) < len(rows) / 2:
         return False
+    if not any(cells[-1] for cells in longer) and not re.match(r'.*\n.*""\n', start):
+        return False  # each row just ends in a separator
     names = {cells[0] for cells in longer}
     # Without R's quotes, one cell too many may as well be a decimal comma or a space in a word.
-    are_counted = separator == " " and all(map(str.isdecimal, names))
+    are_counted = len(names) > 2 and names == {str(row + 1) for row in range(len(names))}
+    are_counted |= separator == " " and all(map(str.isdecimal, names))
     is_plausible = re.match(r'".*"\n"', start) or separator == "\t" or are_counted
     return bool(is_plausible) and len(header) > 1 and len(names) == len(longer)
 
