@@ -24,6 +24,7 @@ _POOL_WORTH = 60.0
 # A small class's rows are repeated, with noise, until it has about this many.
 _SMOOTH_ROWS = 200
 _MOST_CELLS = 400_000
+_TOLERANCE = 0.002
 
 
 def condition(gain: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -103,7 +104,13 @@ class Evidence:
         self.mix, self.n_subgroups, self.exact = mix, n_subgroups, exact
         self.sizes = np.bincount(labels, weights, n_classes)
         self._weights, self._labels = np.ones(len(labels)) if weights is None else weights, labels
-        if not exact and len(labels):
+        has_pool = pool is not None and pool_mix is not None and len(pool.scores) > 0
+        self.counts_coverage = has_pool and np.array_equal(mix, np.asarray(pool_mix))
+        is_unlucky = not exact and _is_worse_than_chance(held, labels, self._weights)
+        if is_unlucky:
+            pool, pool_mix = (pool, pool_mix) if has_pool else (held, mix)
+            self._weights = 0 * self._weights
+        elif not exact and len(labels):
             held, self._labels, self._weights = _smoothed(held, labels, self.sizes, self._weights)
         self._held, self._subgroups = held.probabilities(mix), held.subgroups
         self.rows, self.pool_rows = self.sizes.astype(float), 0
@@ -112,10 +119,13 @@ class Evidence:
             self.pool_rows = len(pool.scores)
             self._pool, self._pool_subgroups = pool.probabilities(mix), pool.subgroups
             self._pool_truth = pool.probabilities(pool_mix)
-            is_believed = exact and not len(labels)
-            self._pool_scale = np.ones(n_classes) if is_believed else self._worth_of_pool()
-            self.rows = self.sizes + self._pool_scale * self._pool_truth.sum(axis=0)
-        self.counts_coverage = self.pool_rows > 0 and np.array_equal(mix, np.asarray(pool_mix))
+            expected = self._pool_truth.sum(axis=0)
+            if is_unlucky:
+                self._pool_scale = ratio(self.sizes, expected)
+            else:
+                is_believed = exact and not len(labels)
+                self._pool_scale = np.ones(n_classes) if is_believed else self._worth_of_pool()
+                self.rows = self.sizes + self._pool_scale * expected
 
     def _held_counts(self, gain: np.ndarray) -> np.ndarray:
         decisions = decide(self._held, gain, self._subgroups)
@@ -160,6 +170,18 @@ class Evidence:
 
 def most_pool_rows(n_classes: int) -> int:
     return max(_MOST_CELLS // n_classes, 3000)
+
+
+def _is_worse_than_chance(held: Scored, labels: np.ndarray, weights: np.ndarray) -> bool:
+    """That is bad luck, which new rows will not repeat. A rule that made up for it would overshoot,
+    so the scores are then taken at their word and the labels left aside.
+    """
+    if len(np.unique(labels)) < 2:
+        return False
+    weights = weights / np.bincount(labels, weights)[labels]
+    scores = held.scores - held.scores.mean(axis=1, keepdims=True)
+    scores = scores - np.average(scores, axis=0, weights=weights)
+    return bool(weights @ scores[np.arange(len(labels)), labels] < -1e-9)
 
 
 def _smoothed(
@@ -211,17 +233,21 @@ def _search(goal: Goal, evidence: Evidence, shares: np.ndarray) -> Tuned:
     # A user's function may have kinks, as min has. Its gradient then jumps, but their mean settles.
     is_averaged = isinstance(goal.metric, Custom)
     steering = replace(steering, averaging=1.0) if is_averaged else steering
+    # The multipliers settle a hair outside each bound, which the margins more than make up for.
+    tolerance = 1e-9 if evidence.exact else _TOLERANCE
     best, gain, at_rest = None, objective.gain(state), 0
     for update in range(n_updates):
         rate = 2 / (update + 2) if is_averaged else 1.0
         before, gain = gain, (1 - rate) * gain + rate * objective.gain(state)
         measured = evidence.confusion(gain)
-        standing = objective.assess(measured)
+        standing = objective.assess(measured, tolerance)
         if update >= first_eligible and (best is None or standing >= best[0]):
             best = standing, gain, measured
-        at_rest = at_rest + 1 if np.abs(gain - before).max() <= 1e-4 * np.ptp(gain) else 0
-        if best is not None and best[0].closeness == 0 and goal.requirements and at_rest >= 4:
-            break
+        is_still = np.abs(gain - before).max() <= 2e-3 * np.ptp(gain)
+        at_rest = at_rest + 1 if is_still and goal.requirements else 0
+        if at_rest >= 3 and standing.closeness == 0:
+            if (objective.slack(measured)[state.required > 0] <= _TOLERANCE).all():
+                break
         state = objective.update(state, measured, steering)
     assert best is not None
     return Tuned(best[1], best[2], state.required > 0)

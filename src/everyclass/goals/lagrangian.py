@@ -11,7 +11,7 @@ import numpy as np
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, rates_gradient
 from everyclass.goals.goal import Goal
-from everyclass.goals.requirements import Requirement
+from everyclass.goals.requirements import Requirement, slacks
 
 # A goal on one class says nothing of the others: this much mean recall settles them.
 _TIE_BREAK = 0.01
@@ -119,13 +119,17 @@ class Lagrangian:
         self, weights: np.ndarray, measured: Confusion, steps: np.ndarray, steering: Steering
     ) -> np.ndarray:
         """Algorithm 2: λ ← max(0, λ − ω · slack)."""
-        slack = np.array([requirement.slack(measured) for requirement in self.goal.requirements])
         if steering.trust_per_row is None:
-            return np.maximum(0, weights - steps * slack)
-        move = -steps * (slack / self._scales() + weights / _PENALTY)
+            return np.maximum(0, weights - steps * slacks(self.goal.requirements, measured))
+        move = -steps * (self.slack(measured) + weights / _PENALTY)
         reach = 0.05 + 0.5 * weights
         return np.maximum(0, weights + np.clip(move, -reach, reach))
 
+    def slack(self, measured: Confusion) -> np.ndarray:
+        """Of each requirement, on its own scale."""
+        return slacks(self.goal.requirements, measured) / self._scales
+
+    @cached_property
     def _scales(self) -> np.ndarray:
         """A coverage of 0.005 where 0.01 is required is half missing, not all but met."""
 
@@ -180,10 +184,9 @@ class Lagrangian:
             gradient = gradient + metric.gradient(state.average)
         return self._with_no_answer(gradient / self.prior[:, None])
 
-    def assess(self, measured: Confusion) -> Standing:
+    def assess(self, measured: Confusion, tolerance: float = 1e-9) -> Standing:
         metric = self.goal.metric
         assert metric is not None
-        slack = np.array([requirement.slack(measured) for requirement in self.goal.requirements])
-        shortfall = np.minimum(slack + 1e-9, 0) / self._scales()
+        shortfall = np.minimum(self.slack(measured) + tolerance, 0)
         value = metric.value(measured) * metric.sign
         return Standing(-float(shortfall @ shortfall), -np.inf if np.isnan(value) else value)

@@ -235,7 +235,7 @@ class Accuracy(Metric):
     def value(self, confusion: Confusion) -> Value:
         if not confusion.measured.any():
             return np.nan
-        return ratio(confusion.hits.sum(axis=-1), confusion.answered, np.nan)[()]
+        return np.minimum(ratio(confusion.hits.sum(axis=-1), confusion.answered, np.nan), 1)[()]
 
     def gradient(self, confusion: Confusion) -> np.ndarray:
         """With abstention, that of avoiding mistakes: the same aim at any given share answered."""

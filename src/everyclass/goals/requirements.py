@@ -4,6 +4,7 @@ could keep them all.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -90,6 +91,24 @@ class Requirement:
         cheap = 0.0 if self.measure == "accuracy" else 0.015
         margin = min(max(error / 2, min(2.5 * error, cheap)), room / 3, most)
         return replace(self, bound=self.bound + self.sign * margin)
+
+
+def slacks(requirements: Sequence[Requirement], confusion: Confusion) -> np.ndarray:
+    """`slack` of each. There can be one for every class, and the tuner asks at every step."""
+    by_class: dict[str, list[float]] = {}
+
+    def slack(one: Requirement) -> float:
+        if len(one.members) > 1:
+            return one.slack(confusion)
+        if one.measure not in by_class:
+            values = getattr(confusion, one.measure)
+            if one.measure == "precision":
+                values = np.where(confusion.has_precision, np.fmax(values, 0), np.nan)
+            by_class[one.measure] = values.tolist()
+        value = by_class[one.measure][one.members[0]]
+        return 0.0 if math.isnan(value) else one.sign * (value - one.bound)
+
+    return np.array([slack(one) for one in requirements])
 
 
 def find_class(name: str, classes: Sequence[str], place: str) -> int:

@@ -19,7 +19,7 @@ from everyclass.training.decider import Decider, Scores, tuning_part
 _POINTS = 6
 _MOST_MOVED_ALONE = 4
 # Each point takes a tuning for every part, so those see a sample of the rows.
-_POOL_ROWS, _ROWS_PER_CLASS = 1500, 3000
+_POOL_ROWS, _ROWS_PER_CLASS = 2000, 2000
 
 
 def trade_off(decider: Decider) -> list[dict[str, Any]]:
@@ -99,7 +99,10 @@ def _bounds(values: np.ndarray, stated: Requirement) -> list[float]:
     low = max(min(low, high - least_span), 0.0)
     high = max(high, low + least_span)
     digits = max(2, int(np.ceil(-np.log10((high - low) / _POINTS))))
-    return sorted({*np.linspace(low, high, _POINTS).round(digits).tolist(), stated.bound})
+    bounds = np.linspace(low, high, _POINTS).round(digits)
+    if np.abs(bounds - stated.bound).min() < (high - low) / _POINTS / 2:
+        bounds[np.abs(bounds - stated.bound).argmin()] = stated.bound
+    return sorted({*bounds.tolist(), stated.bound})
 
 
 def accuracy_by_share_answered(decider: Decider) -> list[dict[str, Any]]:
