@@ -112,3 +112,16 @@ def test_bad_input_is_refused(tuner, message):
 def test_scores_that_are_no_probabilities_are_refused():
     with pytest.raises(InputError, match="finite probability"):
         GoalTuner(Column()).fit(np.array([[0.1], [np.nan]]), [0, 1])
+
+
+def test_an_abstaining_tuner_answers_none_and_is_scored_on_its_answers():
+    rows, new = blobs.fresh((300, 300, 300), seed=1), blobs.fresh((1000, 1000, 1000))
+    X, y = new[["a", "b"]], new["label"].map(blobs.CLASSES.index)
+    goal = {"objective": "answered", "require": "accuracy>=0.93"}
+    tuner = GoalTuner(LogisticRegression(), assure=True, **goal)
+    answers = tuner.fit(rows[["a", "b"]], rows["label"].map(blobs.CLASSES.index)).predict(X)
+    is_answered = np.not_equal(answers, None)
+    assert set(answers) == {0, 1, 2, None} and (answers == y)[is_answered].mean() >= 0.93
+    assert tuner.report_["requirements"][0]["verdict"] == "met"
+    assert everyclass.GoalScorer(**goal)(tuner, X, y) == pytest.approx(is_answered.mean())
+    assert tuner.score(X, y) == pytest.approx((answers == y).mean())

@@ -82,3 +82,34 @@ def test_probabilities_are_recovered_from_cost_adjusted_scores():
     probabilities, prior = np.array([[0.6, 0.3, 0.1]]), np.array([0.7, 0.2, 0.1])
     support = Recovery.of_gain(gain, prior).support(normalised(probabilities @ gain))
     assert softmax(support + np.log(prior)) == pytest.approx(probabilities, abs=0.01)
+
+
+def test_a_floor_does_not_overshoot_to_make_up_for_labels_worse_than_chance():
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    gaps = 0.02 * rng.standard_normal(200) - 0.01 * (labels - 0.5)
+    held, mix = Scored(np.c_[0 * gaps, gaps], 0 * labels), np.full(2, 0.5)
+    goal = state_goal("min-recall", "ab", mix, require="recall[b]>=0.8")
+    gain = tune_rule(goal, Evidence(held, labels, mix)).gain
+    assert 0.8 <= decide(held.probabilities(mix), gain, None).mean() <= 0.85
+
+
+def test_overconfident_probabilities_still_reach_a_floor_on_accuracy():
+    scored, labels = true_scores([3000] * 3, 1)
+    held, mix = Scored(3 * scored.scores, scored.subgroups), np.full(3, 1 / 3)
+    goal = state_goal("answered", blobs.CLASSES, mix, require="accuracy>=0.97")
+    gain = tune_rule(goal, Evidence(held, labels, mix, exact=True)).gain
+    made = decide(held.probabilities(mix), gain, None)
+    assert (made == labels)[made < 3].mean() == pytest.approx(0.972, abs=0.003)
+
+
+@pytest.mark.parametrize("width", [30, 31])
+def test_the_shortcut_for_many_classes_decides_as_the_product_does(width):
+    rng = np.random.default_rng(0)
+    probabilities = softmax(3 * rng.standard_normal((500, 30)))
+    gain = np.eye(30, width) * rng.uniform(1, 2, width) - rng.uniform(0.5, 0.9, width) * (
+        np.arange(width) < 30
+    )
+    expected = (probabilities @ gain).argmax(axis=1)
+    assert (
+        decide(probabilities, gain[None], None) == expected
+    ).all() and expected.max() == width - 1

@@ -32,7 +32,8 @@ def test_it_reads_well_on_a_desk_a_phone_and_paper(awkward_model, record_of, tmp
             for width in (1200, 700, 360):
                 tab.set_viewport_size({"width": width, "height": 700})
                 assert tab.evaluate(SPILLING) == []
-                assert tab.locator(".value").first.bounding_box()["y"] < 200
+                assert tab.locator(".next").bounding_box()["y"] < 100
+                assert tab.locator(".value").first.bounding_box()["y"] < 350
 
         track, dot = (tab.locator(f".plot {one}").first.bounding_box() for one in ("div", ".dot"))
         place = (dot["x"] + dot["width"] / 2 - track["x"]) / track["width"]

@@ -97,3 +97,62 @@ def test_a_thousand_classes_give_a_summary_of_one_screen_or_so():
     lines = str(result).splitlines()
     assert len(lines) < 60 and len(result["warnings"][0]) < 300
     assert "worst 30 of 1,000 classes" in str(result) and "990 more requirements" in str(result)
+
+
+@pytest.mark.parametrize("rule", ["recall[c]>=0.5", "precision[c]>=0.5", "coverage[c]>=0.1"])
+def test_a_class_with_no_true_and_no_predicted_row_cannot_be_judged(rule):
+    result = record([[90, 10, 0], [20, 80, 0], [0, 0, 0]], require=rule)
+    (entry,) = result["requirements"]
+    assert entry["verdict"] == "cannot tell" and "to_settle" in entry
+    assert "No row is of 'c'" in entry["reason"] and entry["reason"] in str(result)
+
+
+def test_a_class_that_is_predicted_and_never_there_fails_its_precision():
+    (entry,) = record([[70, 10, 20], [20, 80, 0], [0, 0, 0]], require="precision[c]>=0.5")[
+        "requirements"
+    ]
+    assert (entry["verdict"], entry["value"], entry["n"]) == ("not met", 0, 20)
+
+
+def test_the_labels_asked_for_settle_a_recall_floor_most_of_the_time():
+    rng, settled = np.random.default_rng(0), []
+    for hits in rng.binomial(20, 0.85, size=40):
+        (first,) = record([[9, 0], [20 - hits, hits]], require="recall[b]>=0.7")["requirements"]
+        if first["verdict"] == "cannot tell":
+            rows = 20 + first["to_settle"]["labels"]
+            hits += rng.binomial(rows - 20, 0.85)
+            settled.append(binomtest(hits, rows).proportion_ci().low >= 0.7)
+    assert len(settled) > 25 and np.mean(settled) >= 0.7
+
+
+def test_unanswered_rows_and_an_unknown_class_by_hand():
+    counts = np.array([[70, 5, 25], [4, 36, 10], [3, 2, 5]])  # the last: unknown, and unanswered
+    labels, decisions = np.divmod(np.repeat(np.arange(9), counts.ravel()), 3)
+    goal = state_goal("answered", "ab", np.array([100, 50]), require="accuracy>=0.8")
+    result = evaluate(goal, Outcomes(labels, decisions))
+    assert result["answered"]["interval"] == exact(120, 160)
+    assert result["requirements"][0]["interval"] == exact(106, 120)
+    assert result["per_class"]["b"]["recall_interval"] == exact(36, 50)
+    assert result["per_class"]["b"]["precision_interval"] == exact(36, 43)
+    assert result["unanswered"] == {"a": 25, "b": 10}
+    assert result["unknown_class"] == {"n": 10, "predicted": {"a": 3, "b": 2}, "unanswered": 5}
+    weighted = evaluate(goal, Outcomes(labels, decisions, weights=np.ones(160)))
+    for key in ("answered", "accuracy"):
+        assert weighted[key]["value"] == pytest.approx(result[key]["value"])
+        assert weighted[key]["interval"] == pytest.approx(result[key]["interval"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("recall[b]>=0.5", "Ship it: every requirement is met"),
+        ("recall[b]>=0.99", "Do not ship it: recall[b]>=0.99 is not met"),
+        (
+            "recall[b]>=0.75",
+            "more labels of 'b' would settle it; draw rows to label: everyclass audit",
+        ),
+        ((), "everyclass tune MODEL --require 'recall[*]>=0.6'"),
+    ],
+)
+def test_the_last_line_says_what_to_do(rule, words):
+    assert words in str(record([[90, 10], [8, 32]], require=rule)).splitlines()[-1]

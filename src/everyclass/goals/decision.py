@@ -25,6 +25,7 @@ _POOL_WORTH = 60.0
 _SMOOTH_ROWS = 200
 _MOST_CELLS = 400_000
 _TOLERANCE = 0.002
+_FEW_CLASSES = 20
 
 
 def condition(gain: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -63,7 +64,21 @@ def _best(probabilities: np.ndarray, gain: np.ndarray) -> np.ndarray:
     is_square = gain.shape[0] == gain.shape[1]
     if is_square and np.count_nonzero(gain) == np.count_nonzero(gain.diagonal()):
         return (probabilities * gain.diagonal()).argmax(axis=1)
+    # Most gains are a diagonal plus a constant per column, which saves a factor of K.
+    if (size := len(gain)) > _FEW_CLASSES and (constants := _off_diagonal(gain)) is not None:
+        gains = probabilities * (gain.diagonal() - constants[:size])
+        gains += constants[:size]
+        best = gains.argmax(axis=1)
+        best[gains[np.arange(len(best)), best] < constants[size:].max(initial=-np.inf)] = size
+        return best
     return (probabilities @ gain).argmax(axis=1)
+
+
+def _off_diagonal(gain: np.ndarray) -> np.ndarray | None:
+    """Each column's one value off the diagonal, if all have just one."""
+    constants = np.append(gain[1, 0], gain[0, 1:])
+    rest = (gain - constants) * (1 - np.eye(len(gain), len(constants)))
+    return constants if np.abs(rest).max() <= 1e-12 * np.abs(gain).max() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +153,9 @@ class Evidence:
         n_classes, rows = len(self.mix), len(decisions)
         cells = self._pool_subgroups * width + decisions
         shape = self.n_subgroups * width, rows
+        if n_classes <= 8:  # then making a sparse matrix takes longer than the sums
+            sums = np.array([np.bincount(cells, own, shape[0]) for own in self._pool_truth.T])
+            return sums.reshape(n_classes, -1, width).transpose(1, 0, 2)
         chosen = sparse.csc_array((np.ones(rows), cells, np.arange(rows + 1)), shape=shape)
         return (chosen @ self._pool_truth).reshape(-1, width, n_classes).transpose(0, 2, 1)
 
@@ -245,9 +263,9 @@ def _search(goal: Goal, evidence: Evidence, shares: np.ndarray) -> Tuned:
             best = standing, gain, measured
         is_still = np.abs(gain - before).max() <= 2e-3 * np.ptp(gain)
         at_rest = at_rest + 1 if is_still and goal.requirements else 0
-        if at_rest >= 3 and standing.closeness == 0:
-            if (objective.slack(measured)[state.required > 0] <= _TOLERANCE).all():
-                break
+        room = objective.slack(measured)[state.required > 0] if at_rest >= 3 else None
+        if room is not None and standing.closeness == 0 and (room <= _TOLERANCE).all():
+            break
         state = objective.update(state, measured, steering)
     assert best is not None
     return Tuned(best[1], best[2], state.required > 0)

@@ -171,6 +171,8 @@ class Lagrangian:
             by_recall += _TIE_BREAK * self.mix
         by_coverage = np.zeros(n_classes)
         for weight, requirement in zip(state.required, self.goal.requirements, strict=True):
+            if not weight:
+                continue
             if self._abstains_for(requirement):
                 requirement = self._raised(requirement, weight)
             recall_slope, coverage_slope = requirement.slopes(self.mix)

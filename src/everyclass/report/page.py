@@ -18,10 +18,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from everyclass.errors import counted
 from everyclass.goals.goal import kind_of
 from everyclass.report import command_line, terminal, wording
+from everyclass.report.next_step import next_step
 from everyclass.report.wording import Record, worst_first
 
 if TYPE_CHECKING:
     import jinja2
+    from markupsafe import Markup
 
 FILE_NAME = "report.html"
 _FIT_MARK = b'<meta name="generator" content="everyclass fit">'
@@ -39,6 +41,8 @@ _LIBRARIES = (
 _UNSHOWABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 PLOT_WIDTH, PLOT_HEIGHT = 300, 160
 _NAMED_LINES, _MOST_LINES = 5, 150
+_SHORT_NAME = 16
+_BETWEEN_WORDS = re.compile(r"(?<=[_/.:|,])(?=\w)|(?<=[a-z])(?=[A-Z])")
 
 
 def as_page(record: Record, fitted: Record | None = None) -> bytes:
@@ -93,18 +97,29 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for drawing in (matrix_cells, largest_confusions, multiplier_lines, recall_lines):
+    for drawing in (matrix_cells, largest_confusions, multiplier_lines, recall_lines, curve):
         templates.globals[drawing.__name__] = drawing
     templates.globals.update(PLOT_WIDTH=PLOT_WIDTH, PLOT_HEIGHT=PLOT_HEIGHT)
-    templates.globals.update(terminal=terminal, wording=wording)
+    templates.globals.update(terminal=terminal, wording=wording, next_step=next_step)
     templates.filters.update(
         amount=wording.amount,
         counted=counted,
+        name=_name,
         percent=wording.percent,
         span=wording.span,
         whole="{:,.0f}".format,
     )
     return templates
+
+
+def _name(name: str) -> Markup:
+    """A user's name for a class or column. A long one may wrap where its words meet."""
+    from markupsafe import Markup
+
+    if len(name) <= _SHORT_NAME:
+        return Markup("<bdi>{}</bdi>").format(name)
+    words = Markup("<wbr>").join(_BETWEEN_WORDS.split(name))
+    return Markup('<bdi title="{}">{}</bdi>').format(name, words)
 
 
 @cache
@@ -176,7 +191,8 @@ def _multiplier_names(record: Record, count: int) -> list[str]:
     own = kind_of(record["objective"]["name"]).multiplier_names(
         classes, record.get("subgroups", ())
     )
-    if len(own) + len(rules) == count:
+    is_trained_for = not record.get("tries") and "answered" not in record
+    if is_trained_for and len(own) + len(rules) == count:
         return [*own, *rules]
     # A subgroup with no held-out row has multipliers, and no name in the record.
     return [f"multiplier {number + 1}" for number in range(count)]
@@ -197,3 +213,31 @@ def _lines(
 
     named = {names[line]: points(line) for line in order[:_NAMED_LINES]}
     return Lines(named, list(map(points, order[_NAMED_LINES:_MOST_LINES])), top, (first, last))
+
+
+class Curve(NamedTuple):
+    """In the plot's own units, with the values at the ends of each axis."""
+
+    points: list[tuple[float, float]]
+    band: str
+    marked: tuple[float, float]
+    across: tuple[float, float]
+    up: tuple[float, float]
+
+
+def curve(points: list[Record], across: str, up: str, marked: tuple[float, float]) -> Curve:
+    """Of the key `up` and its `interval` over the key `across`, with one more place marked."""
+    xs, ends = [one[across] for one in points], [one["interval"] or [one[up]] * 2 for one in points]
+    left, right = min(*xs, marked[0]), max(*xs, marked[0])
+    bottom, top = min(marked[1], *map(min, ends)), max(marked[1], *map(max, ends))
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        shares = (x - left) / (right - left or 1), (top - y) / (top - bottom or 1)
+        return round(PLOT_WIDTH * shares[0], 1), round(PLOT_HEIGHT * shares[1], 1)
+
+    lows, highs = (
+        [place(x, end[side]) for x, end in zip(xs, ends, strict=True)] for side in (0, 1)
+    )
+    band = " ".join(f"{x},{y}" for x, y in lows + highs[::-1])
+    line = [place(one[across], one[up]) for one in points]
+    return Curve(line, band, place(*marked), (left, right), (bottom, top))

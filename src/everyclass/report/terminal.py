@@ -17,7 +17,7 @@ from everyclass.report.next_step import next_step
 from everyclass.report.wording import Record, worst_first
 
 MOST_CLASSES_SHOWN = 30
-_MOST_OF_MANY = 10
+_MOST_OF_MANY, _MOST_TRADE_OFFS = 10, 4
 _VERDICT_STYLES = {"not met": "red", "cannot tell": "yellow", "met": "green"}
 _BEFORE = {"ordinary": "the ordinary rule", "shared": "one rule for all subgroups"}
 
@@ -81,6 +81,9 @@ def _figures(record: Record) -> Iterator[RenderableType]:
         values = {objective["name"]: ordinary["objective"], "accuracy": ordinary["accuracy"]}
         listed = ", ".join(f"{name} {number(entry['value'])}" for name, entry in values.items())
         yield plain(f"The ordinary rule (the likeliest class, as labeled) would give {listed}.")
+    for rule, points in list(wording.trade_offs(record).items())[:_MOST_TRADE_OFFS]:
+        listed = ", ".join(f"{number(one['objective'])} at {one['bound']:g}" for one in points)
+        yield plain(f"With another bound in {rule}, {objective['name']} would be {listed}.")
     if "subgroups" in record:
         yield Text()
         yield _subgroups(record)

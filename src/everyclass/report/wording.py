@@ -22,7 +22,11 @@ _REQUIREMENTS = {
     "accuracy": "Be right in {bound} of the answers",
     "answered": "Answer {bound} of all rows",
 }
-_GROUPS = {"@head": "the average common class", "@tail": "the average rare class"}
+_GROUPS = {
+    "@head": "the average common class",
+    "@tail": "the average rare class",
+    "*": "each class",
+}
 _RULE = re.compile(r"(\w+)(?:\[(.*)\])?([<>])=(\S+)", re.DOTALL)
 
 
@@ -156,3 +160,18 @@ def remarks(record: Record) -> list[str]:
             "same rows is another chance of a `met` by luck, which only new rows rule out."
         )
     return sentences
+
+
+def trade_offs(record: Record) -> dict[str, list[Record]]:
+    """The points of each requirement. Those that move together are one, with * for their class."""
+    found: dict[str, dict[float, Record]] = {}
+    for point in record.get("trade_off", ()):
+        measure, _, side, bound = parts_of(rule := point["rule"])
+        rule = f"{measure}[*]{side}={bound:.10g}" if point["moves_with"] else rule
+        # The class that is furthest from its bound speaks for all.
+        points, sign = found.setdefault(rule, {}), 1 if side == ">" else -1
+        both = points.get(point["bound"], point), point
+        points[point["bound"]] = min(
+            both, key=lambda one: (one["value"] is None, sign * (one["value"] or 0))
+        )
+    return {rule: list(points.values()) for rule, points in found.items()}

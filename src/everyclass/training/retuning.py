@@ -133,7 +133,5 @@ def _carried_over(fitted: Fitted, new: Evaluation) -> Evaluation:
     record["warnings"] = [one for one in old["warnings"] if one not in outdated] + new["warnings"]
     record["tries"] = old.get("tries", 0) + 1
     record["pool"] = {name: own for name, own in old["pool"].items() if name not in _ON_THE_GOAL}
-    training = record["training"]
-    training.setdefault("goal", fitted.goal.to_json())
-    training["summary"] = training["summary"][:1]
+    record["training"]["summary"] = old["training"]["summary"][:1]  # the rest is on the old goal
     return record

@@ -16,7 +16,7 @@ from everyclass.report.record import estimate
 from everyclass.report.verdicts import verdict
 from everyclass.training.decider import Decider, Scores, tuning_part
 
-_POINTS = 6
+_MANY_CLASSES = 30  # past which a point takes seconds, so that five must do
 _MOST_MOVED_ALONE = 4
 # Each point takes a tuning for every part, so those see a sample of the rows.
 _POOL_ROWS, _ROWS_PER_CLASS = 2000, 2000
@@ -41,7 +41,7 @@ def trade_off(decider: Decider) -> list[dict[str, Any]]:
     for family in _families(goal.requirements):
         ends = [decider.tune(_moved(goal, family, end), whole).confusion for end in (0.0, 1.0)]
         values = np.array([[one.value(end) for one in family] for end in ends])
-        for bound in _bounds(values, family[0]):
+        for bound in _bounds(values, family[0], 5 if rows.n_classes > _MANY_CLASSES else 6):
             other = _moved(goal, family, bound)
             decisions = decider.decisions[GOAL].copy()
             for number, evidence in blind.items() if bound != family[0].bound else ():
@@ -88,7 +88,7 @@ def _moved(goal: Goal, family: Sequence[Requirement], bound: float) -> Goal:
     return replace(goal, requirements=tuple(moved))
 
 
-def _bounds(values: np.ndarray, stated: Requirement) -> list[float]:
+def _bounds(values: np.ndarray, stated: Requirement, count: int) -> list[float]:
     """Round numbers from where the bound starts to bind to the tightest that can be kept.
     `values` are the figures under a bound of 0 and of 1, for each requirement that moves.
     """
@@ -98,9 +98,9 @@ def _bounds(values: np.ndarray, stated: Requirement) -> list[float]:
     least_span = 0.1 * min(high, 1.0) if stated.measure == "coverage" else 0.05
     low = max(min(low, high - least_span), 0.0)
     high = max(high, low + least_span)
-    digits = max(2, int(np.ceil(-np.log10((high - low) / _POINTS))))
-    bounds = np.linspace(low, high, _POINTS).round(digits)
-    if np.abs(bounds - stated.bound).min() < (high - low) / _POINTS / 2:
+    digits = max(2, int(np.ceil(-np.log10((high - low) / count))))
+    bounds = np.linspace(low, high, count).round(digits)
+    if np.abs(bounds - stated.bound).min() < (high - low) / count / 2:
         bounds[np.abs(bounds - stated.bound).argmin()] = stated.bound
     return sorted({*bounds.tolist(), stated.bound})
 

@@ -1,0 +1,212 @@
+"""Abstention, --assure, to_settle and the trade-off against the truth, and rules at a cold start.
+
+`blobs` draws labels from three Gaussians, and `tasks` cuts real ones. Each run adds a row to a CSV
+file, which a later call resumes and summarises.
+"""
+
+import argparse
+from pathlib import Path
+from unittest import mock
+
+import harness
+import numpy as np
+import pandas as pd
+import peers
+import public_data
+import tasks
+from sklearn.model_selection import KFold
+
+import everyclass
+from everyclass import training
+from everyclass.training import retuning
+
+CLASSES, CENTRES = np.array(["common", "mid", "rare"]), np.array([[0, 0], [2.5, 0], [0, 2.5]])
+SIZES = np.array([300, 60, 12])
+FLOOR = {"objective": "precision[rare]", "require": "recall[rare]>=0.8"}
+ANSWERING = {"objective": "answered", "require": "accuracy>=0.98"}
+# The floors on accuracy are those that leave a fair part of each task's rows to answer.
+FLOORS = {
+    "adult": 0.95,
+    "letter": 0.95,
+    "satellite": 0.95,
+    "covertype": 0.85,
+    "trec": 0.9,
+    "banking77": 0.9,
+}
+COLD_LABELS = {"trec": 24, "dbpedia14": 56, "banking77": 308}
+COLD_TABLES = ("letter", "yeast", "satellite", "covertype", "wine_quality")
+
+
+def draw(sizes, rng):
+    codes = np.repeat(np.arange(3), sizes)
+    points = CENTRES[codes] + rng.standard_normal((len(codes), 2))
+    return pd.DataFrame(points, columns=["a", "b"]).assign(label=CLASSES[codes])
+
+
+NEW = draw(SIZES * 150, np.random.default_rng(10**6))
+
+
+def fit(labeled, rng, **goal):
+    pool = draw(SIZES * 8, rng).assign(label=None)
+    # The estimate of the class mix would take more rare labels for a change in it.
+    mix = dict(zip(CLASSES, SIZES, strict=True))
+    data = pd.concat([labeled, pool])
+    return everyclass.fit(data, learner="linear", method="posthoc", class_mix=mix, **goal)
+
+
+def judged(model):
+    truth, claims = model.evaluate(NEW), model.report["requirements"]
+    bounds = [float(one["rule"].partition("=")[2]) for one in claims]
+    values = [one["value"] for one in truth["requirements"]]
+    is_met = all(one["verdict"] == "met" for one in claims)
+    return {
+        "met": is_met,
+        "wrongly_met": is_met and bool(np.less(values, bounds).any()),
+        "least_slack": np.subtract(values, bounds).min(),
+        "objective": truth["objective"]["value"],
+    }
+
+
+def assuring(sizes, **goal):
+    return lambda rng: judged(fit(draw(sizes, rng), rng, assure=True, **goal))
+
+
+def abstaining(rng):
+    return judged(fit(draw(SIZES * 5, rng), rng, **ANSWERING))
+
+
+def settling(**goal):
+    def run(rng):
+        labeled = draw(SIZES, rng)
+        (first,) = fit(labeled, rng, **goal).report["requirements"]
+        if first["verdict"] != "cannot tell" or not (more := first["to_settle"]["labels"]):
+            return {"open": first["verdict"] == "cannot tell", "named": False}
+        name = first["to_settle"]["class"]
+        sizes = more * (name == CLASSES) if name else rng.multinomial(more, SIZES / SIZES.sum())
+        (then,) = fit(pd.concat([labeled, draw(sizes, rng)]), rng, **goal).report["requirements"]
+        is_settled = then["verdict"] != "cannot tell"
+        return {"open": True, "named": True, "labels": more, "settled": is_settled}
+
+    return run
+
+
+def trading(rng):
+    with mock.patch.object(training, "trade_off", TRADE_OFF):
+        model = fit(draw((300, 60, 40), rng), rng, **FLOOR)
+    point = model.report["trade_off"][rng.integers(len(model.report["trade_off"]))]
+    tuned = model.tune(objective="precision[rare]", require=f"recall[rare]>={point['bound']}")
+    rare = tuned.evaluate(NEW)["per_class"]["rare"]
+    pairs = (point["interval"], rare["precision"] or 0), (point["value_interval"], rare["recall"])
+    return {"both_held": all(low <= value <= high for (low, high), value in pairs)}
+
+
+TRADE_OFF = training.trade_off
+CASES = {
+    "abstain": abstaining,
+    "assure recall": assuring((300, 60, 90), **FLOOR),
+    "assure accuracy": assuring(SIZES * 3, objective="answered", require="accuracy>=0.95"),
+    "assure precision": assuring(SIZES * 3, objective="recall[mid]", require="precision[mid]>=0.8"),
+    "assure every recall": assuring((300, 90, 90), objective="accuracy", require="recall[*]>=0.7"),
+    "settle a floor that binds": settling(**FLOOR),
+    "settle a loose floor": settling(require="recall[rare]>=0.65"),
+    "trade off": trading,
+}
+
+
+def on_blobs(case, seed, data):
+    return CASES[case](np.random.default_rng([seed, list(CASES).index(case)]))
+
+
+def most_answered(sureness, is_right, floor):
+    """The lowest threshold that keeps the floor on these rows."""
+    order = np.argsort(-sureness)
+    is_last = np.append(np.diff(sureness[order]) < 0, True)
+    kept = is_last & (np.cumsum(is_right[order]) >= floor * np.arange(1, len(order) + 1))
+    return sureness[order][kept].min(initial=np.inf)
+
+
+def thresholded_peers(train, test, seed, floor):
+    """Each peer's share answered and accuracy on the test rows, with its threshold picked on
+    out-of-fold probabilities; and the most that it could answer at the floor, in hindsight.
+    """
+    features, labels, new, classes = peers.prepared(train, test)
+    features, labels = features[labels >= 0], labels[labels >= 0]
+    is_table = peers.kind_of(train) == "table"
+    for name, model in (
+        peers.ON_TABLES if is_table else {"logistic": peers.STIFF_LOGISTIC}
+    ).items():
+        if name == "histogram boosting" and len(classes) > 10:
+            continue  # it grows a tree for each class, and takes longer than all the rest
+
+        def top(rows, others, model=model):
+            fitted = model(random_state=seed).fit(features[rows], labels[rows])
+            probabilities = fitted.predict_proba(others)
+            return probabilities.max(axis=1), fitted.classes_[probabilities.argmax(axis=1)]
+
+        sureness, guesses = np.empty((2, len(labels)))
+        for rows, held in KFold(5, shuffle=True, random_state=seed).split(features):
+            sureness[held], guesses[held] = top(rows, features[held])
+        least = most_answered(sureness, guesses == labels, floor)
+        sureness, guesses = top(slice(None), new)
+        is_right = classes[guesses] == test["label"].to_numpy()
+        yield {
+            "peer": name,
+            "peer_answered": np.mean(sureness >= least),
+            "peer_accuracy": is_right[sureness >= least].mean() if least < np.inf else np.nan,
+            "peer_in_hindsight": np.mean(sureness >= most_answered(sureness, is_right, floor)),
+        }
+
+
+def on_tasks(case, seed, data):
+    kind, name = case.split()
+    if kind == "abstain":
+        parts, floor = tasks.cut(name, seed, data=data), FLOORS[name]
+        train, test = parts["train"], parts["test"]
+        model = everyclass.fit(train, objective="answered", require=f"accuracy>={floor}", seed=seed)
+        result = model.evaluate(test)
+        best = max(
+            thresholded_peers(train, test, seed, floor), key=lambda p: p["peer_in_hindsight"]
+        )
+        return {"floor": floor} | {n: result[n]["value"] for n in ("answered", "accuracy")} | best
+    parts = tasks.cut(name, seed, COLD_LABELS.get(name, 120), data)
+    model, leads = everyclass.fit(parts["train"], objective="accuracy", seed=seed), {}
+    for objective in ("accuracy", "macro-f1"):
+        result = model.tune(objective=objective).evaluate(parts["test"])
+        ours, likeliest = (side["objective"]["value"] for side in (result, result["ordinary"]))
+        leads |= {objective: ours, f"{objective} lead": ours - likeliest}
+    return leads
+
+
+PARTS = {
+    "blobs": (on_blobs, list(CASES)),
+    "abstention": (on_tasks, [f"abstain {name}" for name in FLOORS]),
+    "cold-start": (on_tasks, [f"cold {name}" for name in (*COLD_TABLES, *COLD_LABELS)]),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--data", type=Path, default=public_data.FOLDER, metavar="FOLDER")
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
+    arguments = parser.parse_args()
+    (function, cases), path = PARTS[arguments.part], arguments.results
+    path = path / f"deciding-{arguments.part}.csv"
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+    done = {(row["case"], row["seed"]) for row in rows}
+    # Only one case reads the trade-off, which takes most of a small fit's time.
+    training.trade_off = retuning.trade_off = lambda decider: []
+    for seed in range(arguments.seeds):
+        for case in (case for case in cases if (case, seed) not in done):
+            found = function(case, seed, arguments.data)
+            found = {n: v if isinstance(v, str) else float(v) for n, v in found.items()}
+            rows.append({"case": case, "seed": seed} | found)
+            pd.DataFrame(rows).to_csv(path, index=False, float_format="%.4g")
+    by_case = pd.DataFrame(rows).drop(columns="seed").groupby("case", sort=False)
+    means = by_case.mean(numeric_only=True).round(3).assign(runs=by_case.size())
+    harness.print_table(["case", *means], means.fillna("").reset_index().to_numpy())
+
+
+if __name__ == "__main__":
+    main()
