@@ -19,13 +19,14 @@ def test_the_answer_comes_first_and_in_words(record_of):
     rules = ["recall[cat]>=0.5", "recall[dog]>=0.9", "coverage[dog]<=0.25"]
     text = words(page.as_page(record_of([[80, 20], [10, 10]], ["cat", "dog"], require=rules)))
     in_order = [
+        "Do not ship it: recall[dog]>=0.9 is not met",
         "Goal: Recall of the weakest class 50.0% likely 27.2% to",
         "not met Find at least 90% of the rows of “dog”. Measured: 50.0% (27.2% to 72.8%)",
         "cannot tell Predict “dog” for at most 25% of all rows. Measured: 25.0%",
         "met Find at least 50% of the rows of “cat”",
         "dog 20 rows 50.0% 27–73% 0.0% 33.3%",
         "cat 100 rows 80.0% 71–87% 100.0% 88.9%",
-        "rows that are right 83.3%",
+        "answers that are right 83.3%",
         "cat dog 20 of 100 dog cat 10 of 20",
     ]
     assert re.search(".*".join(map(re.escape, in_order)), text), text

@@ -121,7 +121,7 @@ class Lagrangian:
         """Algorithm 2: λ ← max(0, λ − ω · slack)."""
         if steering.trust_per_row is None:
             return np.maximum(0, weights - steps * slacks(self.goal.requirements, measured))
-        move = -steps * (self.slack(measured) + weights / _PENALTY)
+        move = -steps * (self.slack(measured) + weights / self._penalties)
         reach = 0.05 + 0.5 * weights
         return np.maximum(0, weights + np.clip(move, -reach, reach))
 
@@ -139,6 +139,12 @@ class Lagrangian:
             return max(2 * (1 - one.bound), 0.01) if self._abstains_for(one) else 1.0
 
         return np.array([scale(one) for one in self.goal.requirements])
+
+    @cached_property
+    def _penalties(self) -> np.ndarray:
+        """A threshold within ε of its limit takes a multiplier of 1 / ε, which must be in reach."""
+        is_threshold = [self._abstains_for(one) for one in self.goal.requirements]
+        return np.where(is_threshold, 1000 * _PENALTY, _PENALTY)
 
     def _abstains_for(self, one: Requirement) -> bool:
         return one.measure in ("accuracy", "precision") and one.is_floor and self._abstains
