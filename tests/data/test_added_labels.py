@@ -201,3 +201,15 @@ def test_a_marked_row_is_unlabeled_and_so_no_correction(data, tmp_path):
     typed = np.where(np.arange(100) == 41, "-1", TRUTH)
     _, dataset, labels = read(data, cut(data, tmp_path / "s.csv", labels=typed), unlabeled_mark=-1)
     assert list(labels) == list(expected(PICKED[1:])) and dataset.chosen.sum() == 7
+
+
+def test_serial_dates_decomposed_accents_and_capitals(data):
+    sheet = data.assign(label=TRUTH).iloc[PICKED]
+    sheet = sheet.assign(
+        day=(sheet["day"] - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1),
+        sign=sheet["sign"].str.normalize("NFD"),
+        label=sheet["label"].replace("rare", "Rare."),
+    )
+    _, dataset, labels = read(data, sheet)
+    assert list(labels) == list(expected()) and any("e\u0301" in sign for sign in sheet["sign"])
+    assert "The label 'Rare.' (5 rows) is read as 'rare'." in dataset.notes

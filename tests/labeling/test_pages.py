@@ -63,6 +63,7 @@ def test_from_the_first_key_to_the_refit(visit, tmp_path):
     write_sheet(tmp_path / "batch.html", sheet, None)
     tab = visit(tmp_path / "batch.html")
     assert tab.inner_text(".text") == data["text"][30] and "80%" not in tab.inner_text("body")
+    assert tab.is_hidden("#end")
     tab.keyboard.press("?")
     assert tab.inner_text("#guess") == "The model says billing, at 80%."
     for key in ("1", "1", "ArrowLeft", "2", "ArrowRight"):
@@ -100,6 +101,7 @@ def test_images_and_many_classes_on_a_phone(visit, tmp_path):
     assert tab.evaluate("document.querySelector('img').naturalWidth") == 16
     size = "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
     assert tab.evaluate(size) == [360, 640]
+    assert tab.eval_on_selector("#card", "one => one.scrollHeight == one.clientHeight")
     tab.fill("#search", "149")
     tab.locator("#classes button").first.tap()
     tab.tap("#skip")

@@ -60,7 +60,14 @@ def test_a_spreadsheet_neither_runs_nor_rounds_a_cell(sheet, tmp_path):
     write_sheet(tmp_path / "s.csv", sheet)
     with (tmp_path / "s.csv").open(encoding="utf-8") as file:
         cells = {cell for row in csv.reader(file) for cell in row}
-    assert {"'=A1", "'-ve", "'=note", f"'{IDS[1]}", "-5"} <= cells and "=A1" not in cells
+    assert {
+        "\ufeffrow",
+        "'=A1",
+        "'-ve",
+        "'=note",
+        f"'{IDS[1]}",
+        "-5",
+    } <= cells and "=A1" not in cells
 
     write_sheet(tmp_path / "s.xlsx", sheet)
     workbook = openpyxl.load_workbook(tmp_path / "s.xlsx")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -160,6 +161,10 @@ class AddedLabels:
                 meant[name] = known[code]
                 continue
             rows = f"The label {quoted(name)} ({counted(count, 'row')})"
+            if len(same := [one for one in known if _folded(one) == _folded(name)]) == 1:
+                self.notes.append(f"{rows} is read as {quoted(same[0])}.")
+                meant[name] = same[0]
+                continue
             near = [one for one in known if _is_slip(name, one)]
             if near and count <= _MOST_SLIPS:
                 self.warnings.append(
@@ -313,9 +318,13 @@ def _why_lost(search: Search, lost: np.ndarray, columns: int, has_pool: bool) ->
     return f"Give the file that it was cut from{'' if has_pool else ', as DATA or as --unlabeled'}."
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def _is_slip(typed: str, name: str) -> bool:
     """Whether they differ in case, or in one letter or one swap of letters of a word."""
-    one, other = typed.casefold(), name.casefold()
+    one, other = _folded(typed), _folded(name)
     if one == other or min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
         return one == other
     while one and one[:1] == other[:1]:

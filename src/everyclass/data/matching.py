@@ -49,9 +49,9 @@ def _spelled(cell: Any) -> str | None:
 
 
 def _plain(cells: pa.Array, holds_objects: bool) -> pa.Array:
-    """Without what programs change in a text: padding, line ends and spellings of nothing."""
+    """Without what programs change: spaces, the form of accents, and words for nothing."""
     text = pa.array(map(_spelled, cells.to_pylist()), "str") if holds_objects else as_text(cells)
-    text = pc.utf8_slice_codeunits(pc.utf8_ltrim(text, "'"), 0, _LONGEST)
+    text = pc.utf8_slice_codeunits(pc.utf8_ltrim(pc.utf8_normalize(text, "NFD"), "'"), 0, _LONGEST)
     text = pc.replace_substring_regex(text, r"(?:[\x00-\x20\xa0\x{fffd}]|_x000D_)+", " ")
     return without_missing(text).fill_null("")
 
@@ -80,18 +80,23 @@ def _rounding(cell: str, value: float) -> float:
 class _Column:
     """One column of a sheet. Cells that spell the same thing share a code."""
 
-    def __init__(self, cells: pa.Array, holds_objects: bool, mark: str) -> None:
-        self.holds_objects, self.text = holds_objects, _plain(cells, holds_objects)
+    def __init__(self, cells: pa.Array, mark: str, in_data: pa.Array) -> None:
+        """`in_data` are the first cells of the same column in the data."""
+        self.holds_objects = is_opaque(in_data)
+        self.text = _plain(cells, self.holds_objects)
         self._distinct = distinct = self.text.unique()
         is_whole_id = matches(distinct, r"-?\d{16,}") & ~matches(distinct, r"-?\d{15}0+")
         numbers = np.where(is_whole_id, np.nan, parsing.parse_numbers(distinct, mark)[0])
         slack = np.array(list(map(_rounding, distinct.to_pylist(), numbers)))
         order = parsing.order_shown(distinct)
         readings = [(numbers, slack)]
-        self._has_dates = matches(distinct, parsing.DATE).any()
+        self._has_dates = bool(matches(distinct, parsing.DATE).any())
         for one in ([order] if order else ["dmy", "mdy"]) if self._has_dates else ():
             seconds = parsing.parse_dates(distinct, one)[0]
             readings.append((seconds, np.where(seconds % 60, 1, 59.999)))  # seconds get dropped
+        if not self.holds_objects and matches(as_text(in_data), parsing.DATE).mean() > 0.5:
+            self._has_dates = True
+            readings.append((parsing.from_serial(numbers), np.ones(len(numbers))))
         values, slack = map(np.concatenate, zip(*readings, strict=True))
         self._codes = np.arange(len(distinct))
         owners, known = np.tile(self._codes, len(readings)), np.flatnonzero(np.isfinite(values))
@@ -159,8 +164,8 @@ class Search:
         for name in names:
             if (own := sheet.find(name)) is not None and table.first_chunk:
                 at = table.names.index(name)
-                is_object = is_opaque(table.first_chunk.columns[at])
-                self._columns[at] = _Column(rows.columns[own], is_object, _mark(spelling, own))
+                in_data = table.first_chunk.columns[at][:100]
+                self._columns[at] = _Column(rows.columns[own], _mark(spelling, own), in_data)
 
     def _find(self, at: int, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
         column = self._columns[at]

@@ -199,8 +199,12 @@ def _write_table(path: Location | None, sheet: Sheet, guard_formulas: bool) -> N
             columns = {name: _guarded(cells, start) for name, cells in columns.items()}
     if path is not None and suffix == ".xlsx":
         _write_workbook(path, columns, sheet)
-    else:
-        write_tables(path, iter([pa.table(columns)]), guard_formulas)
+        return
+    table, (first, *names) = pa.table(columns), columns
+    texts = pa.concat_arrays([pa.array(names), *filter(is_string, columns.values())])
+    if str(path).lower().endswith(".csv") and not pc.all(pc.string_is_ascii(texts)).as_py():
+        table = table.rename_columns(["\ufeff" + first, *names])  # or Excel misreads UTF-8
+    write_tables(path, iter([table]), guard_formulas)
 
 
 def _guarded(cells: pa.Array, start: str) -> pa.Array:
