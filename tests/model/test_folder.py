@@ -203,3 +203,23 @@ def test_the_folder_that_is_damaged_above_works_when_it_is_only_rewritten(tmp_pa
     arrays = safetensors.numpy.load_file(FIXTURE / "weights.safetensors")
     folder.write_folder(tmp_path, manifest, arrays)
     assert_works(everyclass.load(tmp_path))
+
+
+def test_a_learner_with_its_outputs_regrouped_is_refused(tmp_path):
+    manifest, arrays = folder.read_folder(FIXTURE)
+    for name in (name for name in arrays if name.endswith("/shape")):
+        del (changed := dict(manifest))["weights_sha256"]
+        folder.write_folder(tmp_path, changed, arrays | {name: np.array([arrays[name].prod(), 1])})
+        with pytest.raises(everyclass.InputError, match="one output for each class"):
+            everyclass.load(tmp_path)
+    assert list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("key", ["confusion", "class_mix", "training", "requirements"])
+def test_a_first_format_report_without_its_counts_is_refused(tmp_path, key):
+    manifest, arrays = folder.read_folder(FIXTURE)
+    del manifest["weights_sha256"]
+    manifest["report"][key] = type(manifest["report"][key])()
+    folder.write_folder(tmp_path, manifest, arrays)
+    with pytest.raises(everyclass.InputError, match="damaged"):
+        everyclass.load(tmp_path)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from everyclass.data import sheets
 from everyclass.data.dataset import Dataset
-from everyclass.data.labels import UNLABELED, ClassIndex, _as_names, class_sizes, is_mark
+from everyclass.data.labels import UNLABELED, ClassIndex, class_sizes, is_mark, label_names
 from everyclass.data.matching import Likenesses, Search
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.io.cells import canonical, clean
@@ -117,7 +117,7 @@ class AddedLabels:
         return [name for name in names if name_key(name) != name_key(self._label)]
 
     def _labels(self, cells: pa.Array) -> list[str]:
-        names = (clean(cell or "") for cell in _as_names(cells).to_pylist())
+        names = (clean(cell or "") for cell in label_names(cells).to_pylist())
         return ["" if is_mark(name, self._mark) else name for name in names]
 
     def _open(self, data: Data, number: int) -> tuple[Table, Chunk, list[str]]:
@@ -261,7 +261,7 @@ class AddedLabels:
         is_added = self.holds(numbers, label_at is None)
         labels = pa.nulls(len(chunk), pa.string())
         if label_at is not None:
-            labels = _as_names(chunk.columns[label_at])
+            labels = label_names(chunk.columns[label_at])
         added = pa.array([self._rows[place].label for place in places[is_added]], pa.string())
         labels = pc.replace_with_mask(labels, pa.array(is_added), added)
         return _appended(chunk, labels), len(chunk.columns)

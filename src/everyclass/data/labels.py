@@ -26,7 +26,7 @@ _LOOKS_UNLABELED |= {"unlabelled", *SPREADSHEET_ERRORS}
 _CATEGORY_HINT = "If they are classes, also name this column with --category."
 
 
-def _as_names(cells: pa.Array) -> pa.Array:
+def label_names(cells: pa.Array) -> pa.Array:
     """Labeling tools write a list: one of a single label is that label, and [] is none."""
     if not is_list(cells):
         return as_text(cells)
@@ -47,7 +47,7 @@ def is_mark(name: str, mark: str | None) -> bool:
 
 def count_names(cells: pa.Array, counts: Counter[str], is_label: bool = False) -> None:
     """Add the cells to `counts`, trimmed; empty ones count under ''."""
-    for entry in (_as_names if is_label else as_text)(cells).value_counts().to_pylist():
+    for entry in (label_names if is_label else as_text)(cells).value_counts().to_pylist():
         counts[clean(entry["values"] or "")] += entry["counts"]
 
 
@@ -207,7 +207,7 @@ class ClassIndex:
     def codes(self, cells: pa.Array) -> np.ndarray:
         # A model of format 1 that was trained on lists has classes such as "['cat']".
         has_lists = all(name.startswith("[") for name in self.classes)
-        codes = map_distinct(_as_names(cells), self.code, UNLABELED, np.int64)
+        codes = map_distinct(label_names(cells), self.code, UNLABELED, np.int64)
         if has_lists and is_list(cells):
             spelled = map_distinct(cells, self.code, UNLABELED, np.int64)
             return np.where(spelled >= 0, spelled, codes)

@@ -151,6 +151,8 @@ class Fitted:
             record = Evaluation(manifest["report"])
             if tuple(record["classes"]) != plan.classes or not str(record):
                 raise ValueError("its report is of other classes")
+            if manifest["format_version"] == 1:
+                _check_counts(record, goal)
             parts = {n.removeprefix(_PARTS): a for n, a in arrays.items() if n.startswith(_PARTS)}
             if (held := HeldOut.among(parts)) and held.scores.shape[1] != len(plan.classes):
                 raise ValueError("its held-out scores are of other classes")
@@ -162,14 +164,27 @@ class Fitted:
 
 def _try_out(classifier: Classifier, plan: Plan, goal: Goal) -> None:
     """One empty row shows whether the parts fit together."""
-    _, probabilities = classifier.predict(np.full((1, len(plan.categories)), np.nan, np.float32))
-    n_classes = len(plan.classes)
+    row, n_classes = np.full((1, len(plan.categories)), np.nan, np.float32), len(plan.classes)
+    # The blend would broadcast a single output over all classes.
+    if any(m.predictor.probabilities(row).shape != (1, n_classes) for m in classifier.members):
+        raise ValueError("a learner does not have one output for each class")
+    _, probabilities = classifier.predict(row)
     widths = n_classes, n_classes + goal.abstains
     shapes = {(size, n_classes, width) for size in (1, goal.n_subgroups) for width in widths}
     if probabilities.shape != (1, n_classes) or not np.isfinite(probabilities).all():
         raise ValueError("its weights give no probability for each class")
     if any(gain.shape not in shapes for gain in classifier.rules.values()):
         raise ValueError("its decision rule does not fit its classes")
+
+
+def _check_counts(record: Evaluation, goal: Goal) -> None:
+    """What `suggest` computes with. Format 1 has no checksum that would vouch for it."""
+    by_class = record["class_mix"], record["training"]["labels"]
+    rows = [*record["confusion"], *([one[name] for name in goal.classes] for one in by_class)]
+    counts, n_classes = np.array(rows), len(goal.classes)
+    is_whole = counts.shape == (n_classes + 2, n_classes) and counts.dtype.kind in "if"
+    if not is_whole or len(record["requirements"]) != len(goal.requirements):
+        raise ValueError("its report does not fit its classes and requirements")
 
 
 def require_subgroups(plan: Plan, goal: Goal, dataset: Dataset, role: str) -> None:
