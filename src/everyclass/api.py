@@ -33,11 +33,13 @@ from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
 from everyclass.modalities.cache import remembering
 from everyclass.model import NO_ANSWER, Fitted, require_subgroups
+from everyclass.model.monitor import monitor
 from everyclass.model.onnx_inputs import Pixels
 from everyclass.placement import takes_device
 from everyclass.progress import Clock, progress_bar, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.report import page
+from everyclass.report.monitoring import Monitoring
 from everyclass.report.record import Evaluation
 from everyclass.settings import DataSettings, GoalSettings, Location, Names, ReadOptions, Settings
 from everyclass.training import train
@@ -154,6 +156,21 @@ class Model:
         tuned = retune(fitted, stated, rows)
         _tell([], tuned.record["warnings"])
         return Model(tuned)
+
+    @takes_device
+    def monitor(self, data: Data, *, report: Location | None = None, **reading: Any) -> Monitoring:
+        """Check new rows for drift. They need no labels. The result's `alarms` name the causes.
+
+        `report` names an HTML file to draw before and after in.
+        """
+        if report is not None:
+            check_output(report, [data])
+            check_suffix(report, ".html", ".htm")
+        result = monitor(self._fitted, data, ReadOptions.of(reading))
+        if report is not None:
+            with replacing_file(report) as temporary:
+                temporary.write_bytes(result.as_page())
+        return result
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a folder with the model and its report.

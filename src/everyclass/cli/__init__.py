@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from everyclass.cli import cache, demo, fit, labeling, prepare, review, use
+from everyclass.cli import cache, demo, fit, labeling, monitor, prepare, review, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 from everyclass.report import command_line
@@ -32,6 +32,7 @@ for command in (
     labeling.suggest,
     review.review,
     use.export,
+    monitor.monitor,
     fit.tune,
     prepare.inspect,
     prepare.paraphrase,
@@ -57,7 +58,7 @@ def _about(
 ) -> None:
     """Train a classifier that works for every class, from few labels and many unlabeled rows.
 
-    Exit status: 0 done; 2 bad input; 3 done, but a requirement is not met.
+    Exit status: 0 done; 2 bad input; 3 done, but a requirement is not met or an alarm is raised.
     """
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from everyclass.data import guessing, labels
 from everyclass.data.added_labels import AddedLabels, open_training
+from everyclass.data.checks.traces import without_traces
 from everyclass.data.columns import Column, DimensionColumn, NumberColumn
 from everyclass.data.dataset import (
     Dataset,
@@ -333,24 +334,25 @@ class TrainingData:
         dataset, spelling = Dataset.joined(parts), self.passes[0].spelling
         plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
         plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
+        plan, inputs, read = *without_traces(plan, inputs[:end], codes), len(inputs)
         numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
         if (
             self.table.is_array
             and len(numeric) == len(plan.columns)
-            and guessing.is_embedding(inputs[:end])
+            and guessing.is_embedding(inputs)
         ):
             plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
         sizes = Counter(
             dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True))
         )
         notes, warnings = column_remarks(plan)
-        warnings += labels.class_warnings(sizes) + label_copies(plan, inputs[:end], codes)
+        warnings += labels.class_warnings(sizes) + label_copies(plan, inputs, codes)
         dataset = replace(
             dataset,
-            inputs=inputs[:end],
+            inputs=inputs,
             labels=codes,
-            unread=sum(counts) - len(inputs),
-            rejected=sum(p.rejected for p in self.passes) + len(inputs) - end,
+            unread=sum(counts) - read,
+            rejected=sum(p.rejected for p in self.passes) + read - end,
             notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
             warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
         )

@@ -24,6 +24,7 @@ from everyclass.model import folder
 from everyclass.model.classifier import GOAL, Classifier, pack, unpack
 from everyclass.model.onnx_inputs import Inputs, Pixels
 from everyclass.model.parts import HeldOut, Part
+from everyclass.model.reference import Reference, watched
 from everyclass.report import page
 from everyclass.report.record import Evaluation, Outcomes, evaluate
 from everyclass.settings import Location, ReadOptions
@@ -89,7 +90,7 @@ class Fitted:
 
         A row that the model abstains on has the code past the last class, and its probabilities.
         """
-        for batch in self.read(data, options, keep):
+        for batch in watched(self.read(data, options, keep), self.plan, self.part(Reference)):
             rows, kept = batch.rows, batch.kept
             codes, probabilities = self.classifier.predict(
                 rows.inputs, rows.subgroups, may_abstain=True
