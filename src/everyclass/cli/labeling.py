@@ -86,6 +86,33 @@ def suggest(
     _next("fit", "DATA", "--add-labels", _filled(out), "--out", "NEW")
 
 
+@common.flags("device")
+def audit(
+    model: common.ModelPath,
+    pool: PoolPath,
+    count: Count = 200,
+    out: Out = None,
+    label: OtherLabel = None,
+    for_: For = "person",
+    seed: Seed = 0,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Write the sample of the pool that best settles the open verdicts.
+
+    Filled in, it is DATA for evaluate, which reports on the whole pool. With --out FILE.html it
+    writes a page to label it on.
+    """
+    from everyclass.labeling.audit import audit_rows
+    from everyclass.labeling.pool import Destination
+    from everyclass.model import Fitted
+
+    inputs = [pool, model_folder(model)]
+    sheet = Destination.checked(out or "-", for_, count, inputs, not no_formula_guard)
+    sheet.write(audit_rows(Fitted.load(model), pool, count, label, seed, ReadOptions(**reading)))
+    _next("evaluate", model, _filled(out))
+
+
 def _filled(out: str | None) -> str:
     """A page or a labeling tool hands the labels back in another file."""
     is_filled_in_place = out and out.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,9 @@ from everyclass.io.table import MAX_CLASSES, Data, Expected, Table
 from everyclass.labeling.sheets import Sheet, check_sheet, write_sheet
 from everyclass.model import Fitted
 from everyclass.settings import Location, ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger("everyclass")
 
@@ -64,6 +67,11 @@ class PoolRows(PerRow):
 class Picked:
     positions: np.ndarray
     sheet: Sheet
+
+    def frame(self) -> pd.DataFrame:
+        """With a label column that takes labels of any type."""
+        frame = pa.table(self.sheet.columns()).to_pandas().set_axis(self.positions)
+        return frame.astype({self.sheet.label: object})
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,219 @@
+"""Draw an audit: a stratified random sample of the pool, each row with a ticket that says how."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass
+from functools import cache, partial
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from everyclass.data.sheets import OWN
+from everyclass.errors import InputError, counted
+from everyclass.goals.intervals import TAIL
+from everyclass.goals.requirements import Requirement
+from everyclass.io.table import Data
+from everyclass.labeling.pool import PerRow, Picked, Pool, check_draw
+from everyclass.labeling.strata import MIXED, RISKS, Aims, Design, Strata
+from everyclass.model import Fitted
+from everyclass.report.wording import Record
+from everyclass.settings import ReadOptions
+
+log = logging.getLogger("everyclass")
+AUDIT = OWN + "audit"
+MOST_CLASSES = 300
+_TICKET = re.compile(
+    r"m([0-9a-f]{8})_a([0-9a-f]{6})_seed(\d{1,40})"
+    r"_p(\d{1,12})_s(\d{1,6})_n(\d{1,12})_c(\d{1,4}|x)_r(\d{1,12})"
+)
+LIKELY = 0.8
+SIZES = (50, 100, 150, 200, 300, 500, 700, 1000, 1500, 2000, 3000, 5000)
+_MOST_FORETOLD = 10
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """All that is needed to weigh a row, in one cell that no spreadsheet takes for a number.
+
+    The row is one of `size` in its stratum, for which `model` predicted `prediction`.
+    """
+
+    model: str
+    audit: str
+    seed: int
+    pool: int
+    stratum: int
+    size: int
+    prediction: int
+    row: int
+
+    def __str__(self) -> str:
+        text = "m{}_a{}_seed{}_p{}_s{}_n{}_c{}_r{}".format(*astuple(self))
+        return text.replace(f"_c{MIXED}_", "_cx_")
+
+    @classmethod
+    def read(cls, cell: str) -> Ticket | None:
+        if (match := _TICKET.fullmatch(cell.strip())) is None:
+            return None
+        model, audit, *numbers = match.groups()
+        return cls(model, audit, *(MIXED if one == "x" else int(one) for one in numbers))
+
+
+@dataclass(frozen=True, eq=False)
+class _Drawn(PerRow):
+    bands: np.ndarray
+    keys: np.ndarray
+
+    def first(self, groups: np.ndarray, counts: np.ndarray) -> _Drawn:
+        """The rows with the lowest random keys in each group, which are a random sample of it."""
+        order = np.lexsort((self.keys, groups))
+        ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return self.take(order[ranks < counts[groups[order]]])
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """The pool by prediction and band of risk, and enough random rows of each for an audit."""
+
+    aims: Aims
+    numbers: np.ndarray
+    bands: Strata
+    rows: _Drawn
+
+    @classmethod
+    def of(
+        cls, batches: Iterable[tuple[np.ndarray, ...]], aims: Aims, count: int, seed: int
+    ) -> Census | None:
+        """A batch is positions, predictions and probabilities."""
+        width, size = len(RISKS) + 1, len(aims.classes)
+        expected, rows = np.zeros(((size + 1) * width, size)), None
+        random = np.random.default_rng([seed, 7])
+        for positions, codes, probabilities in batches:
+            bands = codes * width + aims.bands(codes, probabilities)
+            np.add.at(expected, bands, probabilities / probabilities.sum(axis=1, keepdims=True))
+            rows = _Drawn(positions, bands, random.random(len(bands))).joined(rows)
+            rows = rows.first(rows.bands, np.full(len(expected), count))
+        if rows is None:
+            return None
+        numbers = np.unique(rows.bands)
+        return cls(aims, numbers, Strata.of(numbers // width, expected[numbers]), rows)
+
+    @property
+    def size(self) -> int:
+        return int(self.bands.sizes.sum())
+
+    def design(self, count: int) -> Design:
+        return Design.of(self.bands, self.numbers % (len(RISKS) + 1), self.aims, count)
+
+    def draw(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """Positions and their strata."""
+        strata = np.zeros(self.numbers[-1] + 1, dtype=int)
+        strata[self.numbers] = design.into
+        rows = self.rows.first(strata[self.rows.bands], design.labels)
+        return rows.positions, strata[rows.bands]
+
+    def forecast(self, count: int) -> dict[str, tuple[float, int | None]]:
+        """For each rule that needs labels: the chance that `count` settle it, and how many are
+        likely to.
+        """
+        design, found = cache(self.design), dict[str, tuple[float, int | None]]()
+        sizes = sorted({min(size, self.size) for size in SIZES})
+
+        def chance(requirement: Requirement, judged: Record, size: int) -> float:
+            return chance_to_settle(judged, requirement.bound, design(size).error_of(requirement))
+
+        for one, judged in self.aims.requirements:
+            if one.measure in ("recall", "precision", "accuracy"):
+                at = bisect_left(sizes, LIKELY, key=partial(chance, one, judged))
+                found[one.rule] = chance(one, judged, count), [*sizes, None][at]
+        return found
+
+
+def chance_to_settle(judged: Record, bound: float, error: float) -> float:
+    """That an audit with this standard error gives a verdict, over all that the truth may be."""
+    z, (low, high) = -ndtri(TAIL), judged["interval"] or (0, 1)
+    gap = (0.5 if judged["value"] is None else judged["value"]) - bound
+    spread = max(np.hypot((high - low) / 2 / z, error), 1e-9)
+    return float(ndtr((gap - z * error) / spread) + ndtr((-gap - z * error) / spread))
+
+
+def identity(model: Fitted) -> str:
+    """Equal for models that predict alike, before and after saving."""
+    classifier = model.classifier
+    digest = hashlib.blake2b(digest_size=4)
+    digest.update(json.dumps([model.plan.classes, model.record["confusion"]]).encode())
+    arrays = [classifier.blend.weights, classifier.blend.bias, classifier.mix]
+    arrays += [classifier.rules[name] for name in sorted(classifier.rules)]
+    for array in (*arrays, np.unique(model.trained_on)):
+        digest.update(np.ascontiguousarray(array, "<f8").tobytes())
+    return digest.hexdigest()
+
+
+def audit_rows(
+    model: Fitted, data: Data, count: int, label: str | None, seed: int, options: ReadOptions
+) -> Picked:
+    check_draw(count, "audit", seed)
+    if (size := len(model.plan.classes)) > MOST_CLASSES:
+        raise InputError(
+            f"An audit takes up to {MOST_CLASSES} classes, and the model has {size:,}. "
+            "Draw random rows with `everyclass sample`, and evaluate on those."
+        )
+    pool = Pool(model, data, label, options)
+    census = Census.of(_predicted(model, pool), Aims.of(model.goal, model.record), count, seed)
+    if census is None:
+        raise pool.nothing_left("audit")
+    if census.size < count:
+        log.warning(f"The pool has only {counted(census.size, 'unlabeled row')}.")
+    design = census.design(count := min(count, census.size))
+    positions, strata = census.draw(design)
+    # Shuffled, so that a row's place gives no guess away, and a sheet done halfway is random too.
+    order = np.random.default_rng([seed, 8]).permutation(len(positions))
+    positions, strata = positions[order], strata[order].tolist()
+    audit = hashlib.blake2b(positions.tobytes(), digest_size=3).hexdigest()
+    whole = identity(model), audit, seed, census.size
+    sizes, predictions = design.strata.sizes.tolist(), design.strata.predictions.tolist()
+    tickets = [
+        str(Ticket(*whole, stratum, sizes[stratum], predictions[stratum], position + 1))
+        for position, stratum in zip(positions.tolist(), strata, strict=True)
+    ]
+    for sentence in _forecast(census, count):
+        log.info(sentence)
+    return pool.picked(positions, own={AUDIT.removeprefix(OWN): tickets})
+
+
+def _predicted(model: Fitted, pool: Pool) -> Iterator[tuple[np.ndarray, ...]]:
+    """Without the rows that the model was trained on. Further copies of one do count."""
+    unmet = np.unique(model.trained_on)
+    for rows in pool.rows():
+        met, first, _ = np.intersect1d(rows.fingerprints, unmet, return_indices=True)
+        is_open, unmet = ~rows.has_label, np.setdiff1d(unmet, met, assume_unique=True)
+        is_open[first] = False
+        if len(rows := rows.take(is_open)):
+            yield rows.positions, *model.classifier.predict(rows.inputs, rows.subgroups, True)
+
+
+def _forecast(census: Census, count: int) -> Iterator[str]:
+    yield f"The audit draws {count:,} of the pool's {counted(census.size, 'unlabeled row')}."
+    ranked = sorted(census.forecast(count).items(), key=lambda entry: entry[1][0])
+    for rule, (chance, size) in ranked[:_MOST_FORETOLD]:
+        more = f"About {size or 0:,} labels are likely to (-n {size})."
+        if size is None:
+            more = (
+                f"Not even -n {SIZES[-1]} is likely to, as the figure may be so near the bound. "
+                "`everyclass tune MODEL --assure` leaves a margin."
+            )
+        shown = np.clip(round(chance, 1), 0.05, 0.95)
+        yield f"Its chance to settle {rule} is about {shown:.0%}. {more}"
+    if len(ranked) > _MOST_FORETOLD:
+        yield f"It is likelier to settle the other {len(ranked) - _MOST_FORETOLD:,} requirements."
+    if any(rule.startswith("recall") and chance < LIKELY for rule, (chance, _) in ranked):
+        yield (
+            "An audit makes precision cheap, but not a rare class's recall: "
+            "its misses hide among all the other rows."
+        )
