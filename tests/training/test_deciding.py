@@ -205,3 +205,14 @@ def test_evaluate_counts_an_unknown_class_against_precision_and_accuracy(floored
 def test_a_pickled_abstainer_gives_the_same_answers(abstainer, new):
     again = pickle.loads(pickle.dumps(abstainer))
     assert again.predict(new[:200]).tolist() == abstainer.predict(new[:200]).tolist()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_four_labels_a_class_accuracy_is_not_behind_the_likeliest_class(seed):
+    rng = np.random.default_rng(seed)
+    shape = {"centres": 0.8 * rng.standard_normal((10, 8)), "classes": list("abcdefghij")}
+    labeled = np.maximum(rng.multinomial(40, [0.1] * 10), 1)
+    data = blobs.training(seed, labeled, (150,) * 10, **shape)
+    model = everyclass.fit(data, objective="accuracy", **QUICK)
+    result = model.evaluate(blobs.fresh((200,) * 10, **shape))
+    assert result["accuracy"]["value"] >= result["ordinary"]["accuracy"]["value"] - 0.01

@@ -24,6 +24,7 @@ from everyclass.training.decider import Decider, Named, Scores, tuning_part
 
 # A learner with less than this share of the blend would only slow prediction down.
 _LEAST_SHARE = 0.03
+_ROWS_TO_TRUST_A_MIX = 6, 16  # labels of the median class: not at all, and in full
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,9 +136,12 @@ class Tuner:
         return replace(decider, goal=decider.goal.always_answering).rules
 
     def pool_mix(self) -> Mix:
+        """With a handful of rows a class, the learners' biases pass for a change of mix. So the
+        estimate is followed only as far as rows support it, and the rest goes into its errors.
+        """
         rows, blend = self.problem.rows, self.blend()
         shares = blend.weights / blend.weights.sum()
-        return estimate_mix(
+        found = estimate_mix(
             (self.held(blend).scores, self.pool(blend).scores),
             (
                 np.tensordot(shares, [learner.held for learner in self.learners], 1),
@@ -147,6 +151,10 @@ class Tuner:
             rows.class_sizes,
             rows.independence,
         )
+        usual = np.median(rows.class_sizes) * rows.independence
+        doubt = np.interp(usual, _ROWS_TO_TRUST_A_MIX, (1, 0)) * (found.shares - rows.prior)
+        assert found.errors is not None
+        return Mix(found.shares - doubt, np.hypot(found.errors, doubt / 2))
 
     @cached_property
     def _whole_blend(self) -> Blend:
