@@ -16,7 +16,7 @@ from everyclass.data.dataset import Dataset, labeled_fingerprints, sharing
 from everyclass.data.inspection import column_remarks
 from everyclass.data.plan import Plan
 from everyclass.data.rationing import Ration
-from everyclass.data.scoring import read_labeled
+from everyclass.data.scoring import AUDIT, labeled_rows, open_labeled, read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
 from everyclass.declaration import as_names, with_keywords
@@ -25,6 +25,8 @@ from everyclass.io import streams
 from everyclass.io.files import check_output, check_suffix, replacing_file
 from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
+from everyclass.labeling.audit import audit_rows
+from everyclass.labeling.audit_record import evaluate_audit
 from everyclass.labeling.pool import Destination, sample_rows
 from everyclass.labeling.review import check_count, review_labels
 from everyclass.labeling.rounds import after_round
@@ -127,14 +129,18 @@ class Model:
     ) -> Evaluation:
         """Count the labeled rows of `data`, and judge the goal and the requirements on them.
 
-        `report` names an HTML file to write the result to.
+        A filled audit is weighted, and stands for its whole pool. `report` names an HTML file to
+        write the result to.
         """
         if report is not None:
             check_output(report, [data])
             check_suffix(report, ".html", ".htm")
         options, fitted = ReadOptions.of(reading), self._fitted
-        rows = read_labeled(data, fitted.plan, label=label, options=options, keep_unknown=True)
-        result = fitted.evaluate(rows)
+        table, label_at = open_labeled(data, fitted.plan, label, options)
+        if AUDIT in table.names:
+            result = evaluate_audit(fitted, table, label_at, options)
+        else:
+            result = fitted.evaluate(labeled_rows(table, label_at, fitted.plan, options, True))
         _tell([], result["warnings"])
         if report is not None:
             with replacing_file(report) as temporary:
@@ -220,6 +226,26 @@ class Model:
         if out is not None:
             found.write(out, n)
         return found.frame(n)
+
+    @takes_device
+    def audit(
+        self,
+        data: Data,
+        n: int = 200,
+        *,
+        label: str | None = None,
+        seed: int = 0,
+        out: Location | None = None,
+        for_: str = "person",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The `n` unlabeled rows that best settle the open verdicts, indexed by position from 0.
+
+        Fill in its label column and give it to `evaluate`. `out` names a sheet to write it to,
+        `for_` "person" or "label-studio".
+        """
+        sheet, options = Destination.checked(out, for_, n, [data]), ReadOptions.of(reading)
+        return sheet.write(audit_rows(self._fitted, data, n, label, seed, options)).frame()
 
     def export(self, path: Location) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""

@@ -31,6 +31,7 @@ for command in (
     labeling.sample,
     labeling.suggest,
     review.review,
+    labeling.audit,
     use.export,
     monitor.monitor,
     fit.tune,

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from everyclass.data import sheets
 from everyclass.data.dataset import (
     Batch,
     Dataset,
@@ -31,6 +32,7 @@ from everyclass.modalities import modality_of
 from everyclass.settings import DEFAULT_OPTIONS, ReadOptions
 
 REASON = "reason"
+AUDIT = sheets.OWN + "audit"
 
 
 def read_labeled(
@@ -41,18 +43,45 @@ def read_labeled(
     options: ReadOptions = DEFAULT_OPTIONS,
     keep_unknown: bool = False,
 ) -> Dataset:
-    """Read a validation or test table, or a pair of inputs and labels. Rows of a class that the
-    plan lacks are rejected, or else kept with the label UNKNOWN.
-    """
+    """Read a validation or test table, or a pair of inputs and labels."""
+    table, label_at = open_labeled(data, plan, label, options)
+    if AUDIT in table.names:
+        raise InputError(
+            f"{table.source} is an audit, whose rows were drawn with unequal chances, by the "
+            "predictions of one model. Give it to `everyclass evaluate`, which weights them, or "
+            "train on it with --add-labels."
+        )
+    return labeled_rows(table, label_at, plan, options, keep_unknown)
+
+
+def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tuple[Table, int]:
+    """The table, which may be a filled sheet, and the position of its labels."""
     if label is None and isinstance(data, tuple) and len(data) == 2:
         data, label = data
-    if label is None or (is_column_name(label) and label == plan.label):
-        table = open_table(data, options, _expected(plan))
-        label_at = find_columns(plan, table).get(plan.label)
-        if label_at is None:
-            label_at = table.require(plan.label, "the labels, which --label names")
-    else:
-        table, label_at = open_with_labels(data, label, options, _expected(plan))
+    name, expected = plan.label if label is None else label, _expected(plan)
+    if is_column_name(name):
+        expected = replace(expected, names=[str(name), *plan.header], label=str(name))
+    is_as_trained = is_column_name(name) and name == plan.label
+    table = open_table(data, options, _expected(plan) if is_as_trained else expected)
+    if any(sheets.OWN in one for one in table.names):
+        table = sheets.restored(table, expected)
+    is_sheet = sheets.ROW in table.names and sheets.ROW not in plan.header
+    if is_sheet and not {sheets.DRAWN, AUDIT} & set(table.names):
+        table.remarks.warn(
+            f"it has a column {sheets.ROW!r}, as a sheet has. If it is one of suggest, or an audit "
+            f"that lost its column {AUDIT!r}, it is no random sample and its figures mislead."
+        )
+    if not is_as_trained:
+        return open_with_labels(table, name, options, expected)
+    if (label_at := find_columns(plan, table).get(plan.label)) is None:
+        label_at = table.require(plan.label, "the labels, which --label names")
+    return table, label_at
+
+
+def labeled_rows(
+    table: Table, label_at: int, plan: Plan, options: ReadOptions, keep_unknown: bool
+) -> Dataset:
+    """Rows of a class that the plan lacks are rejected, or else kept with the label UNKNOWN."""
     sampling = sampling_in(plan, table)
     for name, at, alike in (
         (plan.group, sampling.group, "as a case of its own"),
