@@ -171,6 +171,12 @@ def test_the_command_retunes_a_folder_and_a_format_1_model_needs_val(abstainer, 
     assert tuned.evaluate(blobs.fresh())["objective"]["value"] > 0.77
 
 
+def test_a_model_with_no_held_out_row_cannot_be_retuned_without_val():
+    model = everyclass.fit(blobs.training(labeled=(1, 1, 1), unlabeled=(20, 20, 20)), **QUICK)
+    with pytest.raises(everyclass.InputError, match="No labeled row was held out"):
+        model.tune(objective="accuracy")
+
+
 def test_stored_scores_that_do_not_fit_together_are_refused_on_load(abstainer, tmp_path):
     parts = abstainer._fitted.parts
     cut = parts | {"held_out/labels": parts["held_out/labels"][:5]}

@@ -84,6 +84,11 @@ def record_of(tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse) -> Ev
     rows, classes = problem.rows, plan.classes
     record = measurements(tuner.decider, tuner.choice, plan, tuner.pool_counts())
     record.update(measured_on="held-out rows", tries=0)
+    if not tuner.tunes_rule and (problem.goal.assure or problem.goal.abstains):
+        record["warnings"].append(
+            "This method tunes no decision rule, so the model does not abstain or leave a margin. "
+            "Give it one with `everyclass tune MODEL --out NEW`."
+        )
     shares = classifier.blend.weights / classifier.blend.weights.sum()
     weights = {learner.member.name: 0.0 for learner in learners}
     weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}

@@ -55,6 +55,11 @@ def retune(fitted: Fitted, stated: StatedGoal, validation: Dataset | None) -> Fi
             "This model is of format 1, which keeps no out-of-fold scores to tune on. Fit it "
             "again, or give --val with labeled rows that it did not train on."
         )
+    if not len(held.labels):
+        raise InputError(
+            "No labeled row was held out when this model was fitted, so there is nothing to tune "
+            "on. Label more rows and fit it again, or give --val with rows that are new to it."
+        )
     decider = Decider.restored(held, goal, mix, {ORDINARY: np.diag(prior / mix.shares)[None]})
     choice = choose(decider)
     new = measurements(decider, choice, plan, decider.pool_counts(choice.rules[GOAL]))
