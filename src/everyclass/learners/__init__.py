@@ -6,15 +6,17 @@ from typing import Any
 
 from everyclass.declaration import check_choice
 from everyclass.errors import InputError
-from everyclass.learners import boosting, estimator, forest, linear
+from everyclass.learners import boosting, discriminant, estimator, forest, kernel, linear
 from everyclass.learners.base import Learner
 
 # In the order of training, which under a time limit is that of their worth.
 LEARNERS = (
     forest.EXTRA_TREES,
+    kernel.KERNEL,
     boosting.RANDOMISED,
     boosting.PLAIN,
     linear.LINEAR,
+    discriminant.DISCRIMINANT,
     forest.BALANCED,
 )
 # Quick, and good enough to estimate the pool's class prior for a network.

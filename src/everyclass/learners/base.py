@@ -14,7 +14,7 @@ from everyclass.goals.calibration import Recovery, normalised
 from everyclass.io.onnx import Graph
 from everyclass.progress import Clock
 
-_PSEUDO_LABEL_WEIGHT = 0.25
+PSEUDO_LABEL_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,15 +152,18 @@ class Trained:
 
 @dataclass(frozen=True, eq=False)
 class PseudoLabels:
-    """Pool rows (as positions in the pool) and their classes, for one fold."""
+    """Pool rows (as positions in the pool) and their classes, for one fold. A soft label is a row
+    that comes once for each of its likely classes, with `shares` that add up to at most 1.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
     offered: np.ndarray
+    shares: np.ndarray
 
     def outside(self, fold: int, n_folds: int) -> PseudoLabels:
         kept = self.rows % n_folds != fold
-        return replace(self, rows=self.rows[kept], labels=self.labels[kept])
+        return PseudoLabels(self.rows[kept], self.labels[kept], self.offered, self.shares[kept])
 
 
 def cross_fit(
@@ -183,7 +186,7 @@ def cross_fit(
             extra = pseudo_labels[fold].outside(fold, rows.n_folds)
             chosen = np.concatenate([chosen, rows.pool[extra.rows]])
             labels = np.concatenate([labels, extra.labels])
-            weights = np.concatenate([weights, np.full(len(extra.rows), _PSEUDO_LABEL_WEIGHT)])
+            weights = np.concatenate([weights, PSEUDO_LABEL_WEIGHT * extra.shares])
         is_late = partial(clock.is_past, (fold + 0.6) / rows.n_folds)
         lesson = Lesson(rows.inputs[chosen], labels, weights, seed * rows.n_folds + fold, is_late)
         predictor = refit.fit(lesson)
@@ -213,7 +216,7 @@ def cross_fit(
 
 def _round_entry(trained: Trained, rows: Rows, pseudo_labels: list[PseudoLabels]) -> dict[str, Any]:
     decisions = trained.held_support.argmax(axis=1)
-    kept = [np.bincount(fold.labels, minlength=rows.n_classes) for fold in pseudo_labels]
+    kept = [np.bincount(fold.labels, fold.shares, rows.n_classes) for fold in pseudo_labels]
     return {
         "step": 1,
         "recall": rows.confusion(rows.held, decisions, rows.prior).recall,

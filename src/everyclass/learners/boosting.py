@@ -13,6 +13,7 @@ from everyclass.errors import InputError, first_sentence
 from everyclass.goals.calibration import softmax
 from everyclass.io.onnx import Graph
 from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.kernel import KERNEL
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 from everyclass.placement import apart_from_torch, openmp_clashes
 
@@ -130,6 +131,8 @@ def _flattened(root: dict[str, Any], output: int) -> Nodes:
 
 def _learner(name: str, is_random: bool) -> Learner:
     def suits(rows: Rows) -> bool:
+        if is_random and KERNEL.suits(rows):  # which is as smooth, and quicker
+            return False
         return not rows.is_embedding and rows.n_classes <= 30  # it grows a tree per class and round
 
     return Learner(

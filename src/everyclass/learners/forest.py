@@ -14,6 +14,7 @@ import numpy as np
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import normalised
 from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.kernel import KERNEL
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 
 _TREES_PER_FIT = 300
@@ -107,5 +108,10 @@ EXTRA_TREES = Learner(
     for_pool=lambda rows, _: ForestRefit(rows, is_balanced=False, n_axes=16),
 )
 BALANCED = Learner(
-    "balanced forest", "forest", 1.0, Forest, lambda rows, _: ForestRefit(rows, True), _suits
+    "balanced forest",
+    "forest",
+    1.0,
+    Forest,
+    lambda rows, _: ForestRefit(rows, True),
+    lambda rows: _suits(rows) and not KERNEL.suits(rows),  # beside which it gains nothing
 )

@@ -20,6 +20,7 @@ SOFT_CLIP, HARD_CLIP = 3.0, 1e9
 # Every column keeps a few levels. Wider ones share a budget, which shrinks for a large matrix.
 _FEW_LEVELS, _MOST_LEVELS, _MOST_CELLS = 64, 1000, 50_000_000
 _LINEAR_REACH = 3
+_LEVEL_UNIT = 1.5  # of a category, where a number's is its standard deviation
 _WIDE = 100  # from this many inputs on, a linear model gains from the pool
 
 
@@ -91,6 +92,14 @@ class Features:
             codes,
             numeric[np.isnan(numbers).any(axis=0)],
         )
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Features:
+        return cls(*(arrays[field.name] for field in fields(cls)))
+
+    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        noise = rng.standard_normal((len(rows), len(self.scaled_columns)))
+        rows[:, self.scaled_columns] = self.centres + self.spreads * noise
 
     @property
     def columns(self) -> np.ndarray:
@@ -178,19 +187,17 @@ class Dense(Predictor):
         return graph("ReduceMean", graph("Softmax", hidden), axes=[0], keepdims=0)
 
     def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        own = self.features
-        noise = rng.standard_normal((len(rows), len(own.scaled_columns)))
-        rows[:, own.scaled_columns] = own.centres + own.spreads * noise
+        self.features.plant(rows, rng)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {field.name: getattr(self.features, field.name) for field in fields(Features)}
+        arrays = dict(vars(self.features))
         for depth, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{depth}": weights, f"biases{depth}": biases}
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Dense:
-        features = Features(*(arrays[field.name] for field in fields(Features)))
+        features = Features.from_arrays(arrays)
         depths = range(sum(name.startswith("weights") for name in arrays))
         return cls(features, [(arrays[f"weights{d}"], arrays[f"biases{d}"]) for d in depths])
 
@@ -228,8 +235,31 @@ class LinearRefit:
         return Dense(self.features, [(layer[None, :-1], layer[None, -1:])])
 
     def merge(self, folds: Sequence[Dense]) -> Dense:
-        weights, biases = zip(*(fold.layers[0] for fold in folds), strict=True)
-        return Dense(self.features, [(np.concatenate(weights), np.concatenate(biases))])
+        return side_by_side(folds)
+
+
+def side_by_side(folds: Sequence[Dense]) -> Dense:
+    """Linear models on the same features, as one."""
+    weights, biases = zip(*(fold.layers[0] for fold in folds), strict=True)
+    return Dense(folds[0].features, [(np.concatenate(weights), np.concatenate(biases))])
+
+
+def rough_width(rows: Rows) -> int:
+    """About how many features their columns make."""
+    return int(np.clip(rows.categories, 1, _FEW_LEVELS).sum())
+
+
+def standardised(rows: Rows) -> tuple[Features, np.ndarray]:
+    """Features, and the units in which the distance between two rows is measured."""
+    refit = LinearRefit.of(rows)
+    features, units = refit.features, refit.units * _LEVEL_UNIT
+    numbers = features.scaled_columns
+    sample = features(rows.inputs[:: len(rows.inputs) // 5000 + 1])[:, : len(numbers)]
+    spreads = np.maximum(sample.std(axis=0), 0.1)
+    if (alike := np.isin(numbers, rows.on_one_scale)).any():
+        spreads[alike] = 1 / _LINEAR_REACH
+    units[: len(numbers)] = 1 / spreads
+    return features, units
 
 
 def _best_penalised(rows: Rows, clock: Clock) -> Refit:

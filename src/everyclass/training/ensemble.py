@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import rel_entr
@@ -11,8 +12,9 @@ from scipy.special import rel_entr
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import Recovery, normalised, softmax
 from everyclass.goals.decision import condition
-from everyclass.learners import LEARNERS, PILOTS, asked_for
+from everyclass.learners import LEARNERS, PILOTS, asked_for, propagation
 from everyclass.learners.base import Member, PseudoLabels, Refit, Trained, cross_fit
+from everyclass.learners.discriminant import DISCRIMINANT, DiscriminantRefit
 from everyclass.learners.linear import Dense, Features
 from everyclass.modalities.base import Store
 from everyclass.model.classifier import GOAL
@@ -22,7 +24,7 @@ from everyclass.training.gradient import is_launched
 from everyclass.training.tuner import Problem, Tuner
 
 _SECONDS_TO_SELF_TRAIN, _SECONDS_FOR_A_NETWORK = 1.0, 4.0
-_NETWORK_COST, _END_TO_END_COST = 3.0, 1000.0
+_PROPAGATION_COST, _NETWORK_COST, _END_TO_END_COST = 0.5, 3.0, 1000.0
 DEFAULT_THRESHOLD = 0.7
 # A class takes at most this share of the pool rows that it is expected to have: past that, rows
 # that a cost-sensitive rule gives to a rare class are mostly not its own.
@@ -31,12 +33,20 @@ _MOST_PER_CLASS = 200
 
 
 class Ensemble:
-    """Learners on labels alone come first: they estimate the pool's mix, and teach the others."""
+    """Learners on labels alone come first: they estimate the pool's mix, and teach the others.
+
+    `described` are the problem's rows with more that only train, such as the classes' descriptions.
+    """
 
     def __init__(
-        self, problem: Problem, settings: Settings, clock: Clock, store: Store | None = None
+        self,
+        problem: Problem,
+        settings: Settings,
+        clock: Clock,
+        store: Store | None = None,
+        described: Rows | None = None,
     ) -> None:
-        self.store = store
+        self.store, self.rows = store, described or problem.rows
         self.problem, self.settings, self.clock = problem, settings, clock
         how, rows, learner = settings.how, problem.rows, settings.learner
         self.has_network = settings.has_network
@@ -53,6 +63,9 @@ class Ensemble:
         self_trains = how.mask and len(rows.pool) and not self.are_pilots
         students = [one for one in chosen if one.gains_from_pool(rows)] or chosen[:1]
         self.students = students if self_trains else []
+        self.propagates = bool(
+            how.blends and self.students and DISCRIMINANT in chosen and propagation.suits(rows)
+        )
         self._refits: dict[str, Refit] = {}
 
     @property
@@ -60,7 +73,7 @@ class Ensemble:
         if self.store is not None:
             return _END_TO_END_COST
         refits = sum(candidate.cost for candidate in [*self.candidates, *self.students])
-        return refits + _NETWORK_COST * self.has_network
+        return refits + _PROPAGATION_COST * self.propagates + _NETWORK_COST * self.has_network
 
     def run(self) -> list[Trained]:
         if self.store is not None:
@@ -70,6 +83,8 @@ class Ensemble:
         learners = self._on_labels()
         if learners and len(self.problem.rows.pool):
             self.problem = replace(self.problem, pool_mix=Tuner(self.problem, learners).pool_mix())
+        if self.propagates and self.clock.has_time("label propagation", _SECONDS_TO_SELF_TRAIN):
+            learners.append(self._propagated())
         if self.students and self.clock.has_time("self-training", _SECONDS_TO_SELF_TRAIN):
             students = self._on_pool(learners)
             learners = learners + students if self.settings.how.blends or not students else students
@@ -81,7 +96,7 @@ class Ensemble:
         from everyclass.training.gradient.table import train_on_table
 
         self.clock.begin("network", _NETWORK_COST)
-        network = train_on_table(self.problem, self.settings, self.clock)
+        network = train_on_table(replace(self.problem, rows=self.rows), self.settings, self.clock)
         return [network] if self.are_pilots else [*learners, network]
 
     def _end_to_end(self, store: Store) -> Trained:
@@ -99,7 +114,7 @@ class Ensemble:
         return network
 
     def _on_labels(self) -> list[Trained]:
-        rows, seed, clock = self.problem.rows, self.settings.seed, self.clock
+        rows, seed, clock = self.rows, self.settings.seed, self.clock
         learners: list[Trained] = []
         seconds_per_cost = 0.0
         for candidate in self.candidates:
@@ -121,8 +136,16 @@ class Ensemble:
         tunings = 12 if self.settings.method == "auto" and len(self.problem.rows.pool) else 7
         self.clock.reserve = tunings * (self.clock.elapsed - before) + 0.4
 
+    def _propagated(self) -> Trained:
+        rows, clock = self.rows, self.clock
+        clock.begin("label propagation", _PROPAGATION_COST)
+        shift = self.problem.pool_shares / normalised(self.problem.rows.class_sizes)
+        refit = DiscriminantRefit(rows)
+        taught = propagation.propagate(rows, refit, shift, partial(clock.is_past, 0.5))
+        return cross_fit("propagated discriminant", refit, rows, self.settings.seed, clock, taught)
+
     def _on_pool(self, teachers: Sequence[Trained]) -> list[Trained]:
-        rows, seed, students = self.problem.rows, self.settings.seed, []
+        rows, seed, students = self.rows, self.settings.seed, []
         pseudo_labels = self._pseudo_labels(teachers)
         for candidate in self.students:
             name = f"self-trained {candidate.name}"
@@ -194,4 +217,5 @@ def pseudo_label(
         quota = int(_QUOTA * pool_mix[code] * len(labels))
         kept.append(rng.permutation(nearest[:quota])[:_MOST_PER_CLASS])
     chosen = np.concatenate(kept)
-    return PseudoLabels(chosen, labels[chosen], np.bincount(labels, minlength=n_classes))
+    offered = np.bincount(labels, minlength=n_classes)
+    return PseudoLabels(chosen, labels[chosen], offered, np.ones(len(chosen)))
