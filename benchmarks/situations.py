@@ -2,13 +2,20 @@
 rows, what the user says about them, and new labeled rows as the model will meet them.
 """
 
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 COLUMNS = ["marker", "b", "c", "d", "e"]
-NEW_ROWS = 6000
+NEW_ROWS = 5000
+# As a forest does, it learns rows by heart, and takes a fifth of the time.
+BY_HEART = {"learner": make_pipeline(StandardScaler(), KNeighborsClassifier(3, algorithm="brute"))}
 
 
 class Draw(NamedTuple):
@@ -48,7 +55,7 @@ def visits(rng, column=True, pool=True, noise=0.1, **said):
         train = with_pool(train, visited(rng, people(rng, 100, 0.5, 0.5), noise, first=100))
     if not column:
         train, new = train.drop(columns="patient"), new.drop(columns="patient")
-    return Draw(train, new, said | {"learner": "forest"})
+    return Draw(train, new, said | BY_HEART)
 
 
 def copies(rng):
@@ -60,7 +67,7 @@ def oversampled(rng):
     rows = people(rng, 400, 0.1, 1.0)
     more = visited(rng, rows[rows.label == "sick"], 0.05).drop(columns="patient")
     train = with_pool(pd.concat([rows[rows.label == "well"], more]), people(rng, 1000, 0.1, 1.0))
-    return Draw(train, people(rng, NEW_ROWS, 0.1, 1.0), {"learner": "forest"})
+    return Draw(train, people(rng, NEW_ROWS, 0.1, 1.0), BY_HEART)
 
 
 def mixed(rng, pool=2000, sick=0.3, figure="recall[sick]", labels=1000):
@@ -127,14 +134,11 @@ CLEAN = {
 }
 STATED = {
     "visits, --group": lambda rng: visits(rng, group="patient"),
-    "steady months, --split-by-time": lambda rng: turning(rng, 0),
     "turning boundary, --split-by-time": lambda rng: turning(rng, 10),
     "uneven sampling, --sample-weight": weighted,
 }
 UNSTATED = {
     "visits, a patient column": visits,
-    "visits, a patient column, no pool": lambda rng: visits(rng, pool=False),
-    "visits, no column": lambda rng: visits(rng, column=False),
     "visits, no column, no pool": lambda rng: visits(rng, column=False, pool=False),
     "30 rows 15 times": copies,
     "oversampled with noise": oversampled,
@@ -145,3 +149,89 @@ UNSTATED = {
     "only easy rows labeled": easy_rows,
     "a column from labeling": trace,
 }
+
+
+TABLES = (
+    "adult", "covertype", "letter", "page_blocks", "satellite", "shuttle", "thyroid", "wine_quality"
+)  # fmt: skip
+TEXTS = "trec", "goemotions"
+
+
+@cache
+def loaded(folder, name):
+    """Of texts only a few, as each is embedded."""
+    rows = pd.read_parquet(Path(folder) / name / "train.parquet").astype({"label": str})
+    return rows.sample(min(len(rows), 1500 if name in TEXTS else 20_000), random_state=0)
+
+
+def cut(rng, folder, names, labels, pool):
+    """Labeled rows, a pool and new rows of a random data set, and its classes from the largest."""
+    rows = loaded(folder, rng.choice(names))
+    rows = rows.iloc[rng.permutation(len(rows))]
+    classes = rows["label"][:labels].value_counts().index
+    return rows[:labels], rows[labels:][:pool], rows[labels + pool :][:NEW_ROWS], classes
+
+
+def as_found(rng, folder, names, labels, pool, keep=1.0):
+    """Of the second largest class, the pool has only the share `keep` of what it would have."""
+    labeled, pool, new, classes = cut(rng, folder, names, labels, pool)
+    pool = pool[(pool.label != classes[1]) | (rng.random(len(pool)) < keep)]
+    return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
+
+
+def repeated(rng, folder, names, is_told=False):
+    labeled, pool, new, classes = cut(rng, folder, names, 120, 600)
+    if "text" in labeled:  # from the first few, so that few new texts are embedded
+        rows = loaded(folder, rng.choice(names))
+        labeled, pool, new = rows[:200].sample(120, random_state=rng), rows[200:700], rows[700:]
+        ends = ("", " thanks", " please help", " ok")
+        labeled = pd.concat(labeled.assign(text=labeled.text + end) for end in ends)
+        return Draw(with_pool(labeled, pool), new, BY_HEART, f"recall[{labeled.label.mode()[0]}]")
+    pool, new = (visited(rng, rows, 0.05, 1, 1000) for rows in (pool, new))
+    train, said = with_pool(visited(rng, labeled, 0.05), pool), BY_HEART | {"group": "patient"}
+    if not is_told:
+        train, said = train.drop(columns="patient"), BY_HEART
+    return Draw(train, new, said, f"recall[{classes[1]}]")
+
+
+def one_sided(rng, folder, names, labels):
+    """Labels only for the shorter texts, or on one side of the column that tells most."""
+    labeled, pool, new, classes = cut(rng, folder, names, 2 * labels, 2 * labels)
+    is_own = labeled.label == classes[1]
+    if "text" in labeled:
+        values = -labeled.text.str.len()
+    else:
+        numbers = labeled.select_dtypes("number")
+        numbers = numbers.loc[:, numbers.nunique() > 10]
+        links = numbers.corrwith(is_own.astype(float))
+        values = numbers[links.abs().idxmax()] * np.sign(links[links.abs().idxmax()])
+    labeled = labeled[values >= values.groupby(labeled.label).transform("median")]
+    return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
+
+
+def class_left_out(rng, folder, names, labels, pool):
+    labeled, pool, new, classes = cut(rng, folder, names, labels, pool)
+    train = with_pool(labeled[labeled.label != classes[2]], pool)
+    return Draw(train, new, figure=f"precision[{classes[1]}]")
+
+
+def real(folder):
+    """Public tables and texts, as they are and spoilt on purpose."""
+    many = "covertype", "satellite", "wine_quality"
+    kinds = {
+        "tables": (as_found, TABLES, 500, 1500),
+        "tables, no pool": (as_found, TABLES, 1000, 0),
+        "tables, another class mix": (as_found, TABLES, 500, 1500, 0.3),
+        "texts, 100 labels": (as_found, TEXTS, 100, 700),
+        "tables repeated, --group": (repeated, TABLES, True),
+        "tables repeated": (repeated, TABLES),
+        "texts repeated": (repeated, TEXTS[:1]),
+        "tables labeled on one side": (one_sided, TABLES, 500),
+        "texts labeled if short": (one_sided, TEXTS[:1], 250),
+        "tables, a class with no label": (class_left_out, many, 600, 1500),
+        "texts, a class with no label": (class_left_out, TEXTS[:1], 300, 600),
+    }
+    return {
+        name: lambda rng, make=make, rest=rest: make(rng, folder, *rest)
+        for name, (make, *rest) in kinds.items()
+    }

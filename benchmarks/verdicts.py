@@ -31,7 +31,7 @@ def is_met(record, figure, entry, bound):
 
 def run(kind, draw, seed):
     started = time.process_time()
-    asked = {"learner": "linear", "method": "csl", "seed": seed} | draw.said
+    asked = {"learner": "linear", "method": "la", "seed": seed} | draw.said
     model = everyclass.fit(draw.train, **asked)
     record, (measure, name) = model.report, draw.figure[:-1].split("[", 1)
     is_found, is_true = model.predict(draw.new) == name, (draw.new["label"] == name).to_numpy()

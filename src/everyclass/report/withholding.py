@@ -3,10 +3,11 @@
 It reads the record alone, so that it also judges a rule that was tuned later. A finding has a
 `cause` and a `remedy`, and its size in any of these keys:
 
-    stray      the share of new rows that the labels say nothing about. All may be errors
-    resemble   for each class, the share of the stray rows that look like it
-    leak       for each class, the share of its rows that may be right only through a twin
-    worth      for each class, the share of an independent row that each of its rows is
+    stray        the share of new rows that the labels say nothing about. All may be errors
+    of_no_class  whether those are known to be of no class of the model's, and so in no recall
+    resemble     for each class, the share of the stray rows that look like it
+    leak         for each class, the share of its rows that may be right only through a twin
+    worth        for each class, the share of an independent row that each of its rows is
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ def _at_risk(finding: Record, record: Record, measure: str, name: str) -> float:
     labels = record.get("training", {}).get("labels", mix)
     as_labeled = labels[name] / sum(labels.values()) if stray else mix[name]
     if measure == "recall":
-        missed = stray * (1 if alike is None else 1 - alike)
+        missed = 0.0 if finding.get("of_no_class") else stray * (1 - (alike or 0.0))
         return leak.get(name, 0.0) + missed / max(
             missed + (1 - stray) * min(mix[name], as_labeled), 1e-12
         )

@@ -57,5 +57,6 @@ def unseen_classes(labels: np.ndarray, is_random: np.ndarray, pool_rows: int) ->
             f"about {share:.0%} of the pool is then of a class with no label.",
             "remedy": "Label more rows, until few classes have only one.",
             "stray": round(share, 4),
+            "of_no_class": True,
         }
     ]

@@ -301,8 +301,9 @@ class _Search:
                 np.mean((self.known.inputs[others, at] == self.rows.inputs[:, at])[has_twin])
                 for others in (self.neighbour(0), self.neighbour(twins + 5))
             )
-            if same > 0.7 and by_chance < 0.3:
-                n_values = len(np.unique(self.known.inputs[:, at]))
+            n_values = len(np.unique(self.known.inputs[:, at]))
+            is_fine = n_values * (1 + twins[has_twin].mean()) > len(self.known) / 3
+            if same > 0.7 and by_chance < 0.3 and (is_fine or _CASE_NAME.fullmatch(name)):
                 found[name] = bool(_CASE_NAME.fullmatch(name)), n_values
         return sorted(found, key=found.__getitem__, reverse=True)[:3]
 

@@ -15,6 +15,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from everyclass.data.checks.sample import LEAST_ROWS, Finding, Sample, Scale, evenly
 from everyclass.data.columns import DateColumn, DimensionColumn
+from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.errors import listed
 from everyclass.goals.calibration import normalised, softmax
@@ -25,7 +26,7 @@ _CHANCE = 0.01  # of a finding on clean rows, were the mix known
 _LEAST_SIZE = 0.12  # in standard deviations
 _RIDGE = 0.1  # so that a value which few rows have cannot decide
 _BORROWED_ROWS = 4  # a small class takes its spread partly from all rows
-_LEVELS, _COMPONENTS, _MOST_NAMED = 8, 12, 4
+_LEVELS, _COMPONENTS, _MOST_NAMED = 8, 10, 4
 _REGIONS, _SCORES = 0, 1  # keys of the views that are no column
 Key = str | int
 
@@ -186,7 +187,7 @@ def _views(sample: Sample, named: list[str]) -> dict[Key, np.ndarray]:
     known = np.nan_to_num(inputs[: len(sample.measured)], nan=3e38)
     varies, scaled = known.max(axis=0) > known.min(axis=0), Scale.of(plan, inputs).apply(inputs)
     if isinstance(plan.columns[0], DimensionColumn):
-        return {"the embedding": _components(scaled), _REGIONS: _regions(sample, scaled)}
+        return {"the embedding": _components(scaled, plan), _REGIONS: _regions(sample, scaled)}
     views: dict[Key, np.ndarray] = {}
     used = []
     for column in plan.columns:
@@ -196,7 +197,7 @@ def _views(sample: Sample, named: list[str]) -> dict[Key, np.ndarray]:
         used.append(scaled[:, span])
         values = inputs[:, span.start]
         if plan.embedded[span.start]:
-            views[column.name] = _components(scaled[:, span])
+            views[column.name] = _components(scaled[:, span], plan)
         elif plan.categories[span.start]:
             levels = np.arange(min(plan.categories[span.start], _LEVELS))
             views[column.name] = 2.0 * np.column_stack(
@@ -228,8 +229,9 @@ def _principal(scaled: np.ndarray, count: int) -> np.ndarray:
     return (scaled @ directions.T).astype(float)
 
 
-def _components(scaled: np.ndarray) -> np.ndarray:
-    found = _principal(scaled, _COMPONENTS)
+def _components(scaled: np.ndarray, plan: Plan) -> np.ndarray:
+    """The mix can explain about one for each class."""
+    found = _principal(scaled, _COMPONENTS + min(len(plan.classes), 3 * _COMPONENTS))
     return ratio(found, found.std(axis=0)).clip(-3, 3)
 
 
