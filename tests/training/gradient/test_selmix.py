@@ -106,6 +106,15 @@ def test_from_weights_it_raises_the_class_that_the_network_slights(loops, tmp_pa
     assert torch.equal(*statistics)
 
 
+def test_mixup_that_only_does_harm_is_undone(loops, tmp_path):
+    everyclass.fit(data := shapes.images(), steps=20, **SMALL)
+    torch.save(before := loops[0].network.scorer.state_dict(), tmp_path / "good.pt")
+    knobs = {"method": "selmix", "weights": tmp_path / "good.pt", "learning_rate": 1e4}
+    report = everyclass.fit(data, steps=2, **knobs, **SMALL).report
+    assert min(report["training"]["history"]["network"][-1]["recall"]) == 0
+    torch.testing.assert_close(loops[1].network.scorer.state_dict(), before, rtol=0, atol=0)
+
+
 def test_texts_mix_with_labeled_rows_where_there_is_no_pool(bert, loops):
     data = shapes.texts(unlabeled=(0, 0))
     knobs = {"encoder": bert, "fine_tune": True, "learning_rate": 0.005, "text": "text"}

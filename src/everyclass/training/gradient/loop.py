@@ -316,12 +316,15 @@ class Loop:
         measured = self._confusion()
         self._note(step, measured.recall.tolist())
         if self.watch.keeps_best:
-            standing = list(map(float, self.loss.objective.assess(measured)))
-            if self._best is None or standing >= self._best["standing"]:
-                weights, gain = copy.deepcopy(self.average.state_dict()), self.average_gain.clone()
-                self._best = {"standing": standing, "weights": weights, "gain": gain}
+            self._keep_if_best(measured)
         if done < 1:
             self._steer(measured, done)
+
+    def _keep_if_best(self, measured: Confusion) -> None:
+        standing = list(map(float, self.loss.objective.assess(measured)))
+        if self._best is None or standing >= self._best["standing"]:
+            weights, gain = copy.deepcopy(self.average.state_dict()), self.average_gain.clone()
+            self._best = {"standing": standing, "weights": weights, "gain": gain}
 
     def _steer(self, measured: Confusion, done: float) -> None:
         self.loss.steer(measured)

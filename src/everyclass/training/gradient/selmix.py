@@ -92,7 +92,8 @@ class MixupLoop(Loop):
             self._take_best()
             self.network.load_state_dict(self.average.state_dict())
             self._begin()
-            self._choose_pairs(self._confusion())
+            self._keep_if_best(measured := self._confusion())
+            self._choose_pairs(measured)
         if self._chances is not None:
             done = (done - self._start) / (1 - self._start)
         super().step(step, done)
@@ -105,6 +106,7 @@ class MixupLoop(Loop):
         self.optimizer = torch.optim.SGD(groups, momentum=0.9, nesterov=True, foreach=True)
         for layer in batch_norms(self.network):
             layer.eval()  # a batch is mostly of one or two classes
+        self.watch = replace(self.watch, keeps_best=True)  # pairs can overshoot, class after class
         # The average is what is measured, so it may not lag far behind the pairs' effect.
         self.schedule = replace(
             self.schedule,
