@@ -112,9 +112,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=3, help="timed, after one that is not")
     parser.add_argument("--kept", type=float, default=0.7, help="the share that passes the mask")
+    parser.add_argument("--fraction", type=int, default=1, help="time this part of the batch")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     arguments = parser.parse_args()
-    rows = against_the_textbook(arguments.steps, arguments.compile, kept=arguments.kept)
+    rows = against_the_textbook(
+        arguments.steps, arguments.compile, arguments.fraction, arguments.kept
+    )
     harness.print_table(HEADER, rows)
 
 
