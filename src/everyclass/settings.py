@@ -90,6 +90,9 @@ class DataSettings(Declared):
     add_labels: Any = setting(
         DATA, "A filled sheet, or a tool's export of one.", "FILE", default=()
     )
+    descriptions: Any = setting(
+        DATA, "A CSV class,description. For texts, a described class needs no label.", "FILE"
+    )
     ignore: Names = setting(DATA, "Leave a column out.", "COL", default=())
     subgroup: str | None = setting(DATA, "Break every metric down by this column.", "COL")
     group: Any = setting(DATA, "Rows with one value here are one case, such as a patient.", "COL")

@@ -46,6 +46,8 @@ class Plan:
     weight: str | None = field(default=None, metadata=SINCE_FORMAT_2)
     unlabeled_mark: str | None = field(default=None, metadata=SINCE_FORMAT_2)
     numbered: bool = field(default=False, metadata=SINCE_FORMAT_2)  # as in `Table`
+    # Pairs of a class and what the user says of it. Only training reads them.
+    descriptions: tuple[tuple[str, str], ...] = field(default=(), metadata={"stored": False})
 
     @property
     def class_index(self) -> ClassIndex:

@@ -106,7 +106,7 @@ def read_costs(
     else:
         if hasattr(source, "reset_index") and source.shape[1:] == (size,):
             source = source.rename_axis("true class").reset_index()
-        table, chunk = _read_small(source, _for_small_table(options), where, Expected(classes))
+        table, chunk = read_small(source, _for_small_table(options), where, Expected(classes))
         where = table.source
         if len(table.names) < 2:
             raise InputError(f"{where} has one column. {_COSTS_SHAPE}")
@@ -140,7 +140,7 @@ def read_mix(
     else:
         # The header is optional, so a file is read as if it had none.
         options = replace(_for_small_table(options), no_header=True)
-        table, chunk = _read_small(source, options, where, Expected())
+        table, chunk = read_small(source, options, where, Expected())
         where = table.source
         if len(table.names) != 2:
             raise InputError(f"{where} must have two columns: the class, and its share or count.")
@@ -170,7 +170,7 @@ def _is_utf8(source: Any) -> bool:
         return False
 
 
-def _read_small(
+def read_small(
     source: Any, options: ReadOptions, role: str, expected: Expected
 ) -> tuple[Table, Chunk]:
     if options.encoding and _is_utf8(source):

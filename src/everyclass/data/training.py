@@ -23,6 +23,13 @@ from everyclass.data.dataset import (
     require_columns,
     sampling_in,
 )
+from everyclass.data.descriptions import (
+    Descriptions,
+    only_described,
+    read_descriptions,
+    require_texts,
+    spelled_as,
+)
 from everyclass.data.guessing import Survey
 from everyclass.data.inspection import column_remarks, label_copies
 from everyclass.data.plan import LeftOut, Plan
@@ -83,14 +90,19 @@ class Pass:
                 return  # enough to refuse it
 
     def class_sizes(
-        self, label: int, mark: str | None = None, are_codes: bool = False
+        self,
+        label: int,
+        mark: str | None = None,
+        are_codes: bool = False,
+        described: Descriptions = (),
     ) -> Counter[str]:
-        """Refuses labels that cannot be classes."""
+        """Refuses labels that cannot be classes. A described class may have no rows."""
         table, sizes = self.table, labels.class_sizes(self.labels, mark)
         if not self.rows:
             raise table.no_rows()
         if table.files:
             folders.check_class_folders(table, list(sizes))
+        sizes.update({name: 0 for name, _ in spelled_as(described, sizes)})
         labels.check_classes(
             sizes, f"column {quoted(table.names[label])} of {table.source}", are_codes
         )
@@ -148,7 +160,8 @@ class TrainingData:
         unknown = {name: at for name, at in self._features.items() if name not in self._stated}
         self.passes = [Pass(table, options, unknown)]
         self.passes[0].run(label_at, subgroup_at, for_classes=True)
-        stated = label_at, self._mark, label in self._codes
+        described = read_descriptions(said.descriptions, options)
+        stated = label_at, self._mark, label in self._codes or bool(described), described
         if not said.add_labels:
             self.passes[0].class_sizes(*stated)  # a refusal should not wait for the pool
         if said.unlabeled is not None:
@@ -172,6 +185,7 @@ class TrainingData:
             named=table.named,
             numbered=table.numbered,
             unlabeled_mark=self._mark,
+            descriptions=spelled_as(described, sizes),
             label_type=labels.label_type(self.passes[0].label_types, sizes),
         )
         self.class_sizes = np.array([sizes[name] for name in self.plan.classes])
@@ -212,6 +226,7 @@ class TrainingData:
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:
         """With an encoder for each text and image column, or with a network to train on one."""
+        require_texts(plan, settings.is_end_to_end)
         if settings.is_end_to_end:
             column = NetworkColumn.to_train(*_only_column(plan), settings)
             if isinstance(column.reader, TextStore):
@@ -342,10 +357,10 @@ class TrainingData:
             and guessing.is_embedding(inputs)
         ):
             plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
-        sizes = Counter(
-            dict(zip(plan.classes, np.bincount(codes[codes >= 0]).tolist(), strict=True))
-        )
+        labeled = np.bincount(codes[codes >= 0], minlength=len(plan.classes)).tolist()
+        sizes = Counter(dict(zip(plan.classes, labeled, strict=True)))
         notes, warnings = column_remarks(plan)
+        warnings += only_described(sizes)
         warnings += labels.class_warnings(sizes) + label_copies(plan, inputs, codes)
         dataset = replace(
             dataset,
@@ -387,6 +402,7 @@ def _only_column(plan: Plan) -> tuple[str, Modality]:
 def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[Plan, np.ndarray]:
     """Every image of a class may have turned out to be broken."""
     is_left = np.bincount(codes[codes >= 0], minlength=len(plan.classes)) > 0
+    is_left |= np.isin(plan.classes, [name for name, _ in plan.descriptions])
     if is_left.all():
         return plan, codes
     lost = [name for name, left in zip(plan.classes, is_left, strict=True) if not left]

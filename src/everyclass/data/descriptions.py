@@ -1,0 +1,171 @@
+"""What a class is called, and what the user says of it, as texts that train and never measure."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.data.folds import NEVER_HELD, Rows
+from everyclass.data.labels import ClassIndex
+from everyclass.data.plan import Plan
+from everyclass.data.scoring import read_batches
+from everyclass.data.stated_goal import read_small
+from everyclass.errors import InputError, choices_hint, listed, quoted
+from everyclass.io.cells import as_text, clean
+from everyclass.io.table import Expected
+from everyclass.modalities import modality_of
+from everyclass.modalities.text import TEXT
+from everyclass.settings import ReadOptions
+
+Descriptions = tuple[tuple[str, str], ...]  # a class and a text; a class may have several
+_WORD = re.compile(r"[^\W\d_]{2}")
+
+
+def read_descriptions(source: Any, options: ReadOptions) -> Descriptions:
+    """From a mapping, or a table of two columns whose header may be left out."""
+    where = "--descriptions"
+    if source is None:
+        return ()
+    if isinstance(source, Mapping) or getattr(source, "ndim", 0) == 1:
+        pairs = [(name, text) for name, own in source.items() for text in np.ravel(own).tolist()]
+    else:
+        options = replace(options, no_header=True, separator=None, sheet=None)
+        table, chunk = read_small(source, options, "the descriptions", Expected())
+        if len(table.names) != 2:
+            raise InputError(
+                f"{table.source} must have two columns: the class, and its description. "
+                "Put a description that has a comma in quotes."
+            )
+        where = table.source
+        pairs = list(zip(*(as_text(cells).to_pylist() for cells in chunk.columns), strict=True))
+        if "description" in (_folded(table.names[0]), _folded(pairs[0][0])):
+            pairs = [pair[::-1] for pair in pairs]
+        pairs = pairs[_folded(pairs[0][1]) in ("description", "descriptions") :]
+    found = [(clean(str(name)), text.strip()) for name, text in pairs if _has_words(text)]
+    if nameless := [text for name, text in pairs if _has_words(text) and not _folded(name)]:
+        raise InputError(f"In {where}, {quoted(nameless[0])} has no class. Name its class.")
+    if not found:
+        raise InputError(f"{where} describes no class. Give each one a few words.")
+    return tuple(dict.fromkeys(found))
+
+
+def _folded(cell: Any) -> str:
+    return "" if cell is None else clean(str(cell)).casefold()
+
+
+def _has_words(text: Any) -> bool:
+    return isinstance(text, str) and bool(_WORD.search(text))
+
+
+def spelled_as(descriptions: Descriptions, classes: Iterable[str]) -> Descriptions:
+    """With each class spelled as its labels are."""
+    index = ClassIndex(known := list(classes))
+    by_folded = {name.casefold(): name for name in known}
+
+    def spelled(name: str) -> str:
+        code = index.code(name)
+        return known[code] if code >= 0 else by_folded.setdefault(name.casefold(), name)
+
+    return tuple((spelled(name), text) for name, text in descriptions)
+
+
+def only_described(sizes: Counter[str]) -> list[str]:
+    """A warning of the classes without a label, as a slip in a name makes one too."""
+    if not (new := [name for name, size in sizes.items() if not size]):
+        return []
+    warning = f"No row is labeled {listed(new)}: only --descriptions and the pool teach that."
+    for name in new[:100]:
+        if hint := choices_hint(name, +sizes, otherwise=" ").strip():
+            return [f"{warning} {quoted(name)} became a class of its own. {hint}"]
+    return [warning]
+
+
+def require_texts(plan: Plan, is_end_to_end: bool) -> None:
+    if plan.descriptions and TEXT not in map(modality_of, plan.columns):
+        raise InputError(
+            "--descriptions are compared with texts, and no column is read as text. "
+            "Name one with --text, or leave --descriptions out."
+        )
+    if plan.descriptions and is_end_to_end:
+        raise InputError(
+            "--descriptions needs a frozen encoder. Leave out --fine-tune and --recipe, or add "
+            "the descriptions to the data as labeled rows."
+        )
+
+
+def in_words(name: str) -> str:
+    """`card_arrival` and `CardArrival` both say "card arrival"."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+
+
+def with_descriptions(rows: Rows, plan: Plan) -> Rows:
+    """With one more labeled row for each description, and for each class's name if names help."""
+    is_text = [modality_of(column) is TEXT for column in plan.columns]
+    if plan.network_column is not None or not any(is_text):
+        return rows
+    names = [(name, in_words(name)) for name in plan.classes if is_text == [True]]
+    names = [(name, words) for name, words in names if _has_words(words)]
+    if len(names) < 2 and not plan.descriptions:
+        return rows
+    classes, texts = zip(*names, *plan.descriptions, strict=True)
+    labels = np.array([plan.classes.index(name) for name in classes])
+    inputs = _embedded(texts, rows, plan)
+    # Words about a class differ from its rows in style, and all in the same way.
+    style = inputs.mean(axis=0) - (centre := np.nan_to_num(rows.inputs).mean(axis=0))
+    style *= np.repeat(is_text, [len(column.features) for column in plan.columns])
+    inputs -= style * len(set(classes)) / rows.n_classes
+    is_name = np.arange(len(texts)) < len(names)
+    kept = ~is_name | _names_help(inputs[is_name] - centre, labels[is_name], rows, centre)
+    return _taught(rows, inputs[kept], labels[kept]) if kept.any() else rows
+
+
+def _embedded(texts: Sequence[str], rows: Rows, plan: Plan) -> np.ndarray:
+    """Rows that have these texts, and a middling value in every other column."""
+    blocks, end = [], 0
+    for column in plan.columns:
+        own = rows.inputs[:, end : (end := end + len(column.features))]
+        if modality_of(column) is TEXT:
+            alone = Plan(plan.label, plan.classes, (column,), header=(column.name,))
+            batches = read_batches(pa.table({column.name: texts}), alone)
+            blocks.append(np.concatenate([batch.rows.inputs for batch in batches]))
+        else:
+            middle = np.sort(own, axis=0)[np.isfinite(own).sum(axis=0) // 2, range(own.shape[1])]
+            blocks.append(np.tile(middle, (len(texts), 1)))
+    return np.hstack(blocks)
+
+
+def _names_help(names: np.ndarray, codes: np.ndarray, rows: Rows, centre: np.ndarray) -> bool:
+    """Whether labeled rows lie nearer to their own class's name than chance would have it."""
+    named = np.flatnonzero(np.isin(rows.labels, codes))
+    if len(codes) < 2 or not len(named):
+        return False
+    nearness = (rows.inputs[named] - centre) @ names.T / (np.linalg.norm(names, axis=1) + 1e-9)
+    own = np.searchsorted(codes, labels := rows.labels[named])
+    beaten = (nearness < nearness[np.arange(len(named)), own, None]).sum(axis=1) / (len(codes) - 1)
+    weights = 1 / np.sqrt(np.bincount(labels)[labels])
+    weights /= weights.sum()
+    by_chance = np.sqrt((len(codes) + 1) / (len(codes) - 1) / 12 * weights @ weights)
+    return bool(weights @ beaten > 0.5 + max(0.1, 1.65 * by_chance))
+
+
+def _taught(rows: Rows, inputs: np.ndarray, labels: np.ndarray) -> Rows:
+    """They come after the labeled rows, so that the held-out ones keep their places."""
+    at = np.full(len(labels), len(rows.labels))
+    chosen = np.zeros(len(rows.labels), dtype=bool) if rows.chosen is None else rows.chosen
+    cases = None if rows.groups is None else len(rows.labels) + np.arange(len(labels))
+    added: dict[str, Any] = {"inputs": inputs, "labels": labels, "first_labels": labels}
+    added |= {"folds": NEVER_HELD, "chosen": True, "measures": False, "weights": 1, "groups": cases}
+    added |= {"subgroups": 0, "shown_subgroups": 0}
+    own = vars(rows) | {"chosen": chosen}
+    longer: dict[str, Any] = {
+        name: np.insert(own[name], at, new, axis=0)
+        for name, new in added.items()
+        if own[name] is not None
+    }
+    return replace(rows, **longer)
