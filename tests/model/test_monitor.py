@@ -1,0 +1,113 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapes
+
+import everyclass
+from everyclass import InputError
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def patients(n, seed, sick=0.04):
+    rng = np.random.default_rng(seed)
+    is_sick, height = rng.random(n) < sick, rng.normal(170, 9, n)
+    columns = {
+        "age": rng.uniform(20, 80, n),
+        "marker": rng.normal(3 * is_sick),
+        "height": height,
+        "reach": height + rng.normal(0, 1.5, n),
+        "<b>city": rng.choice(["Oslo", "Rome", "Lima"], n),
+        "day": pd.Timestamp(2020 + seed, 1, 1) + pd.to_timedelta(rng.integers(300, size=n), "D"),
+    }
+    return pd.DataFrame(columns | {"label": np.where(is_sick, "sick", "well")})
+
+
+@pytest.fixture(scope="module", params=[2000, 0], ids=["with a pool", "on labels alone"])
+def model(request):
+    data = pd.concat([patients(1500, 0), patients(request.param, 100).assign(label=None)])
+    data["day"] = patients(len(data), 0)["day"].to_numpy()
+    return everyclass.fit(data, require="recall[sick]>=0.7", learner="linear")
+
+
+@pytest.mark.parametrize("rows", [1, 20, 1000, 50_000])
+def test_clean_rows_of_a_later_year_raise_no_alarm(model, rows, caplog):
+    assert model.monitor(new := patients(rows, 1))["alarms"] == []
+    model.predict(new)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda f: f.assign(age=12 * f.age), "'age' lies far above"),
+        (lambda f: f.assign(age=f.age[::2]), "'age' is empty in 50.0%"),
+        (lambda f: f.assign(age=(f.age + 80) / 2), "'age' has drifted"),
+        (lambda f: f.replace("Rome", "Roma"), "'<b>city' has new categories"),
+        (lambda f: f.assign(reach=f.reach[::-1].to_numpy()), "unlike any"),
+        (lambda f: patients(len(f), 2, sick=0.12), "Class 'sick' is now about 1"),
+    ],
+)
+def test_an_alarm_names_its_cause(model, change, said):
+    alarms = model.monitor(change(patients(2000, 1)))["alarms"]
+    assert said in alarms[0] and not any("'marker'" in alarm for alarm in alarms)
+
+
+def test_the_goal_is_estimated_under_the_new_class_mix():
+    model = everyclass.fit(patients(3000, 0, 0.1), objective="macro-f1", learner="linear")
+    new = patients(5000, 0, sick=0.5)
+    record, truth = model.monitor(new), model.evaluate(new)["objective"]["value"]
+    assert record["classes"]["sick"]["share"]["now"] == pytest.approx(0.5, abs=0.04)
+    assert record["objective"]["now"] == pytest.approx(truth, abs=0.03)
+
+
+def test_predict_warns_once_of_a_gross_change(model, caplog):
+    model.predict(patients(500, 1).assign(age=lambda f: 12 * f.age))
+    assert caplog.text.count("far from those") == 1 and "in 'age'," in caplog.text
+
+
+def test_the_summaries_hold_no_cell(model):
+    ages = patients(1500, 0)["age"].to_numpy(np.float32)
+    for name, array in model._fitted.parts.items():
+        if name.startswith(("reference", "class_shares")):
+            assert array.size < 200 and not np.isin(ages.astype(float), array).any()
+
+
+def test_texts_are_compared_by_their_embeddings():
+    model = everyclass.fit(shapes.texts((60, 60), (150, 150)), encoder="tfidf", learner="linear")
+    new = shapes.texts((100, 100), (0, 0), seed=1)
+    assert model.monitor(new)["alarms"] == []
+    assert "'text'" in model.monitor(new.assign(text=new.text.str[::-1]))["alarms"][0]
+
+
+def test_a_model_of_format_1_says_what_it_cannot_check(tmp_path):
+    model = everyclass.load(shutil.copytree(STORED / "format-1", tmp_path / "old"))
+    rows = pd.read_csv(STORED / "format-1" / "rows.csv")
+    record = model.monitor(rows, report=tmp_path / "page.html")
+    assert "format 1" in record["unchecked"][0] and record["objective"]["now"] is not None
+    name = model.predict(rows)[0]
+    alarms = model.monitor(pd.concat([rows[model.predict(rows) == name]] * 200))["alarms"]
+    assert any(alarm.startswith("Class ") for alarm in alarms)
+
+
+def test_no_rows_and_a_lost_column_are_bad_input(model):
+    for rows in (patients(0, 1), patients(9, 1).drop(columns="age")):
+        with pytest.raises(InputError):
+            model.monitor(rows)
+
+
+def test_the_command_exits_3_on_an_alarm_and_draws_it(run, tmp_path):
+    everyclass.fit(patients(600, 0, 0.2), learner="linear").save(tmp_path / "model")
+    new = patients(300, 1, 0.2)
+    new.to_csv(tmp_path / "clean.csv", index=False)
+    new.assign(**{"<b>city": "<script>"}).to_csv(tmp_path / "new.csv", index=False)
+    ended = run("monitor", "model", "clean.csv")
+    assert ended.returncode == 0 and "No alarm on 300 rows" in ended.stdout
+    ended = run("monitor", "model", "new.csv", "--json", "--report", "page.html")
+    assert ended.returncode == 3 and "'<script>'" in json.loads(ended.stdout)["alarms"][0]
+    page = (tmp_path / "page.html").read_text()
+    assert "change of meaning" in page and "<script>" not in page and "<b>city" not in page
