@@ -92,6 +92,13 @@ def test_a_stray_cell_is_named_and_changes_nothing(tmp_path, places):
     assert all(place in data.warnings[0] for place in places)
 
 
+def test_a_workbook_with_a_zip_flag_that_python_lacks_is_left_to_calamine(write, tmp_path):
+    content = bytearray(workbook(tmp_path / "t.xlsx").read_bytes())
+    for entry in re.finditer(b"PK\x01\x02", bytes(content)):
+        content[entry.start() + 8] |= 1 << 5
+    assert len(read_training(write(content))[1]) == 30
+
+
 def test_many_cells_far_off_are_data_up_to_a_limit(tmp_path):
     rows = {f"A{9000 + at}": at for at in range(25)}
     assert len(read_training(workbook(tmp_path / "t.xlsx", **rows))[1]) == 55

@@ -37,28 +37,32 @@ class Oddities:
 
 def without_strays(path: Path, name: str) -> tuple[IO[bytes], dict[str, Oddities]]:
     """The workbook's content, and by sheet what was found. Other formats come as they are."""
-    content, cleaned = io.BytesIO(path.read_bytes()), {}
-    found: dict[str, Oddities] = {}
-    if not zipfile.is_zipfile(content):
-        return content, found
-    with zipfile.ZipFile(content) as archive:
-        for sheet, member in _sheet_members(archive).items():
-            xml = archive.read(member)
-            strays = _strays(xml, f"The sheet {sheet!r} of {name}")
-            for stray in reversed(strays):
-                cleaned[member] = xml = xml[: stray.start()] + xml[stray.end() :]
-            errors = _ERROR.findall(xml) if b't="e"' in xml else []
-            found[sheet] = Oddities(
-                [
-                    (int(row), _column(at), text.decode(errors="replace"))
-                    for at, row, text in errors
-                ],
-                [(stray[1] + stray[2]).decode() for stray in strays],
-            )
-        if cleaned:
-            with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
-                for member in dict.fromkeys(archive.namelist()):
-                    copy.writestr(member, cleaned.get(member) or archive.read(member))
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:
+            return _cleaned(archive, content, name)
+    except (zipfile.BadZipFile, RuntimeError):  # no zip, or packed in a way that Python lacks
+        return content, {}
+
+
+def _cleaned(
+    archive: zipfile.ZipFile, content: IO[bytes], name: str
+) -> tuple[IO[bytes], dict[str, Oddities]]:
+    found, cleaned = {}, {}
+    for sheet, member in _sheet_members(archive).items():
+        xml = archive.read(member)
+        strays = _strays(xml, f"The sheet {sheet!r} of {name}")
+        for stray in reversed(strays):
+            cleaned[member] = xml = xml[: stray.start()] + xml[stray.end() :]
+        errors = _ERROR.findall(xml) if b't="e"' in xml else []
+        found[sheet] = Oddities(
+            [(int(row), _column(at), text.decode(errors="replace")) for at, row, text in errors],
+            [(stray[1] + stray[2]).decode() for stray in strays],
+        )
+    if cleaned:
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+            for member in dict.fromkeys(archive.namelist()):
+                copy.writestr(member, cleaned.get(member) or archive.read(member))
     return content, found
 
 
