@@ -213,3 +213,9 @@ def test_serial_dates_decomposed_accents_and_capitals(data):
     _, dataset, labels = read(data, sheet)
     assert list(labels) == list(expected()) and any("e\u0301" in sign for sign in sheet["sign"])
     assert "The label 'Rare.' (5 rows) is read as 'rare'." in dataset.notes
+
+
+@pytest.mark.parametrize("own", [{}, {"given": TRUTH[:4]}])
+def test_a_sheet_that_changes_nothing_says_so(data, tmp_path, own):
+    _, dataset, labels = read(data, cut(data, tmp_path / "s.csv", np.arange(4), own=own))
+    assert list(labels) == list(expected([])) and "adds no label" in dataset.warnings[0]

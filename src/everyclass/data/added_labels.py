@@ -212,6 +212,8 @@ class AddedLabels:
 
     def _match(self, sheet: Table, rows: Chunk) -> dict[int, tuple[int, str]]:
         """For each row of the sheet that is found: its place, and its label in the data."""
+        if not len(rows):
+            return {}
         searches = [
             Search(sheet, rows, table, self._names(table), self._spare, self._options)
             for table in self._tables
@@ -278,9 +280,10 @@ class AddedLabels:
 
         chosen, first = np.zeros(len(dataset), dtype=bool), dataset.labels.copy()
         chosen[at] = [not row.is_random for row in rows]
-        if dataset.times is not None:  # those of the unlabeled data are not read
-            chosen |= np.isnan(dataset.times)
-        chosen &= dataset.labels >= 0
+        chosen &= (is_labeled := dataset.labels >= 0)
+        if dataset.times is not None and (is_labeled & np.isnan(dataset.times) & ~chosen).any():
+            chosen |= is_labeled & np.isnan(dataset.times)
+            self.notes.append("Under --split-by-time, rows of the unlabeled data do not measure.")
         first[at] = codes([row.first for row in rows])
         self.round = Round(at, codes([row.before_last for row in rows]), self._last)
         return replace(

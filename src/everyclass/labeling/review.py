@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,7 @@ class Review:
     outvoted: np.ndarray
     cells: dict[str, pa.Array]
     label: str
-    classes: tuple[str, ...]
+    classes: dict[str, Any]  # their names, and the type that the user gave them
     folder: Path
 
     @property
@@ -69,15 +69,17 @@ class Review:
         return Sheet(
             {name: column[:count] for name, column in cells.items()},
             self.label,
-            self.classes,
+            list(self.classes),
             self.folder,
             own={"given": self.given[:count]},
             advice={sheets.OWN * (n in cells) + n: pa.array(c[:count]) for n, c in advice.items()},
         )
 
     def frame(self, count: int | None) -> pd.DataFrame:
-        table = pa.table(self.sheet(count).columns())
-        return table.to_pandas().set_axis(self.positions[:count])
+        frame = pa.table((sheet := self.sheet(count)).columns()).to_pandas()
+        for name in (self.label, next(iter(sheet.advice))):
+            frame[name] = frame[name].map(self.classes)
+        return frame.set_axis(self.positions[:count])
 
     def write(self, path: Location | None, count: int | None, guard_formulas: bool = True) -> int:
         """Gives the number of rows written."""
@@ -139,7 +141,7 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
         (shares.max(axis=1) > trust)[order],
         cells,
         table.names[label_at],
-        plan.classes,
+        dict(zip(plan.classes, plan.typed_classes, strict=True)),
         table.folder,
     )
 
