@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from test_manual import follow
 from typer.testing import CliRunner
 
 import everyclass
@@ -222,3 +223,10 @@ def test_with_four_labels_a_class_accuracy_is_not_behind_the_likeliest_class(see
     model = everyclass.fit(data, objective="accuracy", **QUICK)
     result = model.evaluate(blobs.fresh((200,) * 10, **shape))
     assert result["accuracy"]["value"] >= result["ordinary"]["accuracy"]["value"] - 0.01
+
+
+def test_the_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(follow("docs/guides/deciding.md")["alerts"].report["trade_off"]) >= 5
+    assert pd.read_csv("answers.csv")["prediction"].isna().any()
+    assert everyclass.load("assured").report["requirements"][0]["verdict"] == "met"
