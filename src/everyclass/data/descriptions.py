@@ -37,22 +37,32 @@ def read_descriptions(source: Any, options: ReadOptions) -> Descriptions:
     else:
         options = replace(options, no_header=True, separator=None, sheet=None)
         table, chunk = read_small(source, options, "the descriptions", Expected())
-        if len(table.names) != 2:
-            raise InputError(
-                f"{table.source} must have two columns: the class, and its description. "
-                "Put a description that has a comma in quotes."
-            )
-        where = table.source
-        pairs = list(zip(*(as_text(cells).to_pylist() for cells in chunk.columns), strict=True))
-        if "description" in (_folded(table.names[0]), _folded(pairs[0][0])):
-            pairs = [pair[::-1] for pair in pairs]
-        pairs = pairs[_folded(pairs[0][1]) in ("description", "descriptions") :]
+        cells = zip(*(as_text(column).to_pylist() for column in chunk.columns), strict=True)
+        pairs = _under_header(table.names, list(cells), where := table.source)
     found = [(clean(str(name)), text.strip()) for name, text in pairs if _has_words(text)]
     if nameless := [text for name, text in pairs if _has_words(text) and not _folded(name)]:
         raise InputError(f"In {where}, {quoted(nameless[0])} has no class. Name its class.")
     if not found:
         raise InputError(f"{where} describes no class. Give each one a few words.")
     return tuple(dict.fromkeys(found))
+
+
+def _under_header(names: Sequence[str], rows: list[Any], where: str) -> list[Any]:
+    """Each row's class and description. A file's header is a row, perhaps under a title."""
+    for start, row in enumerate([names, *rows[:10]]):
+        header = list(map(_folded, row))
+        if "description" not in header:
+            continue
+        text = header.index("description")
+        named = [at for at, cell in enumerate(header) if cell in ("class", "label")]
+        if named or len(header) == 2:
+            return [(one[named[0] if named else 1 - text], one[text]) for one in rows[start:]]
+    if len(names) != 2:
+        raise InputError(
+            f"{where} must have two columns, or a header with 'class' and 'description'. "
+            "Put a description that has a comma in quotes."
+        )
+    return rows
 
 
 def _folded(cell: Any) -> str:
