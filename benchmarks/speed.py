@@ -1,6 +1,7 @@
 """A whole `everyclass fit` beside a script that self-trains a forest, and under time limits."""
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
@@ -19,6 +20,12 @@ SelfTrainingClassifier(forest, max_iter=5).fit(rows, labels)
 """
 
 
+def seconds(*arguments):
+    """On the clock, and of CPU, which a busy machine distorts less."""
+    before = sum(os.times()[2:4])
+    return measure(*arguments).seconds, sum(os.times()[2:4]) - before
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path, help="a Parquet table of numbers, with null labels")
@@ -30,15 +37,14 @@ def main():
         fit = ["-m", "everyclass", "fit", arguments.train, "--out", folder, "--overwrite"]
         fit += arguments.flags.split()
         pairs = [
-            (measure(*fit).seconds, measure("-c", PEER, arguments.train).seconds)
-            for _ in range(arguments.repeats)
+            (seconds(*fit), seconds("-c", PEER, arguments.train)) for _ in range(arguments.repeats)
         ]
-        if pairs:
-            ours, peer = map(statistics.median, zip(*pairs, strict=True))
-            print(f"fit {ours:.1f} s, peer {peer:.1f} s, ratio {ours / peer:.2f}")
+        for at, kind in enumerate(("clock", "CPU") if pairs else ()):
+            ours, peer = (statistics.median(pair[side][at] for pair in pairs) for side in (0, 1))
+            print(f"{kind}: fit {ours:.1f} s, peer {peer:.1f} s, ratio {ours / peer:.2f}")
         for limit in arguments.limits:
-            seconds = measure(*fit, "--time-limit", limit).seconds
-            print(f"limit {limit:g} s, took {seconds:.1f} s, ratio {seconds / limit:.2f}")
+            took = measure(*fit, "--time-limit", limit).seconds
+            print(f"limit {limit:g} s, took {took:.1f} s, ratio {took / limit:.2f}")
             sys.stdout.flush()
 
 
