@@ -168,7 +168,7 @@ def _add_columns(record: Monitoring, stream: _Stream, tally: Tally, worth: float
                 f"Column {quoted(name)} lies far {side} its former range in "
                 f"{percent(outside[1])} of the rows. Check its unit."
             )
-        elif moved[at] > _MOVED:
+        elif moved[at] - unseen > _MOVED:
             what = "values" if is_plain else "embeddings"
             said.append(
                 f"Column {quoted(name)} has drifted: about {moved[at]:.0%} of its {what} lie "
