@@ -143,7 +143,8 @@ class Rows:
     @cached_property
     def independence(self) -> float:
         """What a labeled row is worth, on average, as a draw from the population."""
-        return effective_rows(len(self.labels), self.weights, self.groups) / len(self.labels)
+        size = len(self.labels)
+        return effective_rows(size, self.weights, self.groups) / size if size else 1.0
 
     @property
     def identity(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from everyclass.data.checks import MOST_ROWS, Sample, dependence, with_cases
 from everyclass.data.dataset import Dataset, labeled_fingerprints
+from everyclass.data.descriptions import with_descriptions
 from everyclass.data.folds import (
     ALWAYS_HELD,
     N_FOLDS,
@@ -55,7 +56,8 @@ def train(
 ) -> Fitted:
     """`mix` is None for the pool's own, which is then estimated."""
     rows, pool, given = _folded(plan, data, validation, goal, settings)
-    ensemble = Ensemble(Problem(rows, goal, mix), settings, clock, plan.store)
+    described = with_descriptions(rows, plan)
+    ensemble = Ensemble(Problem(rows, goal, mix), settings, clock, plan.store, described)
     clock.plan(ensemble.cost + _TUNING_COST)
     learners, problem = ensemble.run(), ensemble.problem
     clock.reserve = 0.0
@@ -105,7 +107,9 @@ def _folded(
         sample = pool = np.random.default_rng([seed, 3]).permutation(unlabeled)
     else:
         sample = sample_pool(unlabeled, len(labeled), len(plan.classes), seed)
-        pool = sample[familiar(plan, labeled, data.inputs[sample])]
+        # The rows of a class that is only described are meant to be unlike the labeled ones.
+        lacks_labels = len(np.unique(labeled.labels)) < len(plan.classes)
+        pool = sample if lacks_labels else sample[familiar(plan, labeled, data.inputs[sample])]
     start = data.take(sample[:MOST_ROWS])
     if len(pool) < len(sample) and dependence(Sample(plan, labeled, start)):
         pool = sample  # beside a row's near copy, every new row looks far

@@ -48,22 +48,25 @@ def add_checks(record: Evaluation, plan: Plan, given: Given, tuner: Tuner) -> No
         taught = labeled.take(rows.folds != ALWAYS_HELD)
     if plan.store is not None:  # a network scores only the start of the pool
         pool = pool.take(slice(len(rows.pool)))
-    sample = Sample(plan, labeled.take(is_measured), pool, taught)
-    found = check(sample, _scores(tuner, is_measured, pool, given.has_foreign))
+    measured, scores = labeled.take(is_measured), _scores(tuner, is_measured, pool, given)
+    if scores is not None and len(np.unique(measured.labels)) < rows.n_classes:
+        # The pool is known to have classes that nothing measures, so both sides go without them.
+        ours, theirs = (np.isin(own.argmax(axis=1), measured.labels) for own in scores[:2])
+        measured, pool = measured.take(ours), pool.take(theirs)
+        scores = Scores(scores.measured[ours], scores.pool[theirs], scores.slack)
+    found = check(Sample(plan, measured, pool, taught), scores)
     record["checks"] = given.found + found + unseen
     record["warnings"] += map(told, record["checks"])
     withhold(record)
 
 
-def _scores(
-    tuner: Tuner, is_measured: np.ndarray, pool: Dataset, has_foreign: bool
-) -> Scores | None:
+def _scores(tuner: Tuner, is_measured: np.ndarray, pool: Dataset, given: Given) -> Scores | None:
     """Of the learners that never saw the pool, if there are any."""
     rows, rng = tuner.problem.rows, np.random.default_rng(0)
-    if not len(rows.held) or not (has_foreign or len(rows.pool)):
+    if not len(rows.held) or not (given.has_foreign or len(rows.pool)):
         return None
     learners = [one for one in tuner.learners if not one.uses_pool] or tuner.learners
-    if has_foreign:
+    if given.has_foreign:
         outputs = [one.member.predictor.probabilities(pool.inputs) for one in learners]
     else:
         outputs = [_like_held(one, rows) for one in learners]
@@ -78,7 +81,7 @@ def _scores(
     slack = np.mean((is_tiny | (rows.folds == NEVER_HELD))[is_measured])
     if not rows.has_validation and rows.asks_all_folds.any():
         slack = 10.0  # ties, which the folds break each in its own way
-    is_unlike = has_foreign or learners[0].uses_pool
+    is_unlike = given.has_foreign or learners[0].uses_pool
     return Scores(scores[is_measured], on_pool, float(slack) + _SLACK * is_unlike)
 
 
@@ -93,9 +96,9 @@ def _like_held(learner: Trained, rows: Rows) -> np.ndarray:
 
 def summaries(plan: Plan, rows: Rows, held: HeldOut, mix: np.ndarray) -> list[Part]:
     """For `monitor`: of the pool, or if that is small, of the random labels under the class mix."""
-    rng, worth = np.random.default_rng(0), effective_rows(len(rows.labels), None, rows.groups)
-    worth /= len(rows.labels)
-    if len(rows.pool) >= min(_ENOUGH_POOL, len(rows.labels)):
+    rng, n_labels = np.random.default_rng(0), len(rows.labels)
+    worth = effective_rows(n_labels, None, rows.groups) / n_labels if n_labels else 1.0
+    if len(rows.pool) >= min(_ENOUGH_POOL, n_labels or 1):
         chosen, scores = rows.pool[:_SUMMARISED], held.pool_scores
         weights, size = np.ones(len(chosen)), float(len(scores))
     elif len(rows.held):
