@@ -1,4 +1,4 @@
-"""`everyclass demo`: ordinary training beside CSST, on data that ships with scikit-learn."""
+"""`everyclass demo`: CSST beside ordinary training, then the labeling loop, on bundled digits."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from everyclass.cli.common import text
 if TYPE_CHECKING:
     import pandas as pd
 
+    from everyclass.api import Model
+
 _FOLDER = "everyclass-demo"
 _TEST_ROWS, _HEAD_LABELS, _IMBALANCE = 50, 40, 10
+_SUGGESTED, _AUDITED, _FLOOR = 50, 150, "precision[9]>=0.7"
 
 
 def demo(
@@ -22,7 +25,7 @@ def demo(
     ] = None,
     overwrite: common.Overwrite = False,
 ) -> None:
-    """See the method at work on handwritten digits. Needs no download."""
+    """See the method and the labeling loop at work on handwritten digits. Needs no download."""
     from everyclass import api
     from everyclass.io.files import replacing_file
     from everyclass.model.folder import check_destination
@@ -30,7 +33,7 @@ def demo(
 
     out = out or _free_folder()
     check_destination(out, overwrite)
-    train, test = long_tailed_digits()
+    train, truth, test = long_tailed_digits()
     labels = train["label"].value_counts()
     print(
         f"Handwritten digits: {labels.sum()} labels, from {labels.max()} of the commonest digit to "
@@ -41,13 +44,42 @@ def demo(
     # Forests, so that the demo runs where PyTorch is not installed.
     models = [api.fit(train, method=m, learner="forest", progress=True) for m in ("erm", "csst")]
     models[1].save(out, overwrite=overwrite)
-    sample = Path(out) / "digits.csv"
-    if not sample.exists():
-        with replacing_file(sample) as temporary:
-            test.to_csv(temporary, index=False)
+    sample, data = Path(out) / "digits.csv", Path(out) / "training.csv"
+    for path, rows in ((sample, test), (data, train)):
+        if not path.exists():
+            with replacing_file(path) as temporary:
+                rows.to_csv(temporary, index=False)
     print(f"\nRecall on {len(test)} other rows, with 95% intervals:\n")
     terminal.console().print(_side_by_side(labels, [model.evaluate(test) for model in models]))
+    _go_round_the_loop(models[1], train, truth, test)
     print(f"\nThe CSST model is in {out}. Try:\n  everyclass evaluate {out} {sample}")
+    print(f"  everyclass suggest {out} {data} --out label.html")
+
+
+def _go_round_the_loop(
+    model: Model, train: pd.DataFrame, truth: pd.Series, test: pd.DataFrame
+) -> None:
+    from everyclass import api
+    from everyclass.report.terminal import figure
+
+    print("\nThe labeling loop, with the data set's own labels in place of a person's:", flush=True)
+    rows = model.suggest(train, _SUGGESTED)
+    sheet = train.iloc[rows].assign(label=truth.iloc[rows])
+    rare = (sheet["label"] >= "7").sum()
+    print(
+        f"  suggest       {len(rows)} rows, of which {rare} are of the three rarest digits.",
+        flush=True,
+    )
+    goal: dict[str, Any] = {"method": "csst", "learner": "forest", "require": _FLOOR}
+    better = api.fit(train, add_labels=sheet, progress=True, **goal)
+    before, after = (figure(one.evaluate(test)["objective"]) for one in (model, better))
+    print(f"  --add-labels  The worst recall on the other rows goes from {before} to {after}.")
+    (judged,) = better.report["requirements"]
+    print(f"  fit           {_FLOOR}: {judged['verdict']}, at {figure(judged)} held out.")
+    audit = better.audit(train, _AUDITED)
+    audit["label"] = truth.to_numpy()[audit.index]
+    (judged,) = better.evaluate(audit)["requirements"]
+    print(f"  audit         {_FLOOR}: {judged['verdict']}, at {figure(judged)} on {_AUDITED} more.")
 
 
 def _free_folder() -> str:
@@ -55,15 +87,16 @@ def _free_folder() -> str:
     return next(name for name in names if not Path(name).exists())
 
 
-def long_tailed_digits() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Labels fall tenfold from 0 to 9. All other training rows are unlabeled."""
+def long_tailed_digits() -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
+    """Labels fall tenfold from 0 to 9. Gives the training rows, their true labels, and test rows."""
     from sklearn.datasets import load_digits
 
     digits = load_digits(as_frame=True).frame.sample(frac=1, random_state=0)
     digit = digits.pop("target")
     digits["label"], turn = digit.astype(str), digit.groupby(digit).cumcount() - _TEST_ROWS
     is_labeled = turn < (_HEAD_LABELS * _IMBALANCE ** (-digit / 9)).round()
-    return digits.assign(label=digits["label"].where(is_labeled))[turn >= 0], digits[turn < 0]
+    train = digits.assign(label=digits["label"].where(is_labeled))
+    return train[turn >= 0], digits["label"][turn >= 0], digits[turn < 0]
 
 
 def _side_by_side(labels: pd.Series, records: list[Any]) -> Any:
