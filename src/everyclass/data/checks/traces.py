@@ -18,6 +18,8 @@ _WITH_THOSE = {"created_at", "updated_at", "agreement"}
 
 def without_traces(plan: Plan, inputs: np.ndarray, labels: np.ndarray) -> tuple[Plan, np.ndarray]:
     """Leaves out what only labeled rows have, unless nothing else is there to learn from."""
+    if plan.store is not None:  # a network reads the one column itself, so there are no features
+        return plan, inputs
     labeled, pool = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
     of_tool = _OF_LABEL_STUDIO | _WITH_THOSE if set(plan.header) >= _OF_LABEL_STUDIO else set()
     reasons, is_kept, embedded = {}, np.ones(inputs.shape[1], dtype=bool), plan.embedded
