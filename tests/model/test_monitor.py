@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapes
+import torch
+from PIL import Image
+from test_manual import follow
 
 import everyclass
 from everyclass import InputError
@@ -36,7 +39,8 @@ def model(request):
 
 @pytest.mark.parametrize("rows", [1, 20, 1000, 50_000])
 def test_clean_rows_of_a_later_year_raise_no_alarm(model, rows, caplog):
-    assert model.monitor(new := patients(rows, 1))["alarms"] == []
+    new = patients(rows, 1)
+    assert model.monitor(new)["alarms"] == []
     model.predict(new)
     assert not caplog.text
 
@@ -111,3 +115,29 @@ def test_the_command_exits_3_on_an_alarm_and_draws_it(run, tmp_path):
     assert ended.returncode == 3 and "'<script>'" in json.loads(ended.stdout)["alarms"][0]
     page = (tmp_path / "page.html").read_text()
     assert "change of meaning" in page and "<script>" not in page and "<b>city" not in page
+
+
+def test_the_guide(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("model")
+    patients(200, 1).to_csv("new.csv", index=False)
+    assert follow("docs/guides/monitoring.md", model=model)["result"]["rows"] == 200
+    assert "No alarm" in Path("drift.html").read_text()
+
+
+def test_a_network_is_checked_by_its_scores_and_says_so():
+    rng = np.random.default_rng(0)
+
+    def pictures(labels):
+        return [(rng.random((8, 8, 3)) * 100 + 120 * one).astype(np.uint8) for one in labels]
+
+    labels = [0, 1] * 30
+    net = torch.nn.Sequential(
+        torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 2)
+    )
+    rows = [Image.fromarray(one) for one in pictures(labels * 3)]
+    model = everyclass.fit(rows, [*labels, *[None] * 120], encoder=net, steps=30)
+    assert model.report["checks"] == []
+    record = model.monitor(rows[60:])
+    assert record["alarms"] == [] and "end to end" in record["unchecked"][0]
+    assert model.monitor(rows[::2])["alarms"][0].startswith("Class ")
