@@ -14,8 +14,6 @@ from everyclass.errors import InputError
 from everyclass.learners.base import Trained
 from everyclass.learners.end_to_end import EndToEnd
 from everyclass.modalities.base import Job, Store, StoredNetwork, TrainedEncoder
-from everyclass.model import Fitted
-from everyclass.model.folder import MANIFEST, WEIGHTS
 from everyclass.nn.device import explaining_shortage, uses_bfloat16
 from everyclass.progress import Clock
 from everyclass.recipes import FIRST_SMALL, is_first_small
@@ -26,6 +24,7 @@ from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.ranks import join
 from everyclass.training.gradient.selmix import HEAD_RATE
 from everyclass.training.gradient.setup import make_loop, run_loop, trained_by
+from everyclass.training.start import earlier_model
 from everyclass.training.tuner import Problem
 
 _FROM_SCRATCH: dict[str, Any] = {
@@ -96,10 +95,11 @@ def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: 
             store.start = FIRST_SMALL if is_first_small(names) else store.start
         sizes = rows.n_classes, ranks.device, batch
         training = store.training(Job(settings, rows.identity, rows.pool, *sizes, _start(settings)))
-        fills_time = clock.is_limited and settings.encoder == "small" and settings.steps is None
+        is_open = settings.encoder == "small" and settings.steps is None
+        fills_time = is_open and clock.is_limited and not _only_mixes(settings)
         settings, network = _completed(training.settings), OneFold(training.scorer, ranks.device)
         pacing: dict[str, Any] = {"pool_multiple": training.pool_multiple}
-        if fills_time := fills_time and not _only_mixes(settings):
+        if fills_time:
             pacing["steps"] = max(usual.steps or 0, _MOST_STEPS_A_ROW * len(rows.inputs))
         loop = make_loop(problem, settings, network, training.views, ranks, **pacing)
         with training.while_running():
@@ -134,12 +134,9 @@ def _start(settings: Settings) -> Path | StoredNetwork | None:
     """What --weights names: a file, or the network of an earlier model."""
     if settings.weights is None:
         return None
-    path = Path(settings.weights).expanduser()
-    if path.name == WEIGHTS and path.with_name(MANIFEST).exists():
-        path = path.parent
-    if not path.is_dir():
-        return path
-    if (encoder := Fitted.load(path).classifier.encoder) is None:
+    if (earlier := earlier_model(settings)) is None:
+        return Path(settings.weights).expanduser()
+    if (encoder := earlier.classifier.encoder) is None:
         raise InputError(
             f"The model at {settings.weights} has no image network that was trained end to end. "
             "Give --weights such a model, or a file of weights."

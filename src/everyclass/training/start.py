@@ -1,0 +1,55 @@
+"""The earlier model that --weights names, and which of the held-out rows it has learnt already."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from everyclass.data.checks.sample import Finding
+from everyclass.data.dataset import fingerprints
+from everyclass.data.folds import Rows
+from everyclass.goals.confusion import ratio
+from everyclass.model import Fitted
+from everyclass.model.folder import MANIFEST, WEIGHTS
+from everyclass.model.parts import HeldOut
+from everyclass.settings import Settings
+
+
+def earlier_model(settings: Settings) -> Fitted | None:
+    """None where there are no weights to start from, or they are a file of their own."""
+    if settings.weights is None:
+        return None
+    path = Path(settings.weights).expanduser()
+    if path.name == WEIGHTS and path.with_name(MANIFEST).exists():
+        path = path.parent
+    return Fitted.load(path) if path.is_dir() else None
+
+
+def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> list[Finding]:
+    if (earlier := earlier_model(settings)) is None:
+        return []
+    own, training = fingerprints(rows.identity[: len(rows.labels)]), earlier.record["training"]
+    learnt = earlier.trained_on
+    if "measured_at_step" not in training["settings"]:  # so it never trained on its held-out rows
+        if held := earlier.part(HeldOut):
+            learnt = np.setdiff1d(learnt, held.fingerprints)
+        elif earlier.record["measured_on"] == "held-out rows" and training["seed"] == settings.seed:
+            # Format 1 does not list them, but the same rows and seed hold the same ones out.
+            learnt = learnt[:0] if rows.held_may_train and set(learnt) == set(own) else learnt
+    if not (is_learnt := np.isin(own[rows.held], learnt)).any():
+        return []
+    labels = rows.labels[rows.held]
+    sizes = np.bincount(labels, minlength=len(classes))
+    shares = ratio(np.bincount(labels, is_learnt, len(classes)), sizes)
+    return [
+        {
+            "kind": "learnt before",
+            "columns": [],
+            "cause": f"The model that --weights names was trained on {is_learnt.sum():,} of the "
+            f"{len(labels):,} held-out rows, which flatters the figures.",
+            "remedy": "Give --val with rows that it has not seen.",
+            "leak": dict(zip(classes, shares.tolist(), strict=True)),
+        }
+    ]
