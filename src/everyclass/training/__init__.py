@@ -39,6 +39,7 @@ from everyclass.training.record import (
     count_changes,
     record_of,
 )
+from everyclass.training.start import learnt_before
 from everyclass.training.trade_off import trade_off
 from everyclass.training.tuner import Problem, Tuner
 
@@ -78,6 +79,7 @@ def train(
         result["training"]["labels"] = by_class(plan.classes, rows.class_sizes)
     if rows.forward:
         result["measured_on"] = "later rows"
+    given.found.extend(learnt_before(settings, rows, plan.classes))
     add_checks(result, plan, given, tuner)
     add_diagnosis(result, tuner, pool, clock.cut_short)
     if len(rows.pool) and (learners[0].views or clock.left > 0):

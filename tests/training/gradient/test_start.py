@@ -1,0 +1,31 @@
+"""Held-out rows that the model of --weights has trained on prove nothing."""
+
+import pytest
+import shapes
+
+import everyclass
+
+SMALL = {"encoder": "small", "image_size": 8, "batch_size": 16, "update_every": 2}
+DATA, FLOOR = shapes.images((40, 40, 40), (0, 0, 0)), "recall[rows]>=0.2"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_learnt"),
+    [
+        ({}, {}, True),
+        ({}, {"val": shapes.images((8, 8, 8), (0, 0, 0), seed=1)}, False),
+        ({"require": FLOOR}, {}, False),
+        ({"require": FLOOR}, {"seed": 1}, True),
+    ],
+    ids=["won back", "validation rows", "held out twice", "another seed"],
+)
+def test_met_is_withheld_where_the_start_knows_the_held_out_rows(
+    tmp_path, first, second, is_learnt
+):
+    everyclass.fit(DATA, steps=20, **SMALL, **first).save(tmp_path / "model")
+    knobs = {"weights": tmp_path / "model", "steps": 1, "learning_rate": 1e-9, "require": FLOOR}
+    report = everyclass.fit(DATA, **knobs, **SMALL, **second).report
+    (entry,) = report["requirements"]
+    assert any("--weights names was trained on" in one for one in report["warnings"]) == is_learnt
+    assert entry["verdict"] == ("cannot tell" if is_learnt else "met")
+    assert ("--weights" in entry.get("reason", "")) == is_learnt
