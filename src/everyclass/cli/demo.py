@@ -62,7 +62,7 @@ def _go_round_the_loop(
     from everyclass import api
     from everyclass.report.terminal import figure
 
-    print("\nThe labeling loop, with the data set's own labels in place of a person's:", flush=True)
+    print("\nThe labeling loop, with the data set's own labels as the answers:", flush=True)
     rows = model.suggest(train, _SUGGESTED)
     sheet = train.iloc[rows].assign(label=truth.iloc[rows])
     rare = (sheet["label"] >= "7").sum()
@@ -73,13 +73,14 @@ def _go_round_the_loop(
     goal: dict[str, Any] = {"method": "csst", "learner": "forest", "require": _FLOOR}
     better = api.fit(train, add_labels=sheet, progress=True, **goal)
     before, after = (figure(one.evaluate(test)["objective"]) for one in (model, better))
-    print(f"  --add-labels  The worst recall on the other rows goes from {before} to {after}.")
+    print(f"  --add-labels  The worst recall above goes from {before} to {after}.")
     (judged,) = better.report["requirements"]
     print(f"  fit           {_FLOOR}: {judged['verdict']}, at {figure(judged)} held out.")
     audit = better.audit(train, _AUDITED)
     audit["label"] = truth.to_numpy()[audit.index]
     (judged,) = better.evaluate(audit)["requirements"]
-    print(f"  audit         {_FLOOR}: {judged['verdict']}, at {figure(judged)} on {_AUDITED} more.")
+    verdict = f"{judged['verdict']}, at {figure(judged)}"
+    print(f"  audit         {_FLOOR}: {verdict} from {len(audit)} more labels.")
 
 
 def _free_folder() -> str:
@@ -88,7 +89,7 @@ def _free_folder() -> str:
 
 
 def long_tailed_digits() -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
-    """Labels fall tenfold from 0 to 9. Gives the training rows, their true labels, and test rows."""
+    """Training rows, whose labels fall tenfold from 0 to 9; their true labels; test rows."""
     from sklearn.datasets import load_digits
 
     digits = load_digits(as_frame=True).frame.sample(frac=1, random_state=0)
