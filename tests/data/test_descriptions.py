@@ -101,6 +101,8 @@ def test_names_become_words():
     [
         "class,description\n1,naïve words\nb,more\n",
         "1,naïve words\nb,more\nc,\n",
+        "Our classes,\nname,in words\nclass,description\n1,naïve words\nb,more\n",
+        "owner,class,description\nme,1,naïve words\nyou,b,more\n",
         "Description;Class\r\nnaïve words;1\r\nmore;b\r\n".encode("utf-8-sig"),
         "label\tdescription\n 1 \tnaïve words\nb\tmore\n".encode("utf-16"),
     ],
@@ -121,7 +123,7 @@ def test_a_frame_and_a_mapping_with_several_texts_for_a_class():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("class,description,more\na,b,c\n", "two columns"),
+        ("a,some,words\nb,more,words\n", "two columns"),
         ("class,description\n", "describes no class"),
         ("class,description\na,words\n,orphan\n", "'orphan' has no class"),
     ],
