@@ -169,6 +169,13 @@ def test_a_small_pool_leaves_the_class_mix_open():
     assert widths[0] == pytest.approx(np.sqrt(0.21 / 60), rel=0.05) and widths[1] < 0.015
 
 
+def test_the_class_mix_reaches_what_a_small_pool_shows():
+    labels, size = np.repeat([0, 1], [700, 300]), np.array([700, 300])
+    held, pool = np.eye(2)[labels], np.eye(2)[np.repeat([0, 1], [48, 12])]
+    mix = estimate_mix((9 * held, 9 * pool), (held, pool), labels, size)
+    assert mix.shares[1] - 1.96 * mix.errors[1] < 0.12  # 12 of 60 allow that
+
+
 def test_what_only_labeled_rows_have_is_left_out_and_named():
     rows = people(200, 0)
     notes = [f"the reviewer found this row {name} on day {n}" for n, name in enumerate(rows.label)]

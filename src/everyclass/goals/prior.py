@@ -116,7 +116,7 @@ def estimate_mix(
     surprise, by_chance = np.sum((excess / errors) ** 2), n_classes + 2 * np.sqrt(2 * n_classes)
     # A small pool that shows no change has not shown that there is none.
     of_pool = moments.pool_errors(prior)
-    of_pool = np.hypot(of_pool, np.minimum(np.abs(excess) / 2, of_pool))
+    of_pool += np.minimum(of_pool / errors, 1) ** 2 * np.abs(excess) / 2
     unchanged_errors = np.maximum(np.minimum(errors, labeled.errors), of_pool)
     if surprise <= by_chance:
         return Mix(prior, unchanged_errors)

@@ -238,7 +238,10 @@ def change(before: np.ndarray, now: np.ndarray, tests: int = 1) -> np.ndarray:
     part that chance gives.
     """
     both, sizes = before + now, [own.sum(axis=-1, keepdims=True) for own in (before, now)]
-    shares, pooled = [ratio(before, sizes[0]), ratio(now, sizes[1])], ratio(both, sum(sizes))
+    shares, pooled = (
+        [ratio(before, sizes[0]), ratio(now, sizes[1])],
+        ratio(both, sizes[0] + sizes[1]),
+    )
     g = 2 * (xlogy(before, ratio(shares[0], pooled)) + xlogy(now, ratio(shares[1], pooled))).sum(-1)
     p_value = chdtrc(np.maximum((both > 0).sum(axis=-1) - 1, 1), np.maximum(g, 0))
     noise = pooled * (1 - pooled) * (1 / np.maximum(sizes[0], 1) + 1 / np.maximum(sizes[1], 1))

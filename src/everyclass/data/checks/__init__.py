@@ -21,7 +21,7 @@ def check(sample: Sample, scores: Scores | None = None) -> list[Finding]:
     worth = min((one for f in found for one in f.get("worth", {}).values()), default=1.0)
     if found and scores is not None:  # they know the labeled rows by heart
         scores = scores._replace(slack=10.0)
-    return found + shift(sample, scores, named, worth)
+    return found + shift(replace(sample, worth=worth), scores, named)
 
 
 def check_unfitted(plan: Plan, data: Dataset) -> list[Finding]:

@@ -258,6 +258,9 @@ class _Search:
         cause = f"About {excess @ sizes / sizes.sum():.0%} of the labeled rows have a near copy"
         cause += " in the training data" if self.sample.taught is not None else ""
         cause += f" with the same {listed(names, 3)}" if names else ""
+        # The first row past the twins that were found may be a twin still.
+        beyond = np.mean([self.agrees(self.neighbour(2 * twins + n)) for n in (0, 3, 6)], axis=0)
+        gains = has_twin * (self.agrees(self.neighbour(0)) - beyond)
         leak = np.minimum(_CAUTION * part * self.by_class(gains).clip(0) + 0.05 * excess, 1)
         worth = 1 / (1 + part * self.by_class(twins * has_twin))
         return self._finding("group" if names else "near copies", names, cause, leak, worth)

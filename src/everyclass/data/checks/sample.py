@@ -19,13 +19,15 @@ LEAST_ROWS = 20  # of labels or of the pool, to say anything about them
 @dataclass(frozen=True, eq=False)
 class Sample:
     """`measured` are the labeled rows behind the figures. `taught` are those that the model learnt
-    from, where they are others. `pool` is in random order.
+    from, where they are others. `pool` is in random order. A row is `worth` less than 1 if
+    it was found to depend on others.
     """
 
     plan: Plan
     measured: Dataset
     pool: Dataset
     taught: Dataset | None = None
+    worth: float = 1.0
 
     @cached_property
     def spans(self) -> dict[str, slice]:

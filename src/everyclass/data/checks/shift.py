@@ -130,8 +130,8 @@ def _covariance(rows: np.ndarray) -> np.ndarray:
     return centred.T @ centred / len(rows) + _RIDGE * np.eye(rows.shape[1])
 
 
-def shift(sample: Sample, scores: Scores | None, named: list[str], worth: float) -> list[Finding]:
-    """`named` are columns that another finding accounts for, by which a row is `worth` less."""
+def shift(sample: Sample, scores: Scores | None, named: list[str]) -> list[Finding]:
+    """`named` are columns that another finding accounts for."""
     if min(len(sample.measured), len(sample.pool)) < LEAST_ROWS:
         return []
     chosen = evenly(sample.measured.labels, MOST_ROWS)
@@ -143,7 +143,7 @@ def shift(sample: Sample, scores: Scores | None, named: list[str], worth: float)
         views[_SCORES] = _score_view(np.vstack(scores[:2]))
     results = []
     for weights in _readings(sample):
-        comparison = _compared(sample, views, weights, worth, scores.slack if scores else 0.0)
+        comparison = _compared(sample, views, weights, scores.slack if scores else 0.0)
         if not (flagged := comparison.flagged()):
             return []
         results.append((max(gap.size for gap in flagged.values()), comparison))
@@ -161,7 +161,7 @@ def _readings(sample: Sample) -> list[np.ndarray]:
 
 
 def _compared(
-    sample: Sample, views: dict[Key, np.ndarray], weights: np.ndarray, worth: float, slack: float
+    sample: Sample, views: dict[Key, np.ndarray], weights: np.ndarray, slack: float
 ) -> _Comparison:
     labels, pool = np.unique(sample.measured.labels, return_inverse=True)[1], sample.pool
     groups, pool_groups = (
@@ -175,20 +175,22 @@ def _compared(
     if pool_groups is None or pool_groups.max() + 1 == len(pool):  # then they may not be stated
         of_pool = effective_rows(len(labels), None, groups) / len(labels)
     shares, everyone = weights / np.bincount(labels, weights)[labels], np.ones(len(pool), bool)
+    worth = sample.worth
     independent = np.maximum(worth * np.array(sizes), 1)
     return _Comparison(views, labels, shares, independent, everyone, worth * of_pool, slack)
 
 
 def _views(sample: Sample, named: list[str]) -> dict[Key, np.ndarray]:
-    """No view depends on which rows are labeled, so none flatters either side."""
+    """No row's view depends on whether it is labeled, so none flatters either side."""
     plan, inputs = sample.plan, np.vstack([sample.measured.inputs, sample.pool.inputs])
     if plan.store is not None or not plan.columns:
         return {}
     known = np.nan_to_num(inputs[: len(sample.measured)], nan=3e38)
     varies, scaled = known.max(axis=0) > known.min(axis=0), Scale.of(plan, inputs).apply(inputs)
-    if isinstance(plan.columns[0], DimensionColumn):
-        return {"the embedding": _components(scaled, plan), _REGIONS: _regions(sample, scaled)}
     views: dict[Key, np.ndarray] = {}
+    if isinstance(plan.columns[0], DimensionColumn):
+        views["the embedding"] = _components(scaled, plan)
+        return views | {_REGIONS: _regions(sample, scaled)}
     used = []
     for column in plan.columns:
         span = sample.spans.get(column.name)
@@ -236,10 +238,12 @@ def _components(scaled: np.ndarray, plan: Plan) -> np.ndarray:
 
 
 def _regions(sample: Sample, scaled: np.ndarray) -> np.ndarray:
-    """Indicators of k-means clusters. Five rounds are enough, as any partition would do."""
+    """Indicators of k-means clusters. A few rounds are enough, as any partition would do."""
     from scipy.cluster.vq import vq
 
-    count = int(np.clip(min(len(sample.measured), len(sample.pool)) // 25, 3, 24))
+    groups = sample.measured.groups
+    n_cases = len(sample.measured) * sample.worth if groups is None else cases(groups).max() + 1
+    count = int(np.clip(min(n_cases, len(sample.pool)) // 25, 3, 24))
     points = scaled.clip(-6, 6).astype(float)
     points = _principal(points, 24) if points.shape[1] > 24 else points
     centres = points[np.random.default_rng(0).permutation(len(points))[:count]]
