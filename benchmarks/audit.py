@@ -1,6 +1,6 @@
 """Do an audit's intervals hold, and how wide are they beside those from as many random labels?
 
-    python benchmarks/audit.py gaussians thyroid dbpedia14 cifar10
+    python benchmarks/audit.py gaussians thyroid trec cifar10
 
 Each task gets one quick model from random labels, with floors on the recall and the precision of
 the class whose share is nearest 3%. The other rows are the pool, and their labels give the truth.

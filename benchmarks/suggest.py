@@ -1,10 +1,10 @@
 """Do suggested labels lift the worst classes more than random ones, or than other rules' picks?
 
-    python benchmarks/suggest.py page_blocks dbpedia14 cifar10 --model default
+    python benchmarks/suggest.py page_blocks trec cifar10 --model default
 
 From 100 random labels, each rule picks three batches of 50, which are written into the data. The
 score is the mean test recall of the worst tenth of the classes. `--model plain` puts one
-scikit-learn model in the place of a default fit, which is some fifty times quicker. The rule
+scikit-learn model in the place of a default fit, which is far quicker. The rule
 `clue` needs scikit-activeml. Results are kept, and a run goes on where the last one stopped.
 """
 
@@ -189,7 +189,7 @@ def main():
     parser.add_argument("--model", choices=["default", "plain"], default="default")
     parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--random", type=int, nargs="+", default=[150, 200, END, MANY])
+    parser.add_argument("--random", type=int, nargs="+", default=[END, MANY])
     parser.add_argument("--data", type=Path, default=public_data.FOLDER)
     parser.add_argument("--results", type=Path, default=Path("suggest.csv"))
     parser.add_argument("--plot", type=Path, metavar="FILE.png")
