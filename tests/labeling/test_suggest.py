@@ -100,6 +100,20 @@ def test_rows_that_were_trained_on_or_added_are_never_suggested(model, labeled, 
         model.suggest(rows, labeled=labeled.assign(label=None))
 
 
+def test_rounds_on_an_unchanged_file_suggest_no_row_twice(labeled, pool, tmp_path):
+    data = pd.concat([pool[:300].assign(label=None), labeled], ignore_index=True)
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    sheets, seen = [], []
+    for number in range(3):
+        model = everyclass.fit(path, add_labels=sheets, **QUICK)
+        sheets.append(tmp_path / f"{number}.csv")
+        seen.extend(positions := model.suggest(path, 20, out=sheets[-1], for_="person"))
+        sheet = pd.read_csv(sheets[-1]).assign(label=pool["label"][positions].to_numpy())
+        sheet.loc[:2, "label"] = None  # skipped rows do not come back either
+        sheet.to_csv(sheets[-1], index=False)
+    assert len(set(seen)) == 60 and "prediction" not in sheet
+
+
 def test_the_goal_decides_which_class_is_sought(model, labeled, pool):
     def found(model, name):
         return (pool["label"][model.suggest(pool[["a", "b"]], 60, labeled=labeled)] == name).sum()

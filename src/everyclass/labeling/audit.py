@@ -14,6 +14,7 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from everyclass.data.scoring import AUDIT
 from everyclass.data.sheets import OWN
 from everyclass.errors import InputError, counted
 from everyclass.goals.intervals import TAIL
@@ -26,7 +27,6 @@ from everyclass.report.wording import Record
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
-AUDIT = OWN + "audit"
 MOST_CLASSES = 300
 _TICKET = re.compile(
     r"m([0-9a-f]{8})_a([0-9a-f]{6})_seed(\d{1,40})"
@@ -217,3 +217,4 @@ def _forecast(census: Census, count: int) -> Iterator[str]:
             "An audit makes precision cheap, but not a rare class's recall: "
             "its misses hide among all the other rows."
         )
+    yield "Settle on its size before labeling: each further audit is another try at a lucky `met`."

@@ -10,6 +10,7 @@ import numpy as np
 
 from everyclass.data.dataset import Dataset, RowEncoder, fingerprints, sampling_in
 from everyclass.data.labels import UNKNOWN
+from everyclass.data.scoring import AUDIT
 from everyclass.data.sheets import number_column
 from everyclass.errors import InputError, counted, quoted
 from everyclass.goals import metrics
@@ -20,7 +21,7 @@ from everyclass.goals.requirements import Requirement
 from everyclass.io.cells import as_text, canonical, texts_at
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Chunk, Table
-from everyclass.labeling.audit import AUDIT, LIKELY, SIZES, Ticket, chance_to_settle, identity
+from everyclass.labeling.audit import LIKELY, SIZES, Ticket, chance_to_settle, identity
 from everyclass.labeling.audit_intervals import PoolIntervals, Sample, may_hold
 from everyclass.labeling.strata import MIXED
 from everyclass.model import Fitted, require_subgroups
