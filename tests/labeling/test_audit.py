@@ -149,6 +149,7 @@ def test_a_spoilt_audit_is_refused(model, pool, sheet):
         (pd.concat([sheet, pool[:1]]), "chance of being drawn is unknown"),
         (pd.concat([sheet, sheet.assign(label="mid")]), "twice, with different labels"),
         (sheet.assign(**{TICKET: sorted(sheet[TICKET])}), "sorting only some columns"),
+        (sheet.replace(r"_p(\d+)_\w{6}", r"_p\1_ffffff", regex=True), "contradict each other"),
         (sheet.assign(a=sheet["b"], b=sheet["a"]), "cells have changed"),
     ]:
         with pytest.raises(everyclass.InputError, match=cause):

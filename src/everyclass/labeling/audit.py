@@ -6,9 +6,10 @@ import hashlib
 import json
 import logging
 import re
+import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -21,17 +22,15 @@ from everyclass.goals.intervals import TAIL
 from everyclass.goals.requirements import Requirement
 from everyclass.io.table import Data
 from everyclass.labeling.pool import PerRow, Picked, Pool, check_draw
-from everyclass.labeling.strata import MIXED, RISKS, Aims, Design, Strata
+from everyclass.labeling.strata import RISKS, Aims, Design, Strata
 from everyclass.model import Fitted
 from everyclass.report.wording import Record
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
 MOST_CLASSES = 300
-_TICKET = re.compile(
-    r"m([0-9a-f]{8})_a([0-9a-f]{6})_seed(\d{1,40})"
-    r"_p(\d{1,12})_s(\d{1,6})_n(\d{1,12})_c(\d{1,4}|x)_r(\d{1,12})"
-)
+_TICKET = re.compile(r"m(\w{8})_a(\w{6})_s(\d{1,40})_p(\d{1,12})_([0-9a-f]{16})_r(\d{1,12})")
+_STRATUM = struct.Struct(">HIh")
 LIKELY = 0.8
 SIZES = (50, 100, 150, 200, 300, 500, 700, 1000, 1500, 2000, 3000, 5000)
 _MOST_FORETOLD = 10
@@ -54,15 +53,22 @@ class Ticket:
     row: int
 
     def __str__(self) -> str:
-        text = "m{}_a{}_seed{}_p{}_s{}_n{}_c{}_r{}".format(*astuple(self))
-        return text.replace(f"_c{MIXED}_", "_cx_")
+        stratum = _masked(_STRATUM.pack(self.stratum, self.size, self.prediction), self.row)
+        return f"m{self.model}_a{self.audit}_s{self.seed}_p{self.pool}_{stratum.hex()}_r{self.row}"
 
     @classmethod
     def read(cls, cell: str) -> Ticket | None:
         if (match := _TICKET.fullmatch(cell.strip())) is None:
             return None
-        model, audit, *numbers = match.groups()
-        return cls(model, audit, *(MIXED if one == "x" else int(one) for one in numbers))
+        model, audit, seed, pool, masked, row = match.groups()
+        stratum, size, prediction = _STRATUM.unpack(_masked(bytes.fromhex(masked), int(row)))
+        return cls(model, audit, int(seed), int(pool), stratum, size, prediction, int(row))
+
+
+def _masked(stratum: bytes, row: int) -> bytes:
+    """Its own inverse. In plain, a stratum would tell whoever labels what the model guessed."""
+    mask = hashlib.blake2b(str(row).encode(), digest_size=len(stratum)).digest()
+    return bytes(a ^ b for a, b in zip(stratum, mask, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
