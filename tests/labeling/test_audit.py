@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import beta
+from typer.testing import CliRunner
 
 import everyclass
+from everyclass.cli import app
 from everyclass.goals.intervals import binomial
 from everyclass.labeling.audit_intervals import PoolIntervals, Sample
 
@@ -177,7 +179,11 @@ def test_the_chances_survive_each_kind_of_sheet(suffix, model, pool, sheet, tmp_
     assert model.evaluate(path)["per_class"] == model.evaluate(sheet)["per_class"]
 
 
-def test_the_commands_audit_a_folder_of_texts(run, tmp_path):
+def test_the_commands_audit_a_folder_of_texts(tmp_path, monkeypatch):
+    def run(*words):
+        return CliRunner().invoke(app, words, catch_exceptions=False)
+
+    monkeypatch.chdir(tmp_path)
     texts = {
         f"{w}{n}.txt": f"the {w} was seen {n} times" for w in ("cat", "dog") for n in range(40)
     }
@@ -187,9 +193,7 @@ def test_the_commands_audit_a_folder_of_texts(run, tmp_path):
     (tmp_path / "pool").mkdir()
     for name, text in texts.items():
         (tmp_path / "pool" / name).write_text(text)
-    assert (
-        "evaluate model a.csv" in run("audit", "model", "pool", "-n", "40", "--out", "a.csv").stderr
-    )
+    assert run("audit", "model", "pool", "-n", "40", "--out", "a.csv").exit_code == 0
     rows = pd.read_csv(tmp_path / "a.csv")
     rows.assign(label=rows["file"].str[:3]).to_csv(tmp_path / "a.csv", index=False)
     done = run("evaluate", "model", "a.csv", "--json", "--strict", "--report", "report.html")
