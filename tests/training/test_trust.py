@@ -5,6 +5,7 @@ import pytest
 
 import everyclass
 from everyclass.data.folds import assign_folds
+from everyclass.report.terminal import number
 
 
 def warns(model, text):
@@ -66,7 +67,7 @@ def test_a_pool_with_another_mix():
     fraud = model.report["per_class"]["fraud"]
     assert fraud["precision"] == pytest.approx(0.083, abs=0.035)
     assert fraud["precision_interval"][0] < 0.083 < fraud["precision_interval"][1]
-    assert f"{model.report['class_mix']['fraud']:.3f}" in str(model.report)
+    assert number(model.report["class_mix"]["fraud"]) in str(model.report)
 
 
 @pytest.mark.parametrize("method", ["auto", "csst"])
