@@ -40,14 +40,15 @@ def table(rows, labeled):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
-    sizes = parser.parse_args().rows
+    parser.add_argument("--labeled", type=int, nargs="+", default=[500, 5000])
+    arguments = parser.parse_args()
     everyclass.fit(table(300, 150))  # so that no library is loaded on the clock
     for name in ("add_checks", "summaries", "with_cases"):
         setattr(training, name, timed(getattr(training, name), "checks"))
     reference.Tally.add = timed(reference.Tally.add, "watching")
     reference.change = timed(reference.change, "watching")
     shares = []
-    for labeled in (500, 5000):
+    for labeled in arguments.labeled:
         SECONDS.clear()
         model = timed(everyclass.fit, "all")(table(10_000, labeled))
         shares.append([f"fit, {labeled:,} of 10,000 labeled", SECONDS["all"], SECONDS["checks"]])
@@ -61,7 +62,7 @@ def main():
         [[n, f"{t:.3f}", f"{own:.3f}", f"{own / (t - own):.1%}"] for n, t, own in shares],
     )
     growth = []
-    for rows in sizes:
+    for rows in arguments.rows:
         source = TrainingData(table(rows, rows // 2), DataSettings())
         SECONDS.clear()
         timed(check_unfitted, "checks")(*source.read(source.guessed()))
