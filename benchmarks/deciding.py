@@ -33,7 +33,7 @@ FLOORS = {
     "trec": 0.9,
     "banking77": 0.9,
 }
-COLD_LABELS = {"trec": 24, "dbpedia14": 56, "banking77": 308}
+COLD_LABELS = {"trec": 160, "dbpedia14": 56, "banking77": 308}
 COLD_TABLES = ("letter", "yeast", "satellite", "covertype", "wine_quality")
 
 
@@ -187,6 +187,7 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--only", default="", help="the cases whose name has this in it")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=public_data.FOLDER, metavar="FOLDER")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
@@ -198,7 +199,7 @@ def main():
     # Only one case reads the trade-off, which takes most of a small fit's time.
     training.trade_off = retuning.trade_off = lambda decider: []
     for seed in range(arguments.seeds):
-        for case in (case for case in cases if (case, seed) not in done):
+        for case in (case for case in cases if arguments.only in case and (case, seed) not in done):
             found = function(case, seed, arguments.data)
             found = {n: v if isinstance(v, str) else float(v) for n, v in found.items()}
             rows.append({"case": case, "seed": seed} | found)

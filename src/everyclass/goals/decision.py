@@ -313,5 +313,7 @@ def _with_margins(goal: Goal, evidence: Evidence) -> Goal:
             counted = evidence.pool_rows if evidence.counts_coverage else evidence.sizes.sum()
             rows = counted * len(one.members)
             most = spare_coverage / (2 * sum(len(floor.members) for floor in floors) or 1)
+        elif one.measure == "accuracy" and goal.abstains:
+            most = 0.0  # smoothing already errs on its safe side, and each point costs many answers
         aimed.append(one.tightened(rows, most))
     return replace(goal, requirements=tuple(aimed))

@@ -87,9 +87,7 @@ class Requirement:
         """
         error = np.sqrt(self.bound * (1 - self.bound) / max(rows, 1))
         room = 1 - self.bound if self.is_floor else self.bound
-        # On accuracy no margin is cheap: a point of it can cost ten points of the share answered.
-        cheap = 0.0 if self.measure == "accuracy" else 0.015
-        margin = min(max(error / 2, min(2.5 * error, cheap)), room / 3, most)
+        margin = min(max(error / 2, min(2.5 * error, 0.015)), room / 3, most)
         return replace(self, bound=self.bound + self.sign * margin)
 
 

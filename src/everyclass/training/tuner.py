@@ -24,7 +24,7 @@ from everyclass.training.decider import Decider, Named, Scores, tuning_part
 
 # A learner with less than this share of the blend would only slow prediction down.
 _LEAST_SHARE = 0.03
-_ROWS_TO_TRUST_A_MIX = 6, 16  # labels of the median class: not at all, and in full
+_ROWS_TO_TRUST_A_MIX = 8, 24  # labels of the median class: not at all, and in full
 
 
 @dataclass(frozen=True, eq=False)
