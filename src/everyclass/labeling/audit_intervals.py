@@ -219,6 +219,6 @@ class PoolIntervals:
     def _confusion(self, cells: Cells, draws: np.ndarray | int) -> Confusion:
         totals, size = cells.totals[draws], self._sample.n_classes + 1
         counts = np.zeros((*totals.shape[:-1], 1, size, size))
-        np.add.at(counts.T, (cells.predictions, cells.truth, 0), totals.T)
+        np.add.at(counts.T, (cells.predictions, cells.truth), totals.T[:, None])
         rows = counts.sum(axis=(-3, -1))
         return Confusion(counts, ratio(rows, rows.sum(axis=-1, keepdims=True)), has_unknown=True)

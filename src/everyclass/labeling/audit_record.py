@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,7 +117,7 @@ def _tickets(table: Table, chunk: Chunk, is_labeled: np.ndarray) -> Iterator[Tic
                 f"{place} has {quoted(cell) if cell else 'an empty cell'}, so the row's chance of "
                 "being drawn is unknown. Restore that cell, or remove a row that was not drawn."
             )
-        if ticket and number and canonical(row) != str(ticket.row):
+        if ticket and number and str(ticket.row) not in (canonical(row), re.sub(r"\D", "", row)):
             raise InputError(
                 f"{place} is that of row {ticket.row}, but {number!r} is {quoted(row)}, as after "
                 f"sorting only some columns. {_RESTORE}"
