@@ -219,3 +219,12 @@ def test_serial_dates_decomposed_accents_and_capitals(data):
 def test_a_sheet_that_changes_nothing_says_so(data, tmp_path, own):
     _, dataset, labels = read(data, cut(data, tmp_path / "s.csv", np.arange(4), own=own))
     assert list(labels) == list(expected([])) and "adds no label" in dataset.warnings[0]
+
+
+def test_corrections_remove_a_misspelled_class_and_no_other(data, tmp_path):
+    data.loc[:3, "label"] = ["odd", "rrae", "odd", "rrae"]
+    plan, dataset, labels = read(data, cut(data, tmp_path / "s.csv", np.arange(4)))
+    assert list(labels[:4]) == ["odd", "rare", "odd", "rare"] and "rrae" not in plan.classes
+    assert list(np.flatnonzero(dataset.chosen)) == [1, 3]
+    assert "The corrections of all 2 rows of 'odd' are left out" in dataset.warnings[-2]
+    assert "Every row of 'rrae' was corrected" in dataset.warnings[-1]

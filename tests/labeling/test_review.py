@@ -51,13 +51,16 @@ def test_a_model_without_out_of_fold_scores_gets_them_anew(noisy):
 
 
 def test_settling_every_doubt_for_the_model_does_not_raise_its_figures():
-    data = blobs.training(labeled=(200, 120, 80), unlabeled=(0, 0, 0))
-    model = everyclass.fit(data, **QUICK)
-    sheet = model.review(data, 40)
-    after = everyclass.fit(data, add_labels=sheet.assign(label=sheet["likelier"]), **QUICK).report
-    before = model.report["mean_recall"]["value"]
-    assert after["mean_recall"]["value"] < before + 0.02
-    assert after["corrected"]["mean_recall"]["value"] > before + 0.05
+    """Trees learn the corrections by heart, and with them the held-out labels behind each doubt."""
+    data = blobs.training(labeled=(100, 60, 40), unlabeled=(0, 0, 0), centres=0.7 * blobs.CENTRES)
+    goal = {"learner": "forest", "require": "recall[common]>=0.5"}
+    model = everyclass.fit(data, **goal)
+    sheet = model.review(data).query("doubt > 0.5")
+    after = everyclass.fit(data, add_labels=sheet.assign(label=sheet["likelier"]), **goal).report
+    for name in ("objective", "mean_recall", "accuracy"):
+        assert after[name]["value"] <= model.report[name]["value"]
+    assert after["corrected"]["accuracy"]["value"] > after["accuracy"]["value"]
+    assert "those of a fit without them" in after["training"]["summary"][-1]
 
 
 def test_the_command(noisy, tmp_path, monkeypatch):

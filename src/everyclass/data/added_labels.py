@@ -107,6 +107,7 @@ class AddedLabels:
             self._last = sheet.source
             self.notes += sheet.remarks.notes
             self.warnings += sheet.remarks.new_warnings()
+        self._keep_classes(counts)
         counts.update(row.label for row in self._rows.values())
         counts -= Counter(row.in_data for row in self._rows.values())
         self._places = np.array(sorted(self._rows), dtype=np.int64)
@@ -210,6 +211,20 @@ class AddedLabels:
                 f"{sheet.remarks.unit} {min(overruled)}. The later sheet wins."
             )
 
+    def _keep_classes(self, counts: Counter[str]) -> None:
+        """Without its hardest class a model looks better, so corrections may not remove one."""
+        rows = self._rows.values()
+        left = counts + Counter(row.label for row in rows) - Counter(row.in_data for row in rows)
+        for name, size in Counter(row.first for row in rows if row.is_random).items():
+            own = [row for row in rows if row.first == name] if name not in left else []
+            if size > 1 and any(not _is_slip(name, row.label) for row in own):
+                for row in own:
+                    row.label = row.before_last = name
+                self.warnings.append(
+                    f"The corrections of all {size:,} rows of {quoted(name)} are left out. To drop "
+                    "or merge a class, change its labels where they were first given."
+                )
+
     def _match(self, sheet: Table, rows: Chunk) -> dict[int, tuple[int, str]]:
         """For each row of the sheet that is found: its place, and its label in the data."""
         if not len(rows):
@@ -280,6 +295,12 @@ class AddedLabels:
 
         chosen, first = np.zeros(len(dataset), dtype=bool), dataset.labels.copy()
         chosen[at] = [not row.is_random for row in rows]
+        if lost := {row.first for row in rows if index.code(row.first) < UNLABELED}:
+            chosen[at] |= [row.first in lost for row in rows]
+            self.warnings.append(
+                f"Every row of {listed(sorted(lost))} was corrected to another class, so the model "
+                "has no such class, and the figures leave those rows out."
+            )
         chosen &= (is_labeled := dataset.labels >= 0)
         if dataset.times is not None and (is_labeled & np.isnan(dataset.times) & ~chosen).any():
             chosen |= is_labeled & np.isnan(dataset.times)

@@ -11,12 +11,17 @@ import numpy as np
 from everyclass.data.added_labels import Round
 from everyclass.data.dataset import Dataset, fingerprints
 from everyclass.errors import counted, listed
+from everyclass.goals.goal import kind_of
 from everyclass.model import Fitted
 from everyclass.model.parts import Part
 from everyclass.progress import Clock
+from everyclass.report.verdicts import CANNOT_TELL, MET, NOT_MET
+from everyclass.report.wording import Record
 from everyclass.settings import Settings
 
 _FIGURES = ("objective", "mean_recall")
+_OF_THE_FIT = ("training", "notes", "warnings", "corrected")
+_VERDICTS = (NOT_MET, CANNOT_TELL, MET)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,35 +46,70 @@ def after_round(
     settings: Settings,
     clock: Clock,
 ) -> Fitted:
-    """The gain takes a second fit, which `train` makes as it made the first."""
+    """Gains and corrections are judged by more fits, which `train` makes as it made the first."""
     can_refit = not settings.is_end_to_end and clock.left > (settings.time_limit or 0) / 2
-    rows, now = data.take(added.rows), data.labels[added.rows]
-    chosen = np.zeros(len(rows), dtype=bool) if rows.chosen is None else rows.chosen
-    earlier = data.labels.copy()
+    quiet = replace(settings, checkpoint=None, history=None, tensorboard=None, resume=False)
+    record, first = fitted.record, data.labels if data.first_labels is None else data.first_labels
+
+    def refit(labels: np.ndarray) -> Record | None:
+        # Every fit has to know the same classes, so each gets the rows of the new ones.
+        is_new = ~np.isin(data.labels, labels)
+        labels = np.where(is_new, data.labels, labels)
+        if not can_refit or (labels == data.labels).all():
+            return None
+        rows = replace(data, labels=labels, first_labels=np.where(labels < 0, labels, first))
+        return train(rows, settings=quiet, clock=Clock()).record
+
+    earlier, rows = data.labels.copy(), data.take(added.rows)
     earlier[added.rows] = added.before
-    found = np.setdiff1d(now[now >= 0], earlier)
+    found = np.setdiff1d(data.labels[data.labels >= 0], earlier)
     entry: dict[str, Any] = {
         "sheet": added.last,
-        "labels": int((now != added.before).sum()),
+        "labels": int((earlier != data.labels).sum()),
         "new_classes": [fitted.plan.classes[code] for code in found],
     }
-    fitted.record["round"], summary = entry, fitted.record["training"]["summary"]
-    if len(found) < len(fitted.plan.classes) and entry["labels"]:
-        # Both fits have to know the same classes, so both get the rows of the new ones.
-        earlier = np.where(np.isin(data.labels, found), data.labels, earlier)
-        if can_refit and (earlier != data.labels).any():
-            first = (
-                None if data.first_labels is None else np.where(earlier < 0, -1, data.first_labels)
-            )
-            fewer = replace(data, labels=earlier, first_labels=first)
-            quiet = replace(settings, checkpoint=None, history=None, tensorboard=None, resume=False)
-            without = train(fewer, settings=quiet, clock=Clock()).record
+    record["round"] = entry
+    if may_leak := data.first_labels is not None and record["measured_on"] != "validation rows":
+        _hold_down(record, refit(first))
+        earlier = np.where(earlier < 0, earlier, first)
+    is_added = not may_leak or (earlier != first).any()
+    if entry["labels"] and is_added and len(found) < len(fitted.plan.classes):
+        if without := refit(earlier):
             entry["before"] = {name: without[name] for name in _FIGURES}
-        summary.append(_sentence(entry, fitted.record, can_refit))
+        record["training"]["summary"].append(_sentence(entry, record, can_refit))
+    chosen = np.zeros(len(rows), dtype=bool) if rows.chosen is None else rows.chosen
     return fitted.keeping(Labeling(fingerprints(rows.identity), chosen))
 
 
-def _sentence(entry: dict[str, Any], record: dict[str, Any], can_refit: bool) -> str:
+def _hold_down(record: Record, uncorrected: Record | None) -> None:
+    """A held-out row's label helped to decide which other rows were doubted, and so reaches the
+    learners through their corrections. Any rise over the fit without them may be that leak.
+    """
+    if uncorrected is None:
+        record["warnings"].append(
+            "Corrections may flatter these figures, since no fit without them could be compared."
+        )
+        return
+    pairs = zip(record["requirements"], uncorrected["requirements"], strict=True)
+    judged = [min(pair, key=lambda one: _VERDICTS.index(one["verdict"])) for pair in pairs]
+    signs = {
+        "objective": kind_of(record["objective"]["name"]).sign,
+        "mean_recall": 1,
+        "accuracy": 1,
+    }
+    values = ((record[n]["value"], uncorrected[n]["value"], sign) for n, sign in signs.items())
+    if any(None not in (new, old) and sign * new > sign * old for new, old, sign in values):
+        record.update({n: part for n, part in uncorrected.items() if n not in _OF_THE_FIT})
+        record["training"]["summary"].append(
+            "The model trains on the corrections, and its figures are those of a fit without them: "
+            "only new labels, such as an audit's, can show what corrections gained."
+        )
+    else:
+        record["training"]["summary"].append("The corrections gained nothing on held-out rows.")
+    record["requirements"] = judged
+
+
+def _sentence(entry: dict[str, Any], record: Record, can_refit: bool) -> str:
     labels = f"the {counted(entry['labels'], 'new label')} of {entry['sheet']}"
     found = f" They brought {listed(entry['new_classes'])}." * bool(entry["new_classes"])
     if "before" not in entry:
