@@ -105,6 +105,7 @@ def test_any_goal_is_measured_and_an_audit_of_every_row_is_exact(goal, pool):
 def test_order_and_repeated_rows_change_nothing(model, sheet):
     again = pd.concat([sheet, sheet[:30]]).sample(frac=1, random_state=0)
     again["row"] = again["row"].map("{:,}".format)
+    again = again.rename(columns=lambda name: name.replace("_", " ").title())
     assert model.evaluate(again)["per_class"] == model.evaluate(sheet)["per_class"]
 
 

@@ -63,6 +63,8 @@ def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tu
         expected = replace(expected, names=[str(name), *plan.header], label=str(name))
     is_as_trained = is_column_name(name) and name == plan.label
     table = open_table(data, options, _expected(plan) if is_as_trained else expected)
+    if (at := table.find(AUDIT)) is not None:  # retyped, it would pass for a random sample
+        table = replace(table, names=[*table.names[:at], AUDIT, *table.names[at + 1 :]])
     if any(sheets.OWN in one for one in table.names):
         table = sheets.restored(table, expected)
     is_sheet = sheets.ROW in table.names and sheets.ROW not in plan.header
