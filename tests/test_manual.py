@@ -70,6 +70,9 @@ def test_the_pages_on_using_a_model(blob_model, tmp_path, monkeypatch):
     )
     follow("docs/guides/report.md", model=blob_model)
     assert all("rare" in Path(f"{name}.html").read_text() for name in ("on-test", "from-python"))
+    frame[48:58].assign(label="mid").to_csv("round1-filled.csv", index=False)
+    follow("docs/guides/sheets.md", everyclass=everyclass, model=blob_model, frame=frame)
+    assert everyclass.load("better").report["round"]["labels"] == 10
     given = {"everyclass": everyclass, "model": blob_model, "ask_for_labels": lambda _: "rare"}
     refitted = follow("docs/guides/labeling.md", frame=frame, **given)["model"]
     assert len(pd.read_csv("next.csv")) == 50 and refitted.report["rows"]["labeled"] == 48 + 50

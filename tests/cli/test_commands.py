@@ -140,6 +140,9 @@ def test_the_demo_shows_csst_ahead_and_leaves_a_model(run):
     (worst,) = (line.split() for line in shown.splitlines() if line.startswith("worst"))
     assert float(worst[3]) > float(worst[1]) + 0.1
     assert f"min-recall: {worst[3]}" in run("evaluate", "digits", "digits/digits.csv").stdout
+    steps = {line.split()[0]: line for line in shown.splitlines() if line.strip()}
+    assert float(steps["--add-labels"].split()[-2]) > float(worst[3])
+    assert ": cannot tell," in steps["fit"] and ": met," in steps["audit"]
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])
