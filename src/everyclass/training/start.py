@@ -32,7 +32,7 @@ def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> lis
         return []
     own, training = fingerprints(rows.identity[: len(rows.labels)]), earlier.record["training"]
     learnt = earlier.trained_on
-    if "measured_at_step" not in training["settings"]:  # so it never trained on its held-out rows
+    if "measured_at_step" not in training.get("settings", {}):  # its held-out rows stayed so
         if held := earlier.part(HeldOut):
             learnt = np.setdiff1d(learnt, held.fingerprints)
         elif earlier.record["measured_on"] == "held-out rows" and training["seed"] == settings.seed:

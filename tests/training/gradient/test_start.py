@@ -1,9 +1,13 @@
 """Held-out rows that the model of --weights has trained on prove nothing."""
 
+from pathlib import Path
+
 import pytest
 import shapes
 
 import everyclass
+from everyclass.settings import Settings
+from everyclass.training.start import learnt_before
 
 SMALL = {"encoder": "small", "image_size": 8, "batch_size": 16, "update_every": 2}
 DATA, FLOOR = shapes.images((40, 40, 40), (0, 0, 0)), "recall[rows]>=0.2"
@@ -29,3 +33,9 @@ def test_met_is_withheld_where_the_start_knows_the_held_out_rows(
     assert any("--weights names was trained on" in one for one in report["warnings"]) == is_learnt
     assert entry["verdict"] == ("cannot tell" if is_learnt else "met")
     assert ("--weights" in entry.get("reason", "")) == is_learnt
+
+
+def test_a_start_of_format_1_is_read(loop_of):
+    folder = Path(__file__).parents[2] / "stored/format-1-image-network"
+    rows = loop_of(shapes.images(seed=7)).rows
+    assert learnt_before(Settings(weights=folder), rows, shapes.CLASSES) == []
