@@ -117,7 +117,7 @@ def _scored(fitted: Fitted, validation: Dataset, goal: Goal, held: HeldOut | Non
         "scores": scores,
         "labels": rows.labels,
         "parts": rows.parts,
-        "fingerprints": fingerprints(data.identity),
+        "fingerprints": np.resize(fingerprints(data.identity), len(data)),
         "worth": np.ones(1),
         "tuning_scores": None,
         "forward": None,

@@ -201,4 +201,6 @@ class Tuner:
 
     def held_out(self) -> HeldOut:
         rows = self.problem.rows
-        return self.decider.stored(fingerprints(rows.identity[rows.held]))
+        # Rows with no feature have no fingerprint, and get 0.
+        known = np.resize(fingerprints(rows.identity[rows.held]), len(rows.held))
+        return self.decider.stored(known)
