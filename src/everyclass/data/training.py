@@ -9,16 +9,14 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from everyclass.data import guessing, labels
 from everyclass.data.added_labels import AddedLabels, open_training
 from everyclass.data.checks.traces import without_traces
-from everyclass.data.columns import Column, DimensionColumn, NumberColumn
+from everyclass.data.columns import DimensionColumn, NumberColumn
 from everyclass.data.dataset import (
     Dataset,
     RowEncoder,
-    find_columns,
     locate,
     require_columns,
     sampling_in,
@@ -27,9 +25,9 @@ from everyclass.data.descriptions import (
     Descriptions,
     only_described,
     read_descriptions,
-    require_texts,
     spelled_as,
 )
+from everyclass.data.encoders import EncoderChoice
 from everyclass.data.guessing import Survey
 from everyclass.data.inspection import column_remarks, label_copies
 from everyclass.data.plan import LeftOut, Plan
@@ -40,24 +38,8 @@ from everyclass.io import folders
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Chunk, Data, Expected, Table
-from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
-from everyclass.modalities.base import (
-    Modality,
-    PretrainedColumn,
-)
-from everyclass.modalities.hub import Pin
-from everyclass.modalities.image import IMAGE
-from everyclass.modalities.text import (
-    TEXT,
-    TFIDF,
-    TextStore,
-    TfidfColumn,
-    texts_of,
-)
-from everyclass.modalities.text.tfidf import Tfidf
+from everyclass.modalities import MODALITIES
 from everyclass.settings import DEFAULT_OPTIONS, DataSettings, ReadOptions, Settings
-
-_TEXTS_PER_TABLE, _CHARACTERS_PER_TEXT = 20_000, 5_000  # that TF-IDF is fitted on
 
 
 class Pass:
@@ -225,83 +207,8 @@ class TrainingData:
         return replace(self.plan, columns=columns, left_out=left_out)
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:
-        """With an encoder for each text and image column, or with a network to train on one."""
-        require_texts(plan, settings.is_end_to_end)
-        if settings.is_end_to_end:
-            column = NetworkColumn.to_train(*_only_column(plan), settings)
-            if isinstance(column.reader, TextStore):
-                self._gather_paraphrases(plan, column.name, column.reader.paraphrases)
-            return replace(plan, columns=(column,))
-        present = [one for one in MODALITIES.values() if one in map(modality_of, plan.columns)]
-        if settings.image_size and IMAGE not in present:
-            raise InputError(
-                f"--image-size is for images, and no column of {self.table.source} is read as "
-                "such. Name one with --image, or drop it."
-            )
-        pins = (
-            {}
-            if settings.encoder is None
-            else self._asked_for(os.fspath(settings.encoder), present)
-        )
-        pins |= {one: one.find(one.default_encoder)[0] for one in present if one not in pins}
-
-        def equip(column: Column) -> Column:
-            if not isinstance(column, PretrainedColumn):
-                return column
-            if (pin := pins[column.modality]) is None:
-                return self._fit_tfidf(plan, column.name)
-            return column.equipped(pin, settings)
-
-        return replace(plan, columns=tuple(map(equip, plan.columns)))
-
-    def _asked_for(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
-        """`encoder` serves the columns of its own modality. TF-IDF has no pin."""
-        if not present:
-            raise InputError(
-                f"--encoder {encoder} has nothing to encode: no column of {self.table.source} is "
-                "read as text or images. Name one with --text or --image, or leave --encoder out."
-            )
-        served: Modality = TEXT
-        pin = None
-        if encoder.lower() not in (TFIDF, "tf-idf"):
-            pin, folder = present[0].find(encoder)
-            served = served_by(folder)
-        if served not in present:
-            raise InputError(
-                f"--encoder {encoder} is no {present[0].name} encoder that can be run here, and "
-                f"{self.table.source} has no {served.name} column. "
-                f"Give one such as {present[0].default_encoder}."
-            )
-        return {served: pin}
-
-    def _fit_tfidf(self, plan: Plan, name: str) -> TfidfColumn:
-        """On rows drawn from all through each table, since a table may be sorted by class."""
-        random, texts = np.random.default_rng(0), []
-        for current in self.passes:
-            at = _position(plan, current.table, name)
-            for whole in current.table.chunks():
-                cells = whole.without_faults().columns[at]
-                drawn = random.random(len(cells)) * current.rows < _TEXTS_PER_TABLE
-                texts += [t[:_CHARACTERS_PER_TEXT] for t in texts_of(cells.filter(pa.array(drawn)))]
-        if (tfidf := Tfidf.fit(texts)) is None:
-            raise InputError(
-                f"Column {quoted(name)} of {self.table.source} holds no words for --encoder "
-                "tfidf to count. Leave it out with --ignore, or name another with --text."
-            )
-        return TfidfColumn.of(name, tfidf)
-
-    def _gather_paraphrases(self, plan: Plan, name: str, gathered: dict[str, list[str]]) -> None:
-        for table in (current.table for current in self.passes if self._paraphrases):
-            at = _position(plan, table, name)
-            found = [index for one in self._paraphrases if (index := table.find(one)) is not None]
-            for whole in table.chunks() if found else ():
-                cells = whole.without_faults().columns
-                for index in found:
-                    for text, other in zip(
-                        texts_of(cells[at]), texts_of(cells[index]), strict=True
-                    ):
-                        if other.strip():
-                            gathered.setdefault(text, []).append(other)
+        tables = [(current.table, current.rows) for current in self.passes]
+        return EncoderChoice(tables, self._paraphrases).equipped(plan, settings)
 
     def _samplings(self, plan: Plan) -> Iterator[Sampling]:
         yield self._sampling
@@ -374,29 +281,6 @@ class TrainingData:
         if self.added:
             dataset = self.added.marked(dataset, start if self.passes[1:] else end, plan.classes)
         return plan, dataset
-
-
-def _position(plan: Plan, table: Table, name: str) -> int:
-    require_columns(table, [name], positions := find_columns(plan, table))
-    return positions[name]
-
-
-def _only_column(plan: Plan) -> tuple[str, Modality]:
-    readable = [(c.name, modality) for c in plan.columns if (modality := modality_of(c))]
-    if not readable:
-        raise InputError(
-            "Training end to end needs texts or images, and no column is read as either. Name one "
-            "with --text or --image, or leave out --recipe, --fine-tune and --encoder."
-        )
-    name, modality = readable[0]
-    if others := [c.name for c in plan.columns if c.name not in (name, plan.subgroup)]:
-        other_words = ", name other wordings with --paraphrases" * (modality is TEXT)
-        raise InputError(
-            f"A network that is trained end to end reads one column, such as {quoted(name)}, and "
-            f"there are more: {listed(others)}. "
-            f"Leave those out with --ignore{other_words}, or use a frozen encoder."
-        )
-    return name, modality
 
 
 def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[Plan, np.ndarray]:

@@ -1,0 +1,149 @@
+"""Gives each text and image column its encoder, or the network that is to be trained on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.data.columns import Column
+from everyclass.data.dataset import (
+    find_columns,
+    require_columns,
+)
+from everyclass.data.descriptions import (
+    require_texts,
+)
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError, listed, quoted
+from everyclass.io.table import Table
+from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
+from everyclass.modalities.base import (
+    Modality,
+    PretrainedColumn,
+)
+from everyclass.modalities.hub import Pin
+from everyclass.modalities.image import IMAGE
+from everyclass.modalities.text import (
+    TEXT,
+    TFIDF,
+    TextStore,
+    TfidfColumn,
+    texts_of,
+)
+from everyclass.modalities.text.tfidf import Tfidf
+from everyclass.settings import Settings
+
+_TEXTS_PER_TABLE, _CHARACTERS_PER_TEXT = 20_000, 5_000  # that TF-IDF is fitted on
+
+
+class EncoderChoice:
+    """`tables` are those of training, each with its number of rows, the labeled one first."""
+
+    def __init__(self, tables: Sequence[tuple[Table, int]], paraphrases: Sequence[str]) -> None:
+        self._tables, self._paraphrases, self._source = tables, paraphrases, tables[0][0].source
+
+    def equipped(self, plan: Plan, settings: Settings) -> Plan:
+        """With an encoder for each text and image column, or with a network to train on one."""
+        require_texts(plan, settings.is_end_to_end)
+        if settings.is_end_to_end:
+            column = NetworkColumn.to_train(*_only_column(plan), settings)
+            if isinstance(column.reader, TextStore):
+                self._gather_paraphrases(plan, column.name, column.reader.paraphrases)
+            return replace(plan, columns=(column,))
+        present = [one for one in MODALITIES.values() if one in map(modality_of, plan.columns)]
+        if settings.image_size and IMAGE not in present:
+            raise InputError(
+                f"--image-size is for images, and no column of {self._source} is read as "
+                "such. Name one with --image, or drop it."
+            )
+        pins = (
+            {}
+            if settings.encoder is None
+            else self._asked_for(os.fspath(settings.encoder), present)
+        )
+        pins |= {one: one.find(one.default_encoder)[0] for one in present if one not in pins}
+
+        def equip(column: Column) -> Column:
+            if not isinstance(column, PretrainedColumn):
+                return column
+            if (pin := pins[column.modality]) is None:
+                return self._fit_tfidf(plan, column.name)
+            return column.equipped(pin, settings)
+
+        return replace(plan, columns=tuple(map(equip, plan.columns)))
+
+    def _asked_for(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
+        """`encoder` serves the columns of its own modality. TF-IDF has no pin."""
+        if not present:
+            raise InputError(
+                f"--encoder {encoder} has nothing to encode: no column of {self._source} is "
+                "read as text or images. Name one with --text or --image, or leave --encoder out."
+            )
+        served: Modality = TEXT
+        pin = None
+        if encoder.lower() not in (TFIDF, "tf-idf"):
+            pin, folder = present[0].find(encoder)
+            served = served_by(folder)
+        if served not in present:
+            raise InputError(
+                f"--encoder {encoder} is no {present[0].name} encoder that can be run here, and "
+                f"{self._source} has no {served.name} column. "
+                f"Give one such as {present[0].default_encoder}."
+            )
+        return {served: pin}
+
+    def _fit_tfidf(self, plan: Plan, name: str) -> TfidfColumn:
+        """On rows drawn from all through each table, since a table may be sorted by class."""
+        random, texts = np.random.default_rng(0), []
+        for table, rows in self._tables:
+            at = _position(plan, table, name)
+            for whole in table.chunks():
+                cells = whole.without_faults().columns[at]
+                drawn = random.random(len(cells)) * rows < _TEXTS_PER_TABLE
+                texts += [t[:_CHARACTERS_PER_TEXT] for t in texts_of(cells.filter(pa.array(drawn)))]
+        if (tfidf := Tfidf.fit(texts)) is None:
+            raise InputError(
+                f"Column {quoted(name)} of {self._source} holds no words for --encoder "
+                "tfidf to count. Leave it out with --ignore, or name another with --text."
+            )
+        return TfidfColumn.of(name, tfidf)
+
+    def _gather_paraphrases(self, plan: Plan, name: str, gathered: dict[str, list[str]]) -> None:
+        for table, _ in self._tables if self._paraphrases else ():
+            at = _position(plan, table, name)
+            found = [index for one in self._paraphrases if (index := table.find(one)) is not None]
+            for whole in table.chunks() if found else ():
+                cells = whole.without_faults().columns
+                for index in found:
+                    for text, other in zip(
+                        texts_of(cells[at]), texts_of(cells[index]), strict=True
+                    ):
+                        if other.strip():
+                            gathered.setdefault(text, []).append(other)
+
+
+def _position(plan: Plan, table: Table, name: str) -> int:
+    require_columns(table, [name], positions := find_columns(plan, table))
+    return positions[name]
+
+
+def _only_column(plan: Plan) -> tuple[str, Modality]:
+    readable = [(c.name, modality) for c in plan.columns if (modality := modality_of(c))]
+    if not readable:
+        raise InputError(
+            "Training end to end needs texts or images, and no column is read as either. Name one "
+            "with --text or --image, or leave out --recipe, --fine-tune and --encoder."
+        )
+    name, modality = readable[0]
+    if others := [c.name for c in plan.columns if c.name not in (name, plan.subgroup)]:
+        other_words = ", name other wordings with --paraphrases" * (modality is TEXT)
+        raise InputError(
+            f"A network that is trained end to end reads one column, such as {quoted(name)}, and "
+            f"there are more: {listed(others)}. "
+            f"Leave those out with --ignore{other_words}, or use a frozen encoder."
+        )
+    return name, modality
