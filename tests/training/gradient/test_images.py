@@ -193,7 +193,7 @@ def test_a_full_disk_is_a_clear_error(monkeypatch):
         (np.zeros((4, 3, 8, 8)), {"label": list("aabb")}, "uint8 of shape"),
         (NEW, {"recipe": "cifar1"}, "cifar10"),
         (NEW, {"encoder": "small", "max_tokens": 8}, "--max-tokens does not apply"),
-        (NEW, {"image_size": 64}, "--image-size is for training end to end"),
+        (NEW, {"no_flip": True}, "--no-flip is for training end to end"),
         (NEW, {"encoder": "small", "learner": "forest"}, "another learner"),
         (NEW, {"encoder": "small", "batch_size": 1}, "--batch-size .* at least 2"),
         (NEW.groupby("label").head(1), {"encoder": "small"}, "none can be held out"),
