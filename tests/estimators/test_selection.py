@@ -16,6 +16,7 @@ class FirstColumn:
 Y = np.repeat([0, 0, 1, 1, np.nan], [8, 2, 1, 1, 3])
 X = np.column_stack([np.repeat([0, 1, 0, 1, 1], [8, 2, 1, 1, 3]), np.arange(15) == 9])
 VALUES = {
+    "answered": 1,
     "min-recall": 0.5,
     "mean-recall": 0.65,
     "min-head-tail-recall": 0.5,

@@ -121,3 +121,25 @@ def test_any_text_is_a_requirement_or_our_own_error():
     read()
     assert set(accepted) == {0.5, 0.9, 1}
     assert refused and all("requirement" in message for message in refused)
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        (["accuracy[a]>=0.9"], "takes no class"),
+        (["recall>=0.9"], "Cannot read"),
+        (["answered<=0.5", "recall[*]>=0.9"], "cannot hold together"),
+        (["accuracy>=0.9", "recall[*]<=0.5"], "cannot hold together"),
+    ],
+)
+def test_bounds_on_accuracy_and_the_share_answered_are_checked(rules, words):
+    with pytest.raises(InputError, match=words):
+        goal = state_goal(None, "ab", np.ones(2), require=rules)
+        check_feasible(goal.requirements, 2, np.full(2, 0.5), goal.abstains)
+
+
+def test_abstention_allows_what_answering_every_row_does_not():
+    goal = state_goal("answered", "ab", np.ones(2), require=["accuracy>=0.9", "coverage[*]<=0.3"])
+    check_feasible(goal.requirements, 2, np.full(2, 0.5), abstains=True)
+    with pytest.raises(InputError, match="cannot hold together"):
+        check_feasible(goal.requirements, 2, np.full(2, 0.5))
