@@ -33,10 +33,18 @@ def anchors(page):
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = follow("docs/tutorial.md")
-    assert list(names["decisions"]) == list(pd.read_csv("decisions.csv")["prediction"])
-    assert everyclass.load("model").evaluate("checked.csv")["objective"]["value"] > 0.7
+    assert list(names["decisions"]["prediction"]) == list(
+        pd.read_csv("decisions.csv")["prediction"]
+    )
     assert everyclass.load("alerts").report["requirements"][0]["verdict"] == "cannot tell"
-    assert names["fraud"]["precision"] > 0.15  # chance is 0.04
+    new = names["orders"](5000, seed=1)
+    assert everyclass.load("assured").evaluate(new)["per_class"]["fraud"]["recall"] > 0.7
+    cautious = everyclass.load("cautious").evaluate(new)
+    assert cautious["accuracy"]["value"] > 0.93 and 0.5 < cautious["answered"]["value"] < 1
+    assert names["model"].report["round"]["labels"] == 100
+    audited = names["model"].evaluate("audit.csv")["per_class"]["fraud"]
+    assert audited["precision"] > 0.1  # chance is 0.04
+    assert any("amount" in alarm for alarm in names["alarms"])
 
 
 def test_the_worked_examples_of_goals(tmp_path, monkeypatch):
