@@ -7,6 +7,7 @@ from pathlib import Path
 import blobs
 import pandas as pd
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import everyclass
@@ -97,3 +98,17 @@ def test_links_lead_somewhere(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text(encoding="utf-8").split("## Manual")[1]
+    pages = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
+    assert pages == set(re.findall(r"\((docs/[^)]*)\)", manual))
+
+
+def test_the_reference_lists_every_command_and_method():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    commands = get_command(app).commands
+    assert [name for name in commands if f"| `{name} " not in reference] == []
+    methods = [name for name in vars(everyclass.Model) if not name.startswith("_")]
+    assert [name for name in methods if not re.search(rf"`(Model\.)?{name}\b", reference)] == []
