@@ -96,21 +96,22 @@ def test_each_systems_lack_of_memory_is_explained(error):
 
 
 def test_training_on_images_leaves_tf32_off(monkeypatch):
-    from everyclass.modalities.image.network import _convolving
+    from everyclass.modalities.image.network import convolving
 
     monkeypatch.setattr(cudnn := torch.backends.cudnn, "allow_tf32", False)
-    with _convolving():
+    with convolving():
         assert cudnn.benchmark and not cudnn.allow_tf32
     assert not cudnn.benchmark
 
 
-def test_an_image_network_for_mps_has_no_channels_last(monkeypatch):
+@pytest.mark.parametrize("name", ["small", "wrn-28-2"])
+def test_an_image_network_for_mps_has_no_channels_last(name, monkeypatch):
     from everyclass.modalities.base import Job
     from everyclass.modalities.image import network
 
     monkeypatch.setattr(network, "ImageViews", lambda *given: None)  # they live on the device
-    job = Job(Settings(encoder="small"), None, None, 2, torch.device("mps"), 8, None)
-    scorer = network.image_training(job, network.build("small", 2, (8, 8)), None, (8, 8)).scorer
+    job = Job(Settings(encoder=name), None, None, 2, torch.device("mps"), 8, Path("weights"))
+    scorer = network.image_training(job, network.build(name, 2, (8, 8)), None, (8, 8)).scorer
     seen = []
     for layer in scorer.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
