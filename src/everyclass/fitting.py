@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from everyclass.data.dataset import Dataset, labeled_fingerprints, sharing
 from everyclass.data.inspection import column_remarks
 from everyclass.data.plan import Plan
@@ -15,6 +17,7 @@ from everyclass.data.rationing import Ration
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
+from everyclass.errors import listed
 from everyclass.goals.goal import Goal
 from everyclass.io import streams
 from everyclass.io.table import Data
@@ -25,6 +28,8 @@ from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted, require_subgroups
 from everyclass.progress import Clock, progress_bar, showing_progress
 from everyclass.recipes import RECIPES
+from everyclass.report.record import Evaluation
+from everyclass.report.withholding import withhold
 from everyclass.settings import DataSettings, GoalSettings, ReadOptions, Settings
 from everyclass.training import train
 from everyclass.training.pool import most_of_pool
@@ -70,6 +75,7 @@ def fit_model(
             again = partial(train, plan, validation=validation, goal=goal, mix=mix)
             fitted = after_round(fitted, dataset, source.added.round, again, settings, clock)
     classifier, record = fitted.classifier, fitted.record
+    _doubt_described(record, plan, dataset)
     tell([], record["warnings"])
     record.update(rows=dataset.row_counts, notes=notes, warnings=warnings + record["warnings"])
     if testing is not None:
@@ -79,6 +85,20 @@ def fit_model(
         record["test"] = fitted.evaluate(testing)
         tell([], [f"On the test data: {warning}" for warning in record["test"]["warnings"]])
     return fitted
+
+
+def _doubt_described(record: Evaluation, plan: Plan, dataset: Dataset) -> None:
+    """Nothing bounds the share of a class that was described and never labeled."""
+    sizes = np.bincount(dataset.labels[dataset.labels >= 0], minlength=len(plan.classes))
+    described = dict(plan.descriptions)
+    if names := [
+        n for n, size in zip(plan.classes, sizes, strict=True) if n in described and not size
+    ]:
+        finding = {"kind": "described", "columns": [], "stray": 1.0, "of_no_class": True}
+        cause = f"No row is labeled {listed(names)}, so its share and its mistakes are unknown."
+        remedy = "Label a random sample of the pool, and measure on that."
+        record.setdefault("checks", []).append(finding | {"cause": cause, "remedy": remedy})
+        withhold(record)
 
 
 def _remarks(

@@ -149,7 +149,7 @@ def test_unanswered_rows_and_an_unknown_class_by_hand():
         ("recall[b]>=0.99", "Do not ship it: recall[b]>=0.99 is not met"),
         (
             "recall[b]>=0.75",
-            "more labels of 'b' would settle it; draw rows to label: everyclass audit",
+            "more labels of 'b' would settle it, or maybe fewer in an audit: everyclass",
         ),
         ((), "everyclass tune MODEL --require 'recall[*]>=0.6'"),
     ],

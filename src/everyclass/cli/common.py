@@ -137,7 +137,7 @@ def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(record, allow_nan=False))
 
 
-def finish(record: dict[str, Any], as_json: bool, strict: bool = False) -> None:
+def finish(record: dict[str, Any], model: str, as_json: bool, strict: bool) -> None:
     """Show an evaluation, and end with status 3 if a requirement is not met."""
     from everyclass.report import terminal
     from everyclass.report.verdicts import MET, NOT_MET
@@ -145,7 +145,7 @@ def finish(record: dict[str, Any], as_json: bool, strict: bool = False) -> None:
     if as_json:
         print_json(record)
     else:
-        terminal.show(record, terminal.console())
+        terminal.show(record, terminal.console(), model)
     judged = record["requirements"] + record.get("test", {}).get("requirements", [])
     if strict and not judged:
         logging.getLogger("everyclass").warning("--strict has nothing to judge: no --require.")

@@ -65,7 +65,7 @@ def fit(
         if not Settings.among(keywords).completed().has_network:
             history.unlink(missing_ok=True)  # it was the replaced model's
     log.info(f"Wrote the model to {out}.")
-    common.finish(model.report, as_json, strict)
+    common.finish(model.report, out, as_json, strict)
 
 
 def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> None:
@@ -145,4 +145,4 @@ def tune(
         model.save(out, overwrite)
         record = model.record
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
-    common.finish(record, as_json, strict)
+    common.finish(record, out, as_json, strict)

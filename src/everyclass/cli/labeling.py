@@ -83,7 +83,8 @@ def suggest(
     predicted = Counter(loaded.plan.classes[code] for code in rows.sheet.guesses[0]).most_common()
     log.info(f"They are predicted as {named([f'{name!r} ({n})' for name, n in predicted])}.")
     log.info("These rows are no random sample: with --add-labels they train, and do not measure.")
-    _next("fit", "DATA", "--add-labels", _filled(out), "--out", "NEW")
+    added = shlex.join(["--add-labels", _filled(out)])
+    log.info(f"Label the rows, then repeat your everyclass fit with another --out, adding: {added}")
 
 
 @common.flags("device")

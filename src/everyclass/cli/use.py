@@ -66,7 +66,7 @@ def evaluate(
         return
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
-    common.finish(result, as_json, strict)
+    common.finish(result, model, as_json, strict)
 
 
 def export(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
@@ -16,16 +18,16 @@ import pyarrow.compute as pc
 
 from everyclass.data.dataset import find_columns, fingerprints
 from everyclass.data.labels import UNLABELED, ClassIndex, in_order
-from everyclass.data.sheets import AT_RANDOM, ROW
+from everyclass.data.sheets import AT_RANDOM, ROW, open_sheet
 from everyclass.errors import InputError, counted
 from everyclass.io import folders
 from everyclass.io.cells import as_text, clean, is_string, to_mask
-from everyclass.io.files import check_output
+from everyclass.io.files import check_output, replacing_file
 from everyclass.io.formats import open_table
 from everyclass.io.table import MAX_CLASSES, Data, Expected, Table
-from everyclass.labeling.sheets import Sheet, check_sheet, write_sheet
+from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_sheet
 from everyclass.model import Fitted
-from everyclass.settings import Location, ReadOptions
+from everyclass.settings import DEFAULT_OPTIONS, Location, ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,10 +101,31 @@ class Destination:
 
     def write(self, rows: Picked) -> Picked:
         if self.path is not None:
+            keep_if_filled(self.path, rows.sheet.label)
             write_sheet(self.path, rows.sheet, self.made_for, self.guard_formulas)
         if self.path not in (None, "-"):
             log.info(f"Wrote {counted(len(rows.positions), 'row')} to {self.path}.")
         return rows
+
+
+def keep_if_filled(path: Location, label: str) -> None:
+    """Labels are paid for, so a sheet that has any is copied aside before it is written over."""
+    old = Path(path)
+    if not old.is_file() or old.suffix.lower() in PAGES:
+        return
+    try:
+        table = open_sheet(old, DEFAULT_OPTIONS, Expected([label], label))
+        at = table.require(label, "--label")
+        if not any(
+            (ClassIndex(()).codes(c.columns[at]) != UNLABELED).any() for c in table.chunks()
+        ):
+            return
+    except InputError:  # then it is no sheet
+        return
+    names = (old.with_name(f"filled-{number}-{old.name}") for number in itertools.count(1))
+    with replacing_file(kept := next(name for name in names if not name.exists())) as temporary:
+        shutil.copyfile(old, temporary)
+    log.warning(f"{path} had labels in it. They are now in {kept}: give that to --add-labels too.")
 
 
 class Pool:
@@ -164,6 +187,8 @@ def sample_rows(data: Data, count: int, label: str, seed: int, options: ReadOpti
     check_draw(count, "sample", seed)
     table = _open_twice(data, options, Expected(label=str(label), every_row=True))
     label_at = folders.LABEL_AT if table.files else table.find(str(label))
+    if label_at is None:
+        log.info(f"{table.source} has no column {label!r}, so all rows are unlabeled; see --label.")
     random, start, classes = np.random.default_rng(seed), 0, set[str]()
     positions, keys = np.empty(0, dtype=np.int64), np.empty(0)
     for chunk in table.chunks():

@@ -24,6 +24,7 @@ _UNSEEN = 1.5
 # The error of a precision that is aimed at, as a share of that from random labels. It is set by
 # simulation, for an interval under 0.4 times as wide while the recall's is no wider.
 _PRECISION_GAIN = 0.18
+_UNANSWERED = 0.6  # of the labels that a random sample would give the rows without an answer
 _BACKGROUND = 0.05  # the weight of accuracy, so that no stratum goes without labels
 
 
@@ -120,6 +121,9 @@ class Strata:
         """
         weights = np.r_[aims.classes, aims.classes, aims.accuracy]
         figures, least = np.flatnonzero(weights), np.minimum(fewest, self.sizes)
+        # No aim asks for unanswered rows, but they show which classes get no answer.
+        left_open = (self.predictions == len(aims.classes)) * self.sizes / self.sizes.sum()
+        least = np.maximum(least, np.floor(_UNANSWERED * count * left_open))
         labels = _scaled(np.sqrt(self.sizes), count, least, self.sizes)
         whole = self.merged(np.zeros(len(labels), dtype=int), self.predictions)
         shares = np.repeat([1, _PRECISION_GAIN**2, 1], [len(aims.classes)] * 2 + [1])[figures]

@@ -9,7 +9,10 @@ from everyclass.report.verdicts import CANNOT_TELL, FEW_ROWS, MET, NOT_MET
 from everyclass.report.wording import Record
 
 _SUGGEST = "everyclass suggest MODEL POOL -n 50 --out next.csv"
-_AUDIT = "everyclass audit MODEL POOL -n 200 --out audit.csv"
+_AUDIT = "everyclass audit MODEL POOL -n {} --out audit.csv"
+# Suggested rows do not measure, so only random ones narrow an interval.
+_SAMPLE = "everyclass sample POOL -n 100 --out more.csv"
+_LEAST_AUDIT, _SMALL_POOL = 200, 500
 
 
 class NextStep(NamedTuple):
@@ -38,10 +41,16 @@ def next_step(record: Record) -> NextStep:
         )
     if still_open := [one for one in own + tested if one["verdict"] == CANNOT_TELL]:
         return _not_yet(record, still_open)
+    pool = record.get("audit", {}).get("pool", 0)
+    where = (
+        f" on this pool of {pool:,} rows" + ", which says little of others" * (pool < _SMALL_POOL)
+        if pool
+        else ""
+    )
     return NextStep(
         MET,
         "Ship it",
-        "every requirement is met, and new rows can be watched with",
+        f"every requirement is met{where}, and new rows can be watched with",
         "everyclass monitor MODEL NEW",
     )
 
@@ -57,7 +66,12 @@ def _not_yet(record: Record, entries: list[Record]) -> NextStep:
 
     if withheld := [one for one in entries if "reason" in one]:
         reason = withheld[0]["reason"].rstrip(".")
-        return step(f"{_subject(withheld)} not proven. {reason}")
+        is_pool = any(
+            one.get("stray") and one["cause"] in reason for one in record.get("checks", ())
+        )
+        return step(
+            f"{_subject(withheld)} not proven. {reason}", _AUDIT.format(_LEAST_AUDIT) * is_pool
+        )
     unproven = f"{_subject(entries)} not proven"
     if "assurance" not in record and (binding := [one for one in entries if one.get("binds")]):
         return step(
@@ -65,11 +79,17 @@ def _not_yet(record: Record, entries: list[Record]) -> NextStep:
             "everyclass tune MODEL --assure --out NEW",
         )
     if any(one.get("binds") for one in entries):
-        return step(f"{unproven} with any margin, so loosen the bound or label more rows", _SUGGEST)
+        return step(
+            f"{unproven} with any margin, so loosen the bound or label random rows", _SAMPLE
+        )
     if countable := [one for one in entries if one.get("to_settle", {}).get("labels")]:
         most = max(countable, key=lambda one: one["to_settle"]["labels"])
-        wanted = wording.more_labels(most)
-        return step(f"{unproven}, and about {wanted} would settle it; draw rows to label", _AUDIT)
+        if size := max(one["to_settle"].get("audit", 0) for one in countable):
+            return step(
+                f"{unproven}, and a larger audit is likely to settle it", _AUDIT.format(size)
+            )
+        rest = f"about {wording.more_labels(most)} would settle it, or maybe fewer in an audit"
+        return step(f"{unproven}, and {rest}", _AUDIT.format(_LEAST_AUDIT))
     return step(
         f"{unproven}, and too near the bound for more labels to settle it, so leave a margin",
         "everyclass tune MODEL --assure --out NEW",
@@ -81,8 +101,8 @@ def _without_requirements(record: Record) -> NextStep:
     entry = record["per_class"][weakest]
     if scarce := [name for name, own in record["per_class"].items() if own["n"] < FEW_ROWS]:
         who = f"{len(scarce):,} classes" if scarce[1:] else repr(scarce[0])
-        rest = f"fewer than {FEW_ROWS} rows measure {who}, so label more"
-        return NextStep(CANNOT_TELL, "Too early to decide", rest, _SUGGEST)
+        rest = f"fewer than {FEW_ROWS} rows measure {who}, so label more random rows"
+        return NextStep(CANNOT_TELL, "Too early to decide", rest, _SAMPLE)
     floor = int(entry["recall_interval"][0] * 20) / 20
     return NextStep(
         CANNOT_TELL,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -51,9 +52,10 @@ def table(*headers: str, names: int = 1) -> Table:
     return made
 
 
-def parts(record: Record) -> Iterator[RenderableType]:
+def parts(record: Record, model: str = "MODEL") -> Iterator[RenderableType]:
     yield from _figures(record)
     step = next_step(record)
+    step = step._replace(command=step.command.replace("MODEL", shlex.quote(model), 1))
     yield Text()
     yield Text.assemble((step.lead, "bold"), plain(str(step).removeprefix(step.lead)))
 
@@ -164,8 +166,8 @@ def console(**options: Any) -> Console:
     return made
 
 
-def show(record: Record, target: Console) -> None:
-    for part in parts(record):
+def show(record: Record, target: Console, model: str = "MODEL") -> None:
+    for part in parts(record, model):
         target.print(part, soft_wrap=isinstance(part, Text))
 
 

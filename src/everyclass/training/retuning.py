@@ -31,6 +31,7 @@ _OF_THE_RULE = (
     "answered",
     "assurance",
     "corrected",
+    "round",
     "sampling",
     "subgroups",
     "subgroups_before",
