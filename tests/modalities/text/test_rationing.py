@@ -40,6 +40,11 @@ def rows(count, labeled, start=0):
     return pd.DataFrame({"text": texts, "label": [None] * (count - labeled) + labels[-labeled:]})
 
 
+def is_row(text):
+    """The encoder is also given the names of the classes."""
+    return text[-1:].isdigit()
+
+
 @pytest.fixture
 def embedded(monkeypatch):
     seen, starts, clock = [], TextEncoder._starts, time.monotonic
@@ -48,7 +53,7 @@ def embedded(monkeypatch):
     monkeypatch.setattr(
         TextEncoder,
         "_starts",
-        lambda self, texts: seen.extend(filter(None, texts)) or starts(self, texts),
+        lambda self, texts: seen.extend(filter(is_row, texts)) or starts(self, texts),
     )
     return seen
 
@@ -101,7 +106,7 @@ def test_two_ranks_share_the_rows_and_the_first_writes(tiny_encoder, tmp_path, m
     assert [json.loads(one)["rows"]["labeled"] for one in printed.splitlines()] == [20, 20]
     for name in commands:
         parts = [json.loads((tmp_path / f"{name}-{rank}.json").read_text()) for rank in "01"]
-        assert sorted(filter(None, parts[0] + parts[1])) == sorted(data["text"])
+        assert sorted(filter(is_row, parts[0] + parts[1])) == sorted(data["text"])
         assert min(map(len, parts)) >= 25
     alone = {"frozen": everyclass.fit(data, encoder=folder, **QUICK), "tuned": tuned}
     for name, model in alone.items():

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def test_a_stopped_run_resumes_to_the_same_end(tiny_marian, ways_back, monkeypat
 
 
 def test_sampling_from_the_likeliest_token_is_transformers_own_search(tiny_marian, ways_back):
-    out = Translator(tiny_marian.split(",")[0])
+    out = Translator(Path(tiny_marian.split(",")[0]))
     ids = out.tokenizer(list(ways_back), padding=True, return_tensors="pt")
     searched = out.model.generate(**ids, max_new_tokens=30)
     unpadded = out.tokenizer(list(ways_back)).input_ids
@@ -108,11 +109,11 @@ def test_a_translator_that_mostly_fails_is_reported(tiny_marian, monkeypatch):
     assert "failed on 12 of 12 sentences" in warnings[0]
 
 
-def test_a_failed_download_names_the_other_ways(monkeypatch):
-    def offline(name):
-        raise OSError("No route to host")
+def test_a_failed_download_names_the_other_ways(monkeypatch, tmp_path):
+    from huggingface_hub import constants
 
-    monkeypatch.setattr(round_trip, "snapshot", offline)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(InputError, match=r"opus-mt-en-fr.*--translator.*noise.*--paraphrases"):
         back_translate([CAT])
 
@@ -144,6 +145,5 @@ def test_a_real_round_trip_with_t5(monkeypatch):
     assert made != texts and "2008" in made[0]
     assert back_translate(texts[1:2], name) == made[1:2]
     rngs = [np.random.default_rng(0)]
-    assert (
-        "maison" in Translator(snapshot(name)).translate(texts[1:2], "English to French", rngs)[0]
-    )
+    out = Translator(snapshot("translator", name, None, "Check the network"))
+    assert "maison" in out.translate(texts[1:2], "English to French", rngs)[0]
