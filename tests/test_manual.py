@@ -16,8 +16,8 @@ from everyclass.cli import app
 ROOT = Path(__file__).parents[1]
 
 
-def follow(page, **names):
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S):
+def follow(page, only="python|sh", **names):
+    for language, code in re.findall(rf"```({only})\n(.*?)```", (ROOT / page).read_text(), re.S):
         if language == "python":
             exec(code, names)
         for line in re.findall(r"^everyclass (.*)", code, re.M):
@@ -83,8 +83,10 @@ def test_the_pages_on_using_a_model(blob_model, tmp_path, monkeypatch):
     follow("docs/guides/sheets.md", everyclass=everyclass, model=blob_model, frame=frame)
     assert everyclass.load("better").report["round"]["labels"] == 10
     given = {"everyclass": everyclass, "model": blob_model, "ask_for_labels": lambda _: "rare"}
-    refitted = follow("docs/guides/labeling.md", frame=frame, **given)["model"]
-    assert len(pd.read_csv("next.csv")) == 50 and refitted.report["rows"]["labeled"] == 48 + 50
+    # Its commands need a person between them. The tutorial runs the same ones.
+    names = follow("docs/guides/labeling.md", only="python", frame=frame, **given)
+    assert len(names["positions"]) == 50 and Path("next.html").exists()
+    assert names["record"]["audit"]["labeled"] == len(names["sheet"])
 
 
 @pytest.mark.parametrize(
