@@ -120,6 +120,22 @@ def cut(name, seed=0, labels=None, data=public_data.FOLDER):
     }
     return {part: frame.reset_index(drop=True) for part, frame in parts.items() if len(frame)}
 
+def thinned(parts, most_pool=None, most_test=None, deal=0):
+    """Fewer rows, where embedding all of them takes too long: the first of the pool, and the first
+    test rows of each class. `deal` hands each class's labels to other rows of these, which is
+    another draw of labels at no more embedding.
+    """
+    train, truth, test = parts["train"], parts["truth"], parts["test"]
+    is_pool = train["label"].isna()
+    is_kept = ~is_pool | (is_pool.cumsum() <= (most_pool or len(train)))
+    train, truth = train[is_kept], truth[is_kept]
+    if deal:
+        random = np.random.default_rng(deal)
+        is_pool = is_pool[is_kept].groupby(truth["label"]).transform(random.permutation)
+        train = train.assign(label=truth["label"].astype("string").mask(is_pool))
+    test = test.groupby("label").head(most_test or len(test))
+    return parts | {"train": train, "truth": truth, "test": test}
+
 
 def write(parts, out):
     out = Path(out)
@@ -150,6 +166,9 @@ def main():
         metavar="N",
         help=f"a cold start: N random labels, and a pool of up to {COLD_START_POOL:,} rows",
     )
+    parser.add_argument("--most-pool", type=int, metavar="N", help="keep this many of the pool")
+    parser.add_argument("--most-test", type=int, metavar="N", help="test rows to keep of a class")
+    parser.add_argument("--deal", type=int, default=0, help="a seed to label other rows of these")
     parser.add_argument(
         "--data",
         type=Path,
@@ -167,7 +186,9 @@ def main():
     if arguments.seed < 0:
         parser.error("--seed must be 0 or more")
     try:
-        write(cut(arguments.task, arguments.seed, arguments.labels, arguments.data), arguments.out)
+        parts = cut(arguments.task, arguments.seed, arguments.labels, arguments.data)
+        fewer = arguments.most_pool, arguments.most_test, arguments.deal
+        write(thinned(parts, *fewer), arguments.out)
     except (DataError, OSError) as error:
         parser.exit(2, f"{error}\n")
 
