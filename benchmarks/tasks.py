@@ -120,6 +120,7 @@ def cut(name, seed=0, labels=None, data=public_data.FOLDER):
     }
     return {part: frame.reset_index(drop=True) for part, frame in parts.items() if len(frame)}
 
+
 def thinned(parts, most_pool=None, most_test=None, deal=0):
     """Fewer rows, where embedding all of them takes too long: the first of the pool, and the first
     test rows of each class. `deal` hands each class's labels to other rows of these, which is

@@ -287,3 +287,14 @@ def test_images_keep_their_pixels(tmp_path):
     assert rows["label"].tolist() == ["dog", "cat", "Bag", "Bag"]
     for png, pixels in zip(rows["image"], [color, color, grey, grey], strict=True):
         np.testing.assert_array_equal(Image.open(io.BytesIO(png)), pixels)
+
+
+def test_thinning_keeps_the_labels_and_a_deal_keeps_their_counts(tmp_path):
+    ready(tmp_path, "satellite", a=400, b=200)
+    whole = tasks.cut("satellite", data=tmp_path)
+    thin, dealt = (tasks.thinned(whole, 100, 2, deal) for deal in (0, 1))
+    assert counts(thin["train"]) == counts(dealt["train"]) == counts(whole["train"])
+    assert len(thin["train"]) == 130 and counts(thin["test"]) == {"a": 2, "b": 2}
+    labeled = dealt["train"].dropna()
+    assert set(labeled["id"]) != set(thin["train"].dropna()["id"])
+    assert labeled["label"].tolist() == dealt["truth"]["label"][labeled.index].tolist()

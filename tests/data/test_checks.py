@@ -106,6 +106,13 @@ def test_a_shifted_column_withholds_met_and_is_named(by, rule):
     assert entry["verdict"] == "cannot tell" and "column 'marker'" in entry["reason"]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_main_column_is_never_taken_for_an_idle_one(seed):
+    pool = people(2000, seed + 100)
+    data = pooled(people(1000, seed), pool.assign(marker=pool.marker + 1))
+    assert everyclass.fit(data, **QUICK).report["checks"][0]["stray"] > 0.05
+
+
 def test_a_shift_that_the_model_ignores_is_told_and_withholds_nothing():
     pool = people(2000, 1)
     data = pooled(people(1000, 0), pool.assign(d=pool.d + 1))

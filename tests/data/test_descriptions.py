@@ -50,7 +50,8 @@ def test_a_described_class_needs_no_label_and_gets_no_verdict(tmp_path, run, wri
     assert [own["n"] for own in record["per_class"].values()] == [20, 20, 0]
     assert record["rows"]["labeled"] == 40
     assert any("No row is labeled 'lost phone'" in warning for warning in record["warnings"])
-    assert recalls(model := everyclass.load(tmp_path / "model")).min() > 0.8
+    model = everyclass.load(tmp_path / "model")
+    assert recalls(model).min() > 0.8
     overall, own = model.tune(require=["accuracy>=0.3", "recall[ExchangeRate]>=0.3"]).report[
         "requirements"
     ]

@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import everyclass
 from everyclass import CSSTClassifier, GoalScorer, GoalTuner, InputError, LabeledKFold
 from everyclass.data.folds import NEVER_HELD, group_folds, time_folds
+from everyclass.goals.intervals import worth_of_rows
 
 
 def visits(patients, seed, each=5):
@@ -74,6 +75,12 @@ def test_what_ships_has_seen_the_last_period():
     last = frame.tail(30).assign(a=-9.0, label="mid")
     model = everyclass.fit(pd.concat([frame[:370], last]), split_by_time="time", learner="forest")
     assert set(model.predict(last)) == {"mid"}
+
+
+def test_a_few_periods_that_agree_leave_room_for_the_next_to_differ():
+    hits, periods = np.tile([True, True, True, False], 100), np.arange(400) // 100
+    assert worth_of_rows(hits, np.ones(400), None, None) == pytest.approx(1)
+    assert worth_of_rows(hits, np.ones(400), None, periods) == pytest.approx(1 / 2.25)
 
 
 def test_weights_count_in_every_metric_as_scikit_learn_counts_them():

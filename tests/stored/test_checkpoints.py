@@ -7,6 +7,7 @@ made from whole numbers here. Each run got a SIGINT during its fifth step.
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import everyclass
+from everyclass.training.gradient import checkpoints
 
 FOLDER = Path(__file__).with_name("checkpoints-1")
 STOPPED_AT, STEPS = 5, 8
@@ -118,3 +120,13 @@ def test_a_stored_checkpoint_is_resumed_where_it_stopped(resume, run, tmp_path):
 def test_a_stored_checkpoint_of_other_settings_is_refused(resume):
     with pytest.raises(everyclass.InputError, match="other data or settings"):
         resume(table_with_a_floor, learning_rate=0.5)
+
+
+def test_a_run_whose_folds_split_copies_goes_on_twice_and_earns_no_met(resume, tmp_path):
+    assert resume(texts).report["checks"][0]["leak"] == {"common": 1, "mid": 1, "rare": 1}
+    with mock.patch.object(checkpoints, "_SECONDS_BETWEEN", 0):
+        resume(texts)
+    assert torch.load(tmp_path / "texts.pt")["state"]["step"] > STOPPED_AT
+    everyclass.fit(
+        **texts(tmp_path / "encoder") | SHORT, resume=True, checkpoint=tmp_path / "texts.pt"
+    )

@@ -224,6 +224,8 @@ def worth_of_rows(
             members = [periods == number for number in numbers]
             recalls = np.array([np.average(hits[own], weights=weights[own]) for own in members])
             by_chance = np.mean([spread * count / size / own.sum() for own in members])
-            variance += max(recalls.var(ddof=1) - by_chance, 0) * (1 + 1 / len(numbers))
+            # A few periods that agree have not shown more than that they differ by about this.
+            unseen = by_chance / len(numbers)
+            variance += max(recalls.var(ddof=1) - by_chance, unseen) * (1 + 1 / len(numbers))
         size = spread / variance
     return float(size / count)

@@ -72,7 +72,7 @@ def _at_risk(finding: Record, record: Record, measure: str, name: str) -> float:
         # The tuned rule may give a class more of them than look like it.
         wrong = stray * (1 if alike is None else min(2 * alike + 0.05, 1))
         wrong += max(mix[name] - as_labeled, 0)
-        coverage = record["per_class"][name]["coverage"] or 0.0
+        coverage = (record["per_class"][name]["coverage"] or 0.0) * min(as_labeled / mix[name], 1)
         alarms = wrong + leaked - mix[name] * leak.get(name, 0.0)
         return min((wrong + leaked) / max(alarms + (1 - stray) * coverage, 1e-12), 1.0)
     answered = record.get("answered", {}).get("value") if measure == "accuracy" else None

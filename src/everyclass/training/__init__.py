@@ -118,8 +118,12 @@ def _folded(
     foreign = len(sample) - len(pool)
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     if validation is None:
-        labeled, found = with_cases(labeled, start)
-        parts = [labeled]
+        as_cases, found = with_cases(labeled, start)
+        if found and settings.resume and _splits_copies(settings):
+            found[0]["leak"] = dict.fromkeys(plan.classes, 1.0)
+        else:
+            labeled = as_cases
+        parts = [as_cases]
         folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
     else:
         held, found = with_cases(validation.take(validation.labels >= 0), start)
@@ -136,6 +140,13 @@ def _folded(
     if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
     return rows, PoolUse(len(unlabeled) + data.unread, len(sample), foreign, len(pool)), given
+
+
+def _splits_copies(settings: Settings) -> bool:
+    """The folds of format 1 may, and a run that began with them cannot change them."""
+    from everyclass.training.gradient.checkpoints import resumes_format_1
+
+    return resumes_format_1(settings)
 
 
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:

@@ -292,14 +292,16 @@ def _findings(sample: Sample, comparison: _Comparison, scores: Scores | None) ->
 
 
 def _is_idle(sample: Sample, comparison: _Comparison, name: str, gap: _Gap, scores: Scores) -> bool:
-    """Whether the way in which a column moved is unrelated to the scores, on both sides."""
+    """Whether the column, and the way in which it moved, are unrelated to the scores on both sides.
+    The move alone would not do: a change of mix takes up the part of it that the scores follow.
+    """
     if name not in sample.spans or sample.plan.embedded[sample.spans[name].start]:
         return False
-    along = np.split(comparison.views[name] @ gap.direction, [len(scores.measured)])
-    for moved, own in zip(along, scores[:2], strict=True):
-        both = np.column_stack([moved, softmax(own)])
-        both = ratio(both - both.mean(axis=0), both.std(axis=0) + 1e-9)
-        if np.abs(both[:, 0] @ both[:, 1:]).max() / len(both) > 0.15 + 2 / np.sqrt(len(both)):
+    view = comparison.views[name]
+    sides = np.split(np.column_stack([view @ gap.direction, view]), [len(scores.measured)])
+    for side in zip(sides, map(softmax, scores[:2]), strict=True):
+        column, own = (ratio(one - one.mean(axis=0), one.std(axis=0) + 1e-9) for one in side)
+        if np.abs(column.T @ own).max() / len(own) > 0.15 + 2 / np.sqrt(len(own)):
             return False
     return True
 

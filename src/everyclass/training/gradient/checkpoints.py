@@ -20,7 +20,9 @@ import torch
 
 from everyclass.errors import InputError
 from everyclass.io.files import replacing_file
-from everyclass.training.gradient.ranks import Ranks
+from everyclass.model.folder import FORMAT_VERSION
+from everyclass.settings import Settings
+from everyclass.training.gradient.ranks import Ranks, join
 
 log = logging.getLogger("everyclass")
 _SECONDS_BETWEEN = 5.0
@@ -41,6 +43,7 @@ class Checkpoints:
         self._due = time.monotonic() + _SECONDS_BETWEEN
         self._stop_signal: int | None = None
         self._stops = self._has_failed = False
+        self._format = FORMAT_VERSION  # in which the run began
 
     def restored(self) -> dict[str, Any] | None:
         is_there = self.ranks.rank == 0 and self.resume and self.path.exists()
@@ -58,6 +61,7 @@ class Checkpoints:
                 f"The checkpoint {self.path} is from a run with other data or settings. "
                 f"Repeat that run's command. {remedy}"
             )
+        self._format = saved.get("format", 1)
         log.info(f"Resuming from step {state['step']:,}.")
         return state
 
@@ -71,7 +75,8 @@ class Checkpoints:
     def save(self, state: dict[str, Any]) -> None:
         began, content = time.monotonic(), io.BytesIO()
         if self.ranks.rank == 0:
-            torch.save({"fingerprint": self.fingerprint, "state": state}, content)
+            saved = {"format": self._format, "fingerprint": self.fingerprint, "state": state}
+            torch.save(saved, content)
             try:
                 with replacing_file(self.path) as temporary:
                     temporary.write_bytes(content.getbuffer())
@@ -113,12 +118,15 @@ class Checkpoints:
         self._stop_signal = number
 
 
-def weight_names(path: str | os.PathLike[str]) -> list[str]:
-    """Those of the network in a checkpoint. What is wrong with a file is told on resuming it."""
+def resumes_format_1(settings: Settings) -> bool:
+    """Such a run keeps that format's network and folds. A damaged file is told on resuming it."""
+    if not (settings.resume and settings.checkpoint):
+        return False
     try:
-        return list(torch.load(path, map_location="cpu", weights_only=True)["state"]["network"])
+        is_old = torch.load(settings.checkpoint, "cpu", weights_only=True).get("format", 1) == 1
     except Exception:
-        return []
+        is_old = False
+    return join().first(is_old)
 
 
 class _Stopped(KeyboardInterrupt):

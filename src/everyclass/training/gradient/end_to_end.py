@@ -16,10 +16,10 @@ from everyclass.learners.end_to_end import EndToEnd
 from everyclass.modalities.base import Job, Store, StoredNetwork, TrainedEncoder
 from everyclass.nn.device import explaining_shortage, uses_bfloat16
 from everyclass.progress import Clock
-from everyclass.recipes import FIRST_SMALL, is_first_small
+from everyclass.recipes import FIRST_SMALL
 from everyclass.settings import Settings
 from everyclass.training import record
-from everyclass.training.gradient.checkpoints import weight_names
+from everyclass.training.gradient.checkpoints import resumes_format_1
 from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.ranks import join
 from everyclass.training.gradient.selmix import HEAD_RATE
@@ -90,9 +90,8 @@ def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: 
         ranks.seed(settings.seed)
         rows, usual = problem.rows, _completed(settings)
         batch = ranks.share((usual.batch_size or 0) + (usual.unlabeled_batch_size or 0))
-        if settings.encoder == "small" and settings.resume and settings.checkpoint:
-            names = ranks.first(weight_names(settings.checkpoint) if ranks.rank == 0 else [])
-            store.start = FIRST_SMALL if is_first_small(names) else store.start
+        if settings.encoder == "small" and resumes_format_1(settings):
+            store.start = FIRST_SMALL
         sizes = rows.n_classes, ranks.device, batch
         training = store.training(Job(settings, rows.identity, rows.pool, *sizes, _start(settings)))
         is_open = settings.encoder == "small" and settings.steps is None
