@@ -8,9 +8,12 @@ Under min-recall, the score is the mean test recall of the worst tenth of the cl
 import argparse
 import math
 import resource
+import subprocess
 import time
 import warnings
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import harness
 import numpy as np
@@ -23,6 +26,7 @@ from everyclass.recipes import METHODS
 
 NO_POOL, WITH_VALIDATION, PEERS = "auto, no pool", "auto, with validation", "peers"
 OURS = [*METHODS, NO_POOL, WITH_VALIDATION]
+RIVALS = ["AutoGluon", "AutoGluon / prior", "SetFit"]
 OBJECTIVES = ("min-recall", "accuracy", "macro-f1")
 
 
@@ -49,8 +53,6 @@ def predictions_of(contender, train, test, val, seed, objective):
     """Names, each with its predictions."""
     if contender == PEERS:
         yield from peers.usual_peers(train, test, seed)
-        for name, peer in peers.installed(peers.kind_of(train)).items():
-            yield name, peer(train, test, seed)
         return
     model = everyclass.fit(
         train.dropna(subset="label") if contender == NO_POOL else train,
@@ -83,6 +85,17 @@ def run(folder, contender, objective):
     return {"rows": rows}
 
 
+def run_rival(python, folder, rival, limit):
+    task, seed = harness.task_and_seed(folder)
+    with TemporaryDirectory() as temporary:
+        script, out = Path(__file__).with_name("rivals.py"), Path(temporary) / "made.parquet"
+        subprocess.run([python, script, rival, folder, str(seed), limit, out], check=True)
+        made = pd.read_parquet(out)
+    test, seconds = harness.read_task(folder, "test"), made.pop("seconds").iloc[0]
+    common = {"task": task, "seed": seed, "objective": None, "seconds": seconds}
+    return {"rows": [common | {"contender": name} | scores(test, made[name]) for name in made]}
+
+
 def print_details(results, objective):
     rows = [
         [task, contender, len(runs)]
@@ -100,7 +113,7 @@ def print_summary(results, objective):
         results.pivot_table(name, "task", "contender")
         for name in (objective, "mean-recall", "unseen")
     )
-    others = score.drop(columns=OURS, errors="ignore")
+    others = score.drop(columns=OURS + RIVALS, errors="ignore")
     if "auto" not in score or others.empty:
         return
     best = others.idxmax(axis=1)
@@ -119,11 +132,27 @@ def print_summary(results, objective):
     harness.print_table(["task", "best peer", *table], rows)
 
 
+def print_rivals(results, objective):
+    """On the seeds that a rival has."""
+    seeds = results.loc[results["contender"].isin(RIVALS), ["task", "seed"]].drop_duplicates()
+    own = results[results["contender"].isin(["auto", *RIVALS])].merge(seeds)
+    for figure in (objective, "mean-recall", "seconds") if len(own) else ():
+        table = own.pivot_table(figure, "task", "contender")
+        table.loc["mean"] = table.mean()
+        harness.print_table([figure, *table], table.round(3).reset_index().to_numpy())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--only", nargs="+", choices=[*OURS, PEERS], default=["auto", PEERS])
     parser.add_argument("--objectives", nargs="+", choices=OBJECTIVES, default=OBJECTIVES[:1])
+    parser.add_argument(
+        "--rival",
+        nargs=3,
+        metavar=("NAME", "PYTHON", "SECONDS"),
+        help="also run AutoGluon or SetFit, with the Python of its own environment",
+    )
     parser.add_argument("--details", action="store_true", help="a line for every contender")
     parser.add_argument("--csv", type=Path, help="gets a row for every run")
     harness.add_arguments(parser, "compare")
@@ -135,6 +164,10 @@ def main():
         for objective in ([None] if contender == PEERS else arguments.objectives)
     ]
     done = harness.collect(run, runs, arguments)
+    if arguments.rival:
+        name, python, seconds = arguments.rival
+        runs = [{"folder": one, "rival": name, "limit": seconds} for one in arguments.folders]
+        done += harness.collect(partial(run_rival, python), runs, arguments)
     results = pd.DataFrame([row for result in done for row in result["rows"]])
     if arguments.csv:
         results.to_csv(arguments.csv, index=False, float_format="%.4g")
@@ -143,6 +176,7 @@ def main():
         if arguments.details:
             print_details(own, objective)
         print_summary(own, objective)
+        print_rivals(own, objective)
 
 
 if __name__ == "__main__":

@@ -198,12 +198,16 @@ def main():
     done = {(row["case"], row["seed"]) for row in rows}
     # Only one case reads the trade-off, which takes most of a small fit's time.
     training.trade_off = retuning.trade_off = lambda decider: []
-    for seed in range(arguments.seeds):
-        for case in (case for case in cases if arguments.only in case and (case, seed) not in done):
-            found = function(case, seed, arguments.data)
-            found = {n: v if isinstance(v, str) else float(v) for n, v in found.items()}
-            rows.append({"case": case, "seed": seed} | found)
-            pd.DataFrame(rows).to_csv(path, index=False, float_format="%.4g")
+    missing = [
+        (case, seed, arguments.data)
+        for seed in range(arguments.seeds)
+        for case in cases
+        if arguments.only in case and (case, seed) not in done
+    ]
+    for (case, seed, _), found in zip(missing, harness.each(function, missing), strict=True):
+        figures = {n: v if isinstance(v, str) else float(v) for n, v in found.items()}
+        rows.append({"case": case, "seed": seed} | figures)
+        pd.DataFrame(rows).to_csv(path, index=False, float_format="%.4g")
     by_case = pd.DataFrame(rows).drop(columns="seed").groupby("case", sort=False)
     means = by_case.mean(numeric_only=True).round(3).assign(runs=by_case.size())
     harness.print_table(["case", *means], means.fillna("").reset_index().to_numpy())

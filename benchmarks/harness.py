@@ -11,6 +11,7 @@ import json  # noqa: E402
 import logging  # noqa: E402
 import multiprocessing  # noqa: E402
 import sys  # noqa: E402
+from functools import partial  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 logging.getLogger("everyclass").setLevel(logging.ERROR)
@@ -44,6 +45,16 @@ def collect(function, runs, arguments):
                 print(json.dumps(result), file=file)
             print(f"{count}/{len(missing)}", *result["run"].values(), file=sys.stderr)
     return [run | done[json.dumps(run)] for run in runs]
+
+
+def each(function, items):
+    """`function(*item)` on every core, in order. Unlike in `collect`, a process takes many."""
+    with multiprocessing.get_context("fork").Pool() as pool:
+        yield from pool.imap(partial(_spread, function), items)
+
+
+def _spread(function, item):
+    return function(*item)
 
 
 def _one(job):

@@ -1,8 +1,6 @@
 """What a practitioner would try first, on the encoders that the product itself uses."""
 
 from functools import partial
-from importlib.util import find_spec
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -21,7 +19,6 @@ from everyclass.data.scoring import read_batches
 from everyclass.data.training import TrainingData
 from everyclass.settings import DataSettings, Settings
 
-SETFIT_ENCODER = "intfloat/e5-small-v2"
 LOGISTIC = partial(LogisticRegression, max_iter=1000)
 STIFF_LOGISTIC = partial(LOGISTIC, C=0.01)
 ON_TABLES = {
@@ -100,36 +97,3 @@ def usual_peers(train, test, seed):
         yield name, classes[model.fit(*known).predict(new)]
     spreading = LabelSpreading("knn", n_neighbors=10, alpha=0.8).fit(features, labels)
     yield from both_ways("label spreading", spreading)
-
-
-def autogluon(train, test, seed):
-    from autogluon.tabular import TabularPredictor
-
-    with TemporaryDirectory() as folder:
-        predictor = TabularPredictor(
-            "label",
-            eval_metric="balanced_accuracy",
-            path=folder,
-            verbosity=0,
-            learner_kwargs={"label_count_threshold": 2, "random_state": seed},
-        )
-        return predictor.fit(train.dropna(subset="label"), time_limit=60).predict(test).to_numpy()
-
-
-def setfit(train, test, seed, most_steps=200):
-    from datasets import Dataset
-    from setfit import SetFitModel, Trainer, TrainingArguments
-
-    labeled = train.dropna(subset="label")
-    model = SetFitModel.from_pretrained(SETFIT_ENCODER, head_params={"class_weight": "balanced"})
-    rows = Dataset.from_dict({name: labeled[name].tolist() for name in ("text", "label")})
-    with TemporaryDirectory() as folder:
-        settings = {"max_steps": most_steps, "save_strategy": "no", "report_to": "none"}
-        Trainer(model, TrainingArguments(folder, seed=seed, **settings), rows).train()
-    return np.asarray(model.predict(test["text"].tolist()))
-
-
-def installed(kind):
-    """The peers for this kind of data that need an environment of their own."""
-    peers = {"table": ("AutoGluon", autogluon), "text": ("SetFit", setfit)}
-    return dict([peers[kind]] if kind in peers and find_spec(peers[kind][0].lower()) else [])

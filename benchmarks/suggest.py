@@ -11,7 +11,6 @@ scikit-learn model in the place of a default fit, which is far quicker. The rule
 import harness  # isort: skip
 
 import argparse
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -124,9 +123,11 @@ def clue(fitted, pool):
     return pool[query(fitted.task.points[pool], unknown, Given(), False, batch_size=BATCH)]
 
 
-@lru_cache(maxsize=1)
-def start_of(model, name, seed, data):
-    return {"default": Default, "plain": Plain}[model](Task(name, seed, data), np.arange(START))
+def from_one_start(key, rules, args):
+    model, name, seed = key
+    task = Task(name, seed, args.data)
+    start = {"default": Default, "plain": Plain}[model](task, np.arange(START))
+    return [(*key, rule, *figures) for rule in rules for figures in run(start, rule, args.random)]
 
 
 def run(start, rule, random_sizes):
@@ -197,11 +198,10 @@ def main():
     if not args.results.exists():
         args.results.write_text(",".join(COLUMNS) + "\n")
     done = set(pd.read_csv(args.results)[COLUMNS[:4]].itertuples(index=False, name=None))
-    for key in ((args.model, t, s, r) for t in args.tasks for s in args.seeds for r in args.rules):
-        if key not in done:
-            fits = run(start_of(*key[:3], args.data), key[3], args.random)
-            rows = pd.DataFrame([(*key, *figures) for figures in fits]).round(4)
-            rows.to_csv(args.results, mode="a", header=False, index=False)
+    starts = [(args.model, task, seed) for seed in args.seeds for task in args.tasks]
+    missing = [(key, [r for r in args.rules if (*key, r) not in done], args) for key in starts]
+    for rows in harness.each(from_one_start, [one for one in missing if one[1]]):
+        pd.DataFrame(rows).round(4).to_csv(args.results, mode="a", header=False, index=False)
     tables(results := pd.read_csv(args.results))
     if args.plot:
         plot(results, args.plot)

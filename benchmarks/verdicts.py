@@ -29,8 +29,12 @@ def is_met(record, figure, entry, bound):
     return entry["interval"][0] >= bound and judged["verdict"] == "met"
 
 
-def run(kind, draw, seed):
-    started = time.process_time()
+def kinds_of(data):
+    return KINDS if data is None else situations.real(data)
+
+
+def run(kind, seed, data):
+    draw, started = kinds_of(data)[kind](np.random.default_rng(seed)), time.process_time()
     asked = {"learner": "linear", "method": "la", "seed": seed} | draw.said
     model = everyclass.fit(draw.train, **asked)
     record, (measure, name) = model.report, draw.figure[:-1].split("[", 1)
@@ -51,20 +55,25 @@ def run(kind, draw, seed):
     }
 
 
-def collect(kinds, arguments):
+def collect(arguments):
     """Appends the draws that the file lacks, seed by seed, so that a stopped run can go on."""
     path, end = arguments.results, time.monotonic() + 60 * arguments.minutes
     is_new = not path.exists()
     done = set() if is_new else set(pd.read_csv(path)[["kind", "seed"]].itertuples(False, None))
+    missing = [
+        (kind, seed, arguments.data)
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.draws)
+        for kind in kinds_of(arguments.data)
+        if (kind, seed) not in done and any(word in kind for word in arguments.only or [""])
+    ]
     with path.open("a", newline="", buffering=1) as file:
         writer = csv.DictWriter(file, FIELDS, lineterminator="\n")
         if is_new:
             writer.writeheader()
-        for seed in range(arguments.first_seed, arguments.first_seed + arguments.draws):
-            for kind, make in kinds.items():
-                is_asked = not arguments.only or any(word in kind for word in arguments.only)
-                if is_asked and (kind, seed) not in done and time.monotonic() < end:
-                    writer.writerow(run(kind, make(np.random.default_rng(seed)), seed))
+        for row in harness.each(run, missing):
+            writer.writerow(row)
+            if time.monotonic() > end:
+                break
     return pd.read_csv(path)
 
 
@@ -88,8 +97,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=np.inf, help="then stop; run it again")
     parser.add_argument("--data", type=Path, help="the public data sets, for the real kinds")
     parser.add_argument("--results", type=Path, default=Path("verdicts.csv"))
-    arguments = parser.parse_args()
-    show(collect(KINDS if arguments.data is None else situations.real(arguments.data), arguments))
+    show(collect(parser.parse_args()))
 
 
 if __name__ == "__main__":
