@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from everyclass.data.dataset import find_columns, fingerprints
 from everyclass.data.labels import UNLABELED, ClassIndex, in_order
-from everyclass.data.sheets import AT_RANDOM, ROW, open_sheet
+from everyclass.data.sheets import AT_RANDOM, ROW, joined, open_sheet
 from everyclass.errors import InputError, counted
 from everyclass.io import folders
 from everyclass.io.cells import as_text, clean, is_string, to_mask
@@ -125,7 +125,7 @@ def keep_if_filled(path: Location, label: str) -> None:
     names = (old.with_name(f"filled-{number}-{old.name}") for number in itertools.count(1))
     with replacing_file(kept := next(name for name in names if not name.exists())) as temporary:
         shutil.copyfile(old, temporary)
-    log.warning(f"{path} had labels in it. They are now in {kept}: give that to --add-labels too.")
+    log.warning(f"{path} had labels in it. They are now in {kept}, so use that name for them.")
 
 
 class Pool:
@@ -241,22 +241,12 @@ def _sheet(table: Table, positions: np.ndarray, label: str) -> Sheet:
     for chunk in table.chunks():
         own = ordered[(ordered >= start) & (ordered < start + len(chunk))] - start
         if len(own):
-            parts.append(pa.table([c.take(own) for c in chunk.columns], table.names))
+            parts.append([cells.take(own) for cells in chunk.columns])
         start += len(chunk)
-    rows = _joined(parts).take(np.searchsorted(ordered, positions))
-    cells = {name: rows[name].combine_chunks() for name in rows.column_names}
+    places, columns = np.searchsorted(ordered, positions), zip(*parts, strict=True)
+    cells = dict(zip(table.names, (joined(one).take(places) for one in columns), strict=True))
     cells.setdefault(label, pa.nulls(len(positions), pa.string()))
     number = ROW
     while number in cells:
         number = f"pool_{number}"
     return Sheet({number: pa.array(positions + 1)} | cells, label, folder=table.folder)
-
-
-def _joined(parts: list[pa.Table]) -> pa.Table:
-    """A column whose type changes from one chunk to the next becomes text."""
-    columns = {}
-    for name in parts[0].column_names:
-        pieces = [part[name].combine_chunks() for part in parts]
-        is_mixed = len({piece.type for piece in pieces}) > 1
-        columns[name] = pa.concat_arrays(list(map(as_text, pieces)) if is_mixed else pieces)
-    return pa.table(columns)

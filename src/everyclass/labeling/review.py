@@ -24,6 +24,8 @@ from everyclass.io.cells import as_text
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Data, Expected
+from everyclass.labeling.pool import keep_if_filled
+from everyclass.labeling.rounds import Labeling
 from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_page, write_sheet
 from everyclass.model import Fitted
 from everyclass.model.parts import HeldOut
@@ -84,6 +86,8 @@ class Review:
     def write(self, path: Location | None, count: int | None, guard_formulas: bool = True) -> int:
         """Gives the number of rows written."""
         if path is None or Path(path).suffix.lower() not in PAGES:
+            if path is not None:
+                keep_if_filled(path, self.label)
             write_sheet(path, sheet := self.sheet(count), guard_formulas=guard_formulas)
             return len(sheet)
         check_sheet(path, None, len(sheet := self.sheet(count or PAGE_ROWS)))
@@ -100,11 +104,14 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
     plan = model.plan
     expected = Expected(plan.header, label or plan.label, not plan.named, every_row=True)
     table = open_table(data, options, expected)
-    if sheets.is_sheet(table, expected):
+    if is_sheet := sheets.is_sheet(table, expected):
         table = sheets.bare(sheets.restored(table, expected))
     label_at = None if label is not None else find_columns(plan, table).get(plan.label)
     if label_at is None:
-        label_at = table.require(str(label or plan.label), "the labels, which --label names")
+        sheet = "; for added labels, give their sheet as DATA" * (model.part(Labeling) is not None)
+        label_at = table.require(
+            str(label or plan.label), f"the labels, which --label names{sheet}"
+        )
     encoder = RowEncoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
     parts, pieces, start = [], [], 0
     for whole in table.chunks():  # unlabeled rows are not encoded
@@ -126,6 +133,10 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
             "model knows. Give the labeled data that it was fitted on."
         )
     rows = Dataset.joined(parts)
+    if (added := model.part(Labeling)) and not is_sheet:
+        taught = np.intersect1d(added.fingerprints, model.trained_on)
+        if absent := len(np.setdiff1d(taught, fingerprints(rows.identity))):
+            log.info(f"To review the {counted(absent, 'added label')}, give their sheet as DATA.")
     shares, everyone = unseen_probabilities(model, rows), np.arange(len(rows))
     trust = shares[everyone, rows.labels]
     shares[everyone, rows.labels] = -1
