@@ -3,11 +3,13 @@
     python benchmarks/scratch.py tasks/cifar10-0 tasks/cifar10-1 --steps 1000 3000 9000
 
 Each run is `everyclass fit --encoder small --val val.parquet --class-mix balanced`. The method
-`first small` is CSST with the network and the optimiser that `small` had in format 1.
+`first small` is CSST with the network and the optimiser that `small` had in format 1. `exact csst`
+gives BatchNorm FixMatch's batches and momentum, as the recipes do, and skips no masked row.
 """
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -16,14 +18,17 @@ import pandas as pd
 import everyclass
 from everyclass.modalities.image import network
 from everyclass.recipes import FIRST_SMALL
+from everyclass.training.gradient import end_to_end
 
-METHODS = ("csst", "erm", "csl", "fixmatch", "selmix", "first small")
+METHODS = ("csst", "erm", "csl", "fixmatch", "selmix", "exact csst", "first small")
 FIGURES = ("worst_recall", "mean_recall")
 
 
 def run(folder, method, steps, scored_on):
     if method == "first small":
         method, network._BODIES["small"] = "csst", network._BODIES[FIRST_SMALL]
+    if method == "exact csst":
+        method, end_to_end.make_loop = "csst", partial(end_to_end.make_loop, is_exact=True)
     train, val = (Path(folder) / f"{part}.parquet" for part in ("train", "val"))
     knobs = {"method": method, "steps": steps, "seed": harness.task_and_seed(folder)[1]}
     started = time.process_time()
@@ -52,6 +57,7 @@ def main():
     parser.add_argument("--steps", type=int, nargs="+", default=[1000, 3000, 9000])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--scored-on", choices=("test", "val"), default="test")
+    parser.add_argument("--csv", type=Path, help="gets a row for every run")
     parser.add_argument("--plot", type=Path, default=Path("scratch.png"))
     harness.add_arguments(parser, "scratch")
     arguments = parser.parse_args()
@@ -63,6 +69,10 @@ def main():
     ]
     results = pd.DataFrame(harness.collect(run, runs, arguments))
     results["task"] = [harness.task_and_seed(folder)[0] for folder in results["folder"]]
+    results["seed"] = [harness.task_and_seed(folder)[1] for folder in results["folder"]]
+    if arguments.csv:
+        kept = results[["task", "seed", "method", "steps", "core_minutes", *FIGURES]]
+        kept.to_csv(arguments.csv, index=False, float_format="%.4g")
     grouped = results.groupby(["task", "method", "steps"])[["core_minutes", *FIGURES]]
     each = grouped.agg(lambda values: ", ".join(f"{value:.3f}" for value in values)).reset_index()
     harness.print_table([name.replace("_", " ") for name in each], each.to_numpy())

@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
-from everyclass.training.gradient.loop import Loop
-
 
 def _enhance(kind):
     return lambda image, level: kind(image).enhance(0.05 + 0.9 * level)
@@ -66,7 +64,3 @@ def textbook_step(loop, step, done):
     (loop.loss.labeled(scores, labels).mean() + consistency).backward()
     loop.optimizer.step()
     loop.update_average(step)
-
-
-def use_textbook_step():
-    Loop.step = textbook_step
