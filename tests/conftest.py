@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import blobs
+import forked
 import pytest
 from hypothesis import settings
 
@@ -14,6 +16,8 @@ import everyclass
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -24,13 +28,24 @@ def blob_model():
 
 @pytest.fixture
 def run(tmp_path):
-    """The real command, in a process of its own, in the test's folder."""
+    """The real command, in a process of its own, in the test's folder. With any of the options
+    of `subprocess.run`, it starts from nothing.
+    """
 
     def command(*arguments, **options):
+        if not options:
+            return forked.Python("-m", "everyclass", *arguments, cwd=tmp_path).ended()
         line = [sys.executable, "-m", "everyclass", *map(str, arguments)]
         return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, **options)
 
     return command
+
+
+@pytest.fixture
+def no_trade_off(monkeypatch):
+    """It takes most of the time of a small fit that has a requirement."""
+    for module in ("training", "training.scores", "training.retuning"):
+        monkeypatch.setattr(f"everyclass.{module}.trade_off", lambda decider: [])
 
 
 @pytest.fixture(autouse=True)

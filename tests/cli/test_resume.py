@@ -1,8 +1,7 @@
 import signal
-import subprocess
-import sys
 
 import blobs
+import forked
 import pytest
 
 FIT = ("fit", "data.csv", "--method", "csst", "--steps", "100", "--require", "recall[rare]>=0.6")
@@ -31,15 +30,15 @@ def write_data(folder):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     write_data(folder := tmp_path_factory.mktemp("unbroken"))
-    subprocess.run([sys.executable, "-m", "everyclass", *FIT, "--out", "whole"], cwd=folder)
+    forked.Python("-m", "everyclass", *FIT, "--out", "whole", cwd=folder).ended()
     return folder / "whole"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbroken, number):
     write_data(tmp_path)
-    command = [sys.executable, "-c", INTERRUPTED, str(int(number)), *FIT, "--out", "broken"]
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (script := tmp_path / "interrupted.py").write_text(INTERRUPTED)
+    ended = forked.Python(script, int(number), *FIT, "--out", "broken", cwd=tmp_path).ended()
     assert ended.returncode != 0 and "Traceback" not in ended.stderr
     left = sorted(file.name for file in (tmp_path / "broken").glob("[!.]*"))
     assert left == ["everyclass-checkpoint.pt", "everyclass-history.jsonl"]

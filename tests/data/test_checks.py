@@ -14,6 +14,8 @@ from everyclass.data.training import TrainingData
 from everyclass.goals.prior import estimate_mix
 from everyclass.settings import DataSettings
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 QUICK = {"learner": "linear", "method": "la"}
 BY_HEART = {"learner": KNeighborsClassifier(3), "method": "la"}
 

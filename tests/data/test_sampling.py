@@ -18,6 +18,8 @@ from everyclass import CSSTClassifier, GoalScorer, GoalTuner, InputError, Labele
 from everyclass.data.folds import NEVER_HELD, group_folds, time_folds
 from everyclass.goals.intervals import worth_of_rows
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 
 def visits(patients, seed, each=5):
     rng = np.random.default_rng(seed)

@@ -1,7 +1,10 @@
+import pytest
 from sklearn.naive_bayes import GaussianNB
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from everyclass import CSSTClassifier, GoalTuner
+
+pytestmark = pytest.mark.usefixtures("no_trade_off")
 
 REPEATED = "A row given twice is two rows to the folds and the intervals, and a weight of 2 is not."
 EXPECTED_TO_FAIL = {

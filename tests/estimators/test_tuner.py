@@ -13,6 +13,8 @@ from sklearn.svm import LinearSVC
 import everyclass
 from everyclass import GoalScorer, GoalTuner, InputError
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 TRAIN, TEST = blobs.training(), blobs.fresh()
 X, Y = TRAIN[["a", "b"]], TRAIN["label"]
 OTHER = blobs.fresh((300, 60, 12), seed=5)

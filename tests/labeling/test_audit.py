@@ -12,6 +12,8 @@ from everyclass.cli import app
 from everyclass.goals.intervals import binomial
 from everyclass.labeling.audit_intervals import PoolIntervals, Sample
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 QUICK = {"method": "posthoc", "learner": "linear"}
 REQUIRE = ["recall[rare]>=0.7", "precision[rare]>=0.3"]
 TICKET = "everyclass_audit"

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import everyclass
 from everyclass.cli import app
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 QUICK = {"learner": "linear"}
 
 

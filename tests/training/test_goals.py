@@ -5,6 +5,8 @@ import pytest
 
 import everyclass
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 NATURAL = blobs.fresh((30_000, 6000, 1200))
 
 

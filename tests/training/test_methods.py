@@ -5,6 +5,8 @@ from sklearn.naive_bayes import GaussianNB
 
 import everyclass
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 FRESH = blobs.fresh()
 
 

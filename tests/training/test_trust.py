@@ -7,6 +7,8 @@ import everyclass
 from everyclass.data.folds import assign_folds
 from everyclass.report.terminal import number
 
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
 
 def warns(model, text):
     return any(text in warning for warning in model.report["warnings"])

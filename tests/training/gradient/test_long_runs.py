@@ -1,13 +1,13 @@
 """Real processes: two ranks on loopback, kills, and resumed runs."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import forked
 import pytest
 import shapes
 import torch
@@ -33,22 +33,9 @@ def launch(folder, *arguments):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, PROGRAM, *map(str, arguments)],
-            cwd=folder,
-            env=os.environ | place | {"WORLD_SIZE": "2", "RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank in range(2)
-    ]
-    try:
-        return [(rank.communicate(timeout=300)[1], rank.returncode) for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    place["WORLD_SIZE"] = "2"
+    ranks = [forked.Python(PROGRAM, *arguments, cwd=folder, RANK=rank, **place) for rank in "01"]
+    return [(ended.stderr, ended.returncode) for ended in map(forked.Python.ended, ranks)]
 
 
 def state(folder, rank=0):
