@@ -12,6 +12,7 @@ import everyclass
 from everyclass.data.checks import check_unfitted
 from everyclass.data.training import TrainingData
 from everyclass.goals.prior import estimate_mix
+from everyclass.report.withholding import withhold
 from everyclass.settings import DataSettings
 
 pytestmark = pytest.mark.usefixtures("no_trade_off")
@@ -206,3 +207,11 @@ def test_inspect_checks_without_a_model(run, tmp_path):
     ended = run("inspect", "visits.csv", "--json")
     assert ended.returncode == 0 and "--group patient" in ended.stderr
     assert json.loads(ended.stdout)["checks"][0]["columns"] == ["patient"]
+
+
+def test_a_finding_that_cannot_move_a_figure_leaves_met_on_the_very_bound():
+    entry = {"rule": "recall[a]>=0.1", "verdict": "met", "value": 0.7, "interval": [0.1, 0.9]}
+    finding = {"cause": "", "remedy": "", "stray": 0.1, "of_no_class": True}
+    record = {"classes": ["a"], "class_mix": {"a": 1.0}, "checks": [finding]}
+    withhold(record | {"requirements": [entry]})
+    assert entry["verdict"] == "met"

@@ -35,7 +35,7 @@ def withhold(record: Record) -> None:
         for finding in record.get("checks", ()):
             worth = min(finding.get("worth", {}).get(name, 1.0) for name in names)
             at_risk = max(_at_risk(finding, record, measure, name) for name in names)
-            reach = value + (end - value) / worth**0.5
+            reach = end + (end - value) * (worth**-0.5 - 1)
             reach += at_risk * ((side == "<") - reach)
             if reach > float(bound) if side == "<" else max(reach, 0) < float(bound):
                 reasons.append(told(finding))
