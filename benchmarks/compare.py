@@ -50,9 +50,9 @@ def scores(test, predictions, rows=slice(None)):
 
 
 def predictions_of(contender, train, test, val, seed, objective):
-    """Names, each with its predictions."""
+    """Names, each with its predictions and, for our fits, what the checks of the data found."""
     if contender == PEERS:
-        yield from peers.usual_peers(train, test, seed)
+        yield from ((*peer, None) for peer in peers.usual_peers(train, test, seed))
         return
     model = everyclass.fit(
         train.dropna(subset="label") if contender == NO_POOL else train,
@@ -61,7 +61,9 @@ def predictions_of(contender, train, test, val, seed, objective):
         objective=objective,
         seed=seed,
     )
-    yield contender, model.predict(test)
+    found = [one["kind"] for one in model.report["checks"]]
+    found += ["foreign"] * bool(model.report["pool"]["foreign"])
+    yield contender, model.predict(test), "; ".join(found)
 
 
 def run(folder, contender, objective):
@@ -73,13 +75,13 @@ def run(folder, contender, objective):
         val, unseen = test[halves(test)[0]], halves(test)[1]
     rows, started = [], time.process_time()
     with warnings.catch_warnings(action="ignore"):
-        for name, made in predictions_of(contender, train, test, val, seed, objective):
+        for name, made, found in predictions_of(contender, train, test, val, seed, objective):
             seconds, started = time.process_time() - started, time.process_time()
             rows.append(
                 {"task": task, "seed": seed, "contender": name, "objective": objective}
                 | scores(test, made, unseen if contender == WITH_VALIDATION else slice(None))
                 | {"unseen": scores(test, made, unseen)[objective] if objective else None}
-                | {"seconds": seconds}
+                | {"seconds": seconds, "findings": found}
                 | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
             )
     return {"rows": rows}
