@@ -18,6 +18,7 @@ from everyclass.goals.prior import Mix
 from everyclass.model.classifier import GOAL, SHARED
 from everyclass.model.parts import HeldOut
 from everyclass.report.record import Outcomes, intervals_of
+from everyclass.training.reweighting import are_harder, like_pool
 
 Named = dict[str, np.ndarray]
 _MOST_POOL_CELLS = 400_000  # that a model stores
@@ -70,16 +71,30 @@ class Decider:
 
     def evidence(self, scores: Scores, part: np.ndarray | slice = slice(None)) -> Evidence:
         rows, held = self.rows, self.rows.held[part]
+        own, pool = scores.held.take(part), self.evidence_pool(scores)
+        if pool is not None and len(held) and self._has_hard_labels:
+            weights = np.zeros(len(rows.labels))
+            weights[held] = like_pool(own.probabilities(rows.prior), pool.probabilities(rows.prior))
+            rows = replace(rows, weights=weights)
         return Evidence(
-            scores.held.take(part),
+            own,
             rows.labels[held],
             self.mix.shares,
             rows.n_subgroups,
-            self.evidence_pool(scores),
+            pool,
             self.pool_shares,
             self.exact,
             rows.evidence(held),
         )
+
+    @cached_property
+    def _has_hard_labels(self) -> bool:
+        """A requirement is judged on the labels as they are, so it is also tuned on them so."""
+        rows, whole = self.rows, self.whole
+        if self.goal.requirements or rows.weights is not None:
+            return False
+        held, pool = (one.probabilities(rows.prior) for one in (whole.held, whole.unseen_pool))
+        return are_harder(held, pool, (self.pool_shares / rows.prior)[rows.labels[rows.held]])
 
     def tune(self, goal: Goal, evidence: Evidence) -> Tuned:
         return tune_rule(goal, evidence, self.rows.subgroup_shares)
