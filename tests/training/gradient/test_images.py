@@ -20,6 +20,7 @@ from everyclass import modalities
 from everyclass.errors import InputError
 from everyclass.modalities.image import network
 from everyclass.nn.networks import first_small
+from everyclass.training.gradient import checkpoints
 from everyclass.training.gradient.loop import Loop
 
 SMALL = {"image_size": 16, "batch_size": 16, "unlabeled_batch_size": 16}
@@ -113,6 +114,7 @@ def test_weights_and_checkpoints_of_the_first_small_network_still_start_it(
     knobs = {"encoder": "small", "steps": 6, **SMALL}
     with monkeypatch.context() as patch:
         patch.setitem(network._BODIES, "small", (first_small, 128))
+        patch.setattr(checkpoints, "FORMAT_VERSION", 1)
         first = broken_and_resumed(2, NEW, **knobs)
     first.save(tmp_path / "model")
     again = everyclass.fit(NEW, checkpoint=tmp_path / "2.pt", resume=True, **knobs)
