@@ -96,6 +96,48 @@ def test_copies_that_the_pool_has_too_count_in_full():
     assert found_in(pooled(rows[:450], rows[450:])) == []
 
 
+@pytest.mark.parametrize("way", ["evaluate", "tune", "test", "val"])
+@pytest.mark.parametrize("kind", ["rows", "groups", "picked", "clean"])
+def test_rows_that_cannot_measure_get_no_met_by_any_way(way, kind, tmp_path):
+    rows, goal = visits(0, noise=1.0), {"require": ["accuracy>=0.3"], **QUICK}
+    goal |= {"group": "patient"} if kind == "groups" else {"ignore": ["patient"]}
+    others = {"rows": rows, "groups": rows.assign(marker=rows.marker + 0.01)}.get(
+        kind, visits(1, noise=1.0)
+    )
+    model = everyclass.fit(rows, **goal)
+    if kind == "picked":
+        sheet, for_ = tmp_path / "next.csv", "person" if way == "tune" else None
+        picked = model.suggest(others.assign(label=None), 200, out=sheet, for_=for_)
+        others = pd.read_csv(sheet).assign(label=others.label[picked].to_numpy())
+    model.save(tmp_path / "model")
+    model = everyclass.load(tmp_path / "model")
+    (entry,) = {
+        "evaluate": lambda: model.evaluate(others),
+        "tune": lambda: model.tune(val=others).report,
+        "test": lambda: everyclass.fit(rows, test=others, **goal).report["test"],
+        "val": lambda: everyclass.fit(rows, val=others, **goal).report,
+    }[way]()["requirements"]
+    assert (entry["verdict"], "reason" in entry) == (
+        ("met", False) if kind == "clean" else ("cannot tell", True)
+    )
+
+
+def test_a_finding_on_validation_rows_goes_with_them():
+    rows = people(300, 0)
+    leaky = everyclass.fit(rows, require=["accuracy>=0.6"], **QUICK).tune(val=rows)
+    assert "also in the training data" in leaky.report["requirements"][0]["reason"]
+    again = leaky.tune(val=people(300, 1)).report
+    assert again["requirements"][0]["verdict"] == "met" and "also in" not in str(again["warnings"])
+    assert "--val VAL" in str(leaky.tune(val=people(300, 1), objective="accuracy").report)
+
+
+def test_new_rows_that_equal_training_rows_by_chance_measure():
+    rows, new = (people(400, seed).round(0) for seed in (0, 1))
+    result = everyclass.fit(rows, require=["accuracy>=0.7"], **QUICK).evaluate(new)
+    assert len(new.merge(rows.drop_duplicates())) > 80
+    assert result["requirements"][0]["verdict"] == "met" and not result["warnings"]
+
+
 def test_groups_in_both_training_and_validation_withhold_met():
     rows, asked = visits(0), BY_HEART | {"group": "patient"}
     entry = verdict(rows[rows.index % 5 > 0], "recall[sick]>=0.6", val=rows[::5], **asked)

@@ -26,3 +26,18 @@ def test_an_audit_looks_at_the_rows_that_get_no_answer():
     left = pd.isna(model.predict(frame[frame["label"].isna()])).mean()
     audit = model.audit(frame, 200)
     assert left > 0.1 and pd.isna(model.predict(frame.iloc[audit.index])).mean() > 0.5 * left
+
+
+def test_predictions_replace_predictions_and_keep_a_filled_sheet(run, tmp_path):
+    frame, out = blobs.training(unlabeled=(30, 30, 30)), tmp_path / "out.csv"
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    everyclass.fit(frame, learner="linear").save(tmp_path / "model")
+    predict = "predict", tmp_path / "model", tmp_path / "data.csv", "--keep", "label", "--out", out
+    run(*predict), run(*predict)
+    assert not list(tmp_path.glob("filled-*"))
+    out.unlink()
+    everyclass.sample(frame, 10, out=out)
+    pd.read_csv(out).assign(label="rare").to_csv(out, index=False)
+    content = out.read_bytes()
+    run(*predict)
+    assert (tmp_path / "filled-1-out.csv").read_bytes() == content != out.read_bytes()

@@ -40,3 +40,8 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(everyclass.InputError, match=cause):
             everyclass.sample(frame, **keywords)
+
+
+def test_a_sample_is_random_for_data_that_was_made_with_the_same_seed():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).random(2000)})
+    assert 0.4 < frame.x[everyclass.sample(frame, 100)].mean() < 0.6

@@ -51,6 +51,8 @@ def sample(
     sheet.write(sample_rows(pool, count, label, seed, ReadOptions(**reading)))
     named_so = ["--label", label] * (label != "label")
     _next("fit", pool, *named_so, "--add-labels", _filled(out), "--out", "MODEL")
+    if seed:
+        log.info("If you have fitted before, add this --add-labels to that command instead.")
 
 
 @common.flags("device")

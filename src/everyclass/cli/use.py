@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
+from pathlib import Path
 from typing import Annotated, Any
 
 from everyclass.cli import common
@@ -36,6 +37,10 @@ def predict(
         if not is_first_rank():  # under torchrun the others do their part, and the first writes
             deque(batches if any(loaded.plan.embedded) else (), maxlen=0)
             return
+        if out is not None and Path(out).is_file():
+            from everyclass.labeling.pool import keep_if_filled
+
+            keep_if_filled(out, loaded.plan.label, only_numbered=True)
         guard = not no_formula_guard
         rows = write_predictions(out, loaded.plan.classes, batches, guard_formulas=guard)
     if out not in (None, "-"):

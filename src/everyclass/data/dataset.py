@@ -58,6 +58,7 @@ class Dataset:
     numbers: np.ndarray | None = None
     rejected: int = 0
     unread: int = 0  # unlabeled rows that were not worth embedding
+    is_picked: bool = False  # by a model, so that the rows are no random sample
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -67,11 +67,11 @@ def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tu
         table = replace(table, names=[*table.names[:at], AUDIT, *table.names[at + 1 :]])
     if any(sheets.OWN in one for one in table.names):
         table = sheets.restored(table, expected)
-    is_sheet = sheets.ROW in table.names and sheets.ROW not in plan.header
-    if is_sheet and not {sheets.DRAWN, AUDIT} & set(table.names):
+    is_numbered = sheets.ROW in table.names and sheets.ROW not in plan.header
+    if is_numbered and not ({sheets.DRAWN, AUDIT} & set(table.names) or _is_picked(table, plan)):
         table.remarks.warn(
-            f"it has a column {sheets.ROW!r}, as a sheet has. If it is one of suggest, or an audit "
-            f"that lost its column {AUDIT!r}, it is no random sample and its figures mislead."
+            f"it has a column {sheets.ROW!r}, as a sheet has. If it is an audit that lost its "
+            f"column {AUDIT!r}, it is no random sample and its figures mislead."
         )
     if not is_as_trained:
         return open_with_labels(table, name, options, expected)
@@ -116,7 +116,16 @@ def labeled_rows(
         table.remarks.notes,
         table.remarks.new_warnings(),
     )
-    return replace(dataset, rejected=rows - len(dataset), notes=notes, warnings=warnings)
+    dataset = replace(dataset, rejected=rows - len(dataset), is_picked=_is_picked(table, plan))
+    return replace(dataset, notes=notes, warnings=warnings)
+
+
+def _is_picked(table: Table, plan: Plan) -> bool:
+    """Whether it is a sheet of `suggest` or `review`."""
+    own = set(table.names) - set(plan.header)
+    if sheets.DRAWN in own:
+        return sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM
+    return sheets.GIVEN in own or {sheets.number_column(table), "prediction"} <= own
 
 
 def read_batches(

@@ -223,4 +223,7 @@ def _forecast(census: Census, count: int) -> Iterator[str]:
             "An audit makes precision cheap, but not a rare class's recall: "
             "its misses hide among all the other rows."
         )
-    yield "Settle on its size before labeling: each further audit is another try at a lucky `met`."
+    yield (
+        "Settle on its size before labeling: each further audit is another try at a lucky `met`. "
+        "A larger one repeats most rows of a smaller, whose labels you can copy by their row."
+    )

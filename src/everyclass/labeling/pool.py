@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from everyclass.data.dataset import find_columns, fingerprints
 from everyclass.data.labels import UNLABELED, ClassIndex, in_order
-from everyclass.data.sheets import AT_RANDOM, ROW, joined, open_sheet
+from everyclass.data.sheets import AT_RANDOM, ROW, joined, number_column, open_sheet
 from everyclass.errors import InputError, counted
 from everyclass.io import folders
 from everyclass.io.cells import as_text, clean, is_string, to_mask
@@ -108,7 +108,7 @@ class Destination:
         return rows
 
 
-def keep_if_filled(path: Location, label: str) -> None:
+def keep_if_filled(path: Location, label: str, only_numbered: bool = False) -> None:
     """Labels are paid for, so a sheet that has any is copied aside before it is written over."""
     old = Path(path)
     if not old.is_file() or old.suffix.lower() in PAGES:
@@ -116,6 +116,8 @@ def keep_if_filled(path: Location, label: str) -> None:
     try:
         table = open_sheet(old, DEFAULT_OPTIONS, Expected([label], label))
         at = table.require(label, "--label")
+        if only_numbered and number_column(table) is None:
+            return
         if not any(
             (ClassIndex(()).codes(c.columns[at]) != UNLABELED).any() for c in table.chunks()
         ):
@@ -189,7 +191,7 @@ def sample_rows(data: Data, count: int, label: str, seed: int, options: ReadOpti
     label_at = folders.LABEL_AT if table.files else table.find(str(label))
     if label_at is None:
         log.info(f"{table.source} has no column {label!r}, so all rows are unlabeled; see --label.")
-    random, start, classes = np.random.default_rng(seed), 0, set[str]()
+    random, start, classes = np.random.default_rng([seed, 9]), 0, set[str]()
     positions, keys = np.empty(0, dtype=np.int64), np.empty(0)
     for chunk in table.chunks():
         table.report_faults(chunk, "are left out")

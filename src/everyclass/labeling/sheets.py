@@ -44,7 +44,7 @@ class Sheet:
     `cells` start with the row's number from 1, and `label` is added to them if it is absent.
     Paths of images start at `folder`. `guesses` are class codes and probabilities. A column of
     `own` comes back from `data.sheets.open_sheet` with OWN before its name, as text. `drawn` says
-    how `sample` drew the rows: added labels measure only if it is AT_RANDOM.
+    how the rows were drawn: added labels measure only if it is AT_RANDOM.
     """
 
     cells: Mapping[str, pa.Array]

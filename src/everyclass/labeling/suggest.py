@@ -129,7 +129,7 @@ def suggest_rows(
     rows = rows.take(choose(rows, points[: len(rows)], points[len(rows) :], needs, count))
     if len(rows) < count:
         log.warning(f"The pool has only {counted(len(rows), 'distinct unlabeled row')}.")
-    return pool.picked(rows.positions, guesses=(rows.codes, rows.probabilities))
+    return pool.picked(rows.positions, guesses=(rows.codes, rows.probabilities), drawn="by suggest")
 
 
 class _Known:

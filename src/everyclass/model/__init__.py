@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
-from everyclass.data.dataset import Batch, Dataset, sharing
+from everyclass.data.checks import Finding, picked
+from everyclass.data.checks.overlap import shared_groups, shared_rows
+from everyclass.data.dataset import Batch, Dataset
 from everyclass.data.labels import UNKNOWN, UNLABELED
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
@@ -23,10 +25,11 @@ from everyclass.io.table import Data
 from everyclass.model import folder
 from everyclass.model.classifier import GOAL, Classifier, pack, unpack
 from everyclass.model.onnx_inputs import Inputs, Pixels
-from everyclass.model.parts import HeldOut, Part
+from everyclass.model.parts import Groups, HeldOut, Part
 from everyclass.model.reference import Reference, watched
 from everyclass.report import page
 from everyclass.report.record import Evaluation, Outcomes, evaluate
+from everyclass.report.withholding import told, withhold
 from everyclass.settings import Location, ReadOptions
 
 log = logging.getLogger("everyclass")
@@ -101,6 +104,19 @@ class Fitted:
                 kept = kept | {REASON: pc.if_else(is_unsure, UNSURE, kept[REASON])}
             yield kept, codes, probabilities
 
+    def check(self, dataset: Dataset, role: str) -> list[Finding]:
+        """Why these rows may not measure the model."""
+        labels, groups = sum(self.record["training"]["labels"].values()), self.part(Groups)
+        # After Good and Turing, new rows repeat the training rows as often as those do each other.
+        recurring = 2 * (1 - len(np.unique(self.trained_on)) / max(labels, 1))
+        if any(one["kind"] == "copies" for one in self.record.get("checks", ())):
+            recurring = 0.0
+        found = shared_groups(self.plan, dataset, role, groups.hashes if groups else None)
+        found = found or shared_rows(
+            self.plan, dataset, role, self.trained_on, np.clip(recurring, 0, 0.9)
+        )
+        return found + picked(dataset, role)
+
     def evaluate(self, dataset: Dataset) -> Evaluation:
         require_subgroups(self.plan, self.goal, dataset, "data to evaluate")
         rows, rules = dataset.take(dataset.labels != UNLABELED), self.classifier.rules
@@ -114,8 +130,10 @@ class Fitted:
             labels, codes, rows.subgroups, weights=rows.weights, groups=groups, **others
         )
         result = evaluate(self.goal, outcomes, self.plan.subgroups)
-        shared = sharing(dataset, "data", self.trained_on, "training data")
-        warnings = [*dataset.warnings, *shared, *result["warnings"]]
+        if found := self.check(dataset, "data"):
+            result["checks"] = found
+            withhold(result)
+        warnings = [*dataset.warnings, *map(told, found), *result["warnings"]]
         result.update(rows=dataset.row_counts, notes=list(dataset.notes), warnings=warnings)
         return result
 

@@ -84,3 +84,12 @@ class HeldOut(Part):
                 raise ValueError(f"its {name} are not all finite")
         if rows and not 0 <= self.labels.min() <= self.labels.max() < size:
             raise ValueError("its labels are of other classes")
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Part):
+    """The hashes of the groups that the model has learnt from."""
+
+    name: ClassVar[str] = "groups"
+
+    hashes: np.ndarray

@@ -10,8 +10,6 @@ from everyclass.report.wording import Record
 
 _SUGGEST = "everyclass suggest MODEL POOL -n 50 --out next.csv"
 _AUDIT = "everyclass audit MODEL POOL -n {} --out audit.csv"
-# Suggested rows do not measure, so only random ones narrow an interval.
-_SAMPLE = "everyclass sample POOL -n 100 --out more.csv"
 _LEAST_AUDIT, _SMALL_POOL = 200, 500
 
 
@@ -55,6 +53,15 @@ def next_step(record: Record) -> NextStep:
     )
 
 
+def _sample(record: Record) -> str:
+    """Only random rows narrow an interval. A seed that was used before would draw the same ones."""
+    return f"everyclass sample POOL -n 100 --seed {record['rows']['labeled']} --out more.csv"
+
+
+def _tune(record: Record, goal: str) -> str:
+    return f"everyclass tune MODEL {goal}{' --val VAL' * ('tuned_on_val' in record)} --out NEW"
+
+
 def _subject(entries: list[Record]) -> str:
     others = len({one["rule"] for one in entries}) - 1
     return f"{entries[0]['rule']} {f'and {others:,} more are' if others else 'is'}"
@@ -76,11 +83,11 @@ def _not_yet(record: Record, entries: list[Record]) -> NextStep:
     if "assurance" not in record and (binding := [one for one in entries if one.get("binds")]):
         return step(
             f"{_subject(binding)} not proven, as the rule sits on the bound, so leave a margin",
-            "everyclass tune MODEL --assure --out NEW",
+            _tune(record, "--assure"),
         )
     if any(one.get("binds") for one in entries):
         return step(
-            f"{unproven} with any margin, so loosen the bound or label random rows", _SAMPLE
+            f"{unproven} with any margin, so loosen the bound or label random rows", _sample(record)
         )
     if countable := [one for one in entries if one.get("to_settle", {}).get("labels")]:
         most = max(countable, key=lambda one: one["to_settle"]["labels"])
@@ -92,7 +99,7 @@ def _not_yet(record: Record, entries: list[Record]) -> NextStep:
         return step(f"{unproven}, and {rest}", _AUDIT.format(_LEAST_AUDIT))
     return step(
         f"{unproven}, and too near the bound for more labels to settle it, so leave a margin",
-        "everyclass tune MODEL --assure --out NEW",
+        _tune(record, "--assure"),
     )
 
 
@@ -102,12 +109,12 @@ def _without_requirements(record: Record) -> NextStep:
     if scarce := [name for name, own in record["per_class"].items() if own["n"] < FEW_ROWS]:
         who = f"{len(scarce):,} classes" if scarce[1:] else repr(scarce[0])
         rest = f"fewer than {FEW_ROWS} rows measure {who}, so label more random rows"
-        return NextStep(CANNOT_TELL, "Too early to decide", rest, _SAMPLE)
+        return NextStep(CANNOT_TELL, "Too early to decide", rest, _sample(record))
     floor = int(entry["recall_interval"][0] * 20) / 20
     return NextStep(
         CANNOT_TELL,
         "Say what is good enough",
         f"the model finds {wording.percent(entry['recall'], 0)} of its weakest class, {weakest!r}, "
         "and a verdict needs a requirement, as in",
-        f"everyclass tune MODEL --require 'recall[*]>={max(floor, 0.05):g}' --out NEW",
+        _tune(record, f"--require 'recall[*]>={max(floor, 0.05):g}'"),
     )

@@ -55,9 +55,18 @@ def _is_counted_on_pool(record: Record, measure: str) -> bool:
     return bool(measure == "coverage" and is_whole and pool["mix"] == record["class_mix"])
 
 
+def _mix(record: Record) -> dict[str, float]:
+    """An evaluation is under the class mix of its own rows."""
+    if "class_mix" in record:
+        return dict(record["class_mix"])
+    sizes = {name: max(own["n"], 1e-9) for name, own in record["per_class"].items()}
+    total = sum(sizes.values())
+    return {name: size / total for name, size in sizes.items()}
+
+
 def _at_risk(finding: Record, record: Record, measure: str, name: str) -> float:
     """The share of the rows behind a figure that could turn out the other way."""
-    mix, leak, stray = record["class_mix"], finding.get("leak", {}), finding.get("stray", 0.0)
+    mix, leak, stray = _mix(record), finding.get("leak", {}), finding.get("stray", 0.0)
     leaked = sum(mix[one] * share for one, share in leak.items())
     alike = finding.get("resemble", {}).get(name)
     # The class mix was estimated as if no row were stray, so they may be what changed it.

@@ -124,7 +124,7 @@ def more_labels(entry: Record) -> str:
     rows = "random labels" if name is None else f"labels of {name!r}"
     if name is None and parts_of(entry["rule"])[0] == "coverage":
         rows = "rows, labeled or not,"
-    return f"{labels:,} more {rows}"
+    return f"{labels:,} more {rows.replace('labels', 'label', 1) if labels == 1 else rows}"
 
 
 def remarks(record: Record) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyclass.data.checks import MOST_ROWS, Sample, dependence, with_cases
+from everyclass.data.checks import MOST_ROWS, Sample, dependence, picked, with_cases
 from everyclass.data.dataset import Dataset, labeled_fingerprints
 from everyclass.data.descriptions import with_descriptions
 from everyclass.data.folds import (
@@ -25,6 +25,7 @@ from everyclass.errors import InputError
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import Mix
 from everyclass.model import Fitted
+from everyclass.model.parts import Groups
 from everyclass.progress import Clock
 from everyclass.settings import Settings
 from everyclass.training.checking import Given, add_checks, summaries
@@ -93,6 +94,8 @@ def train(
     kept = summaries(plan, problem.rows, held, tuner.classifier.mix)
     plan = plan.reading_with(tuner.classifier.encoder)
     fitted = Fitted(plan, goal, tuner.classifier, result, labeled_fingerprints(data))
+    if data.groups is not None:
+        kept.append(Groups(np.unique(data.groups[data.labels >= 0])))
     return fitted.keeping(held, *kept)
 
 
@@ -127,6 +130,7 @@ def _folded(
         folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
     else:
         held, found = with_cases(validation.take(validation.labels >= 0), start)
+        found += picked(validation, "validation data")
         parts = [labeled, held]
         folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
     rows = arrange(plan, whole := Dataset.joined([*parts, data.take(pool)]), folds, goal)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset, fingerprints, sharing
+from everyclass.data.dataset import Dataset, fingerprints
 from everyclass.data.folds import ALWAYS_HELD
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.errors import InputError
@@ -18,7 +18,7 @@ from everyclass.model import Fitted, require_subgroups
 from everyclass.model.classifier import GOAL, ORDINARY
 from everyclass.model.parts import HeldOut
 from everyclass.report.record import Evaluation, about
-from everyclass.report.withholding import withhold
+from everyclass.report.withholding import told, withhold
 from everyclass.training import arrange
 from everyclass.training.assurance import choose
 from everyclass.training.decider import PER_ROW, Decider
@@ -36,6 +36,7 @@ _OF_THE_RULE = (
     "subgroups",
     "subgroups_before",
     "test",
+    "tuned_on_val",
     "unanswered",
 )
 _ON_THE_GOAL = ("with_pool", "labels_alone", "helped", "under_augmentation")
@@ -67,9 +68,10 @@ def retune(fitted: Fitted, stated: StatedGoal, validation: Dataset | None) -> Fi
     record = _carried_over(fitted, new)
     record["trade_off"] = trade_off(decider)
     if validation is not None:
-        shared = sharing(validation, "validation data", fitted.trained_on, "training data")
-        record["warnings"] += validation.warnings + shared
-        record["measured_on"] = "validation rows"
+        found = fitted.check(validation, "validation data")
+        record["checks"] = record.get("checks", []) + [one | {"of_the_rule": True} for one in found]
+        record["warnings"] += [*validation.warnings, *map(told, found)]
+        record.update(measured_on="validation rows", tuned_on_val=True)
     elif decider.worth < 1:
         record["measured_on"] = "later rows" if decider.rows.forward else "held-out rows"
     # The held-out rows of the fit stay, as `review` finds their scores by them.
@@ -135,6 +137,9 @@ def _carried_over(fitted: Fitted, new: Evaluation) -> Evaluation:
     """The new figures, beside all that the old record says of the data and the training."""
     old = deepcopy(dict(fitted.record))
     outdated = about(old, fitted.plan.subgroups) + about_goal(fitted.goal)
+    if "checks" in old:
+        outdated += [told(one) for one in old["checks"] if "of_the_rule" in one]
+        old["checks"] = [one for one in old["checks"] if "of_the_rule" not in one]
     record = Evaluation({name: old[name] for name in old if name not in _OF_THE_RULE} | new)
     record["warnings"] = [one for one in old["warnings"] if one not in outdated] + new["warnings"]
     record["tries"] = old.get("tries", 0) + 1

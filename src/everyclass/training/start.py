@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from everyclass.data.checks.overlap import leak
 from everyclass.data.checks.sample import Finding
 from everyclass.data.dataset import fingerprints
 from everyclass.data.folds import Rows
-from everyclass.goals.confusion import ratio
 from everyclass.model import Fitted
 from everyclass.model.folder import MANIFEST, WEIGHTS
 from everyclass.model.parts import HeldOut
@@ -41,8 +41,6 @@ def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> lis
     if not (is_learnt := np.isin(own[rows.held], learnt)).any():
         return []
     labels = rows.labels[rows.held]
-    sizes = np.bincount(labels, minlength=len(classes))
-    shares = ratio(np.bincount(labels, is_learnt, len(classes)), sizes)
     return [
         {
             "kind": "learnt before",
@@ -50,6 +48,6 @@ def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> lis
             "cause": f"The model that --weights names was trained on {is_learnt.sum():,} of the "
             f"{len(labels):,} held-out rows, which flatters the figures.",
             "remedy": "Give --val with rows that it has not seen.",
-            "leak": dict(zip(classes, shares.tolist(), strict=True)),
+            "leak": leak(is_learnt, labels, classes),
         }
     ]

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyclass.data.checks.repeats import copies, dependence, shared_groups
+from everyclass.data.checks.overlap import shared_groups
+from everyclass.data.checks.repeats import copies, dependence
 from everyclass.data.checks.sample import LEAST_ROWS, Finding, Sample
 from everyclass.data.checks.shift import MOST_ROWS, Scores, shift
 from everyclass.data.dataset import Dataset
@@ -16,7 +17,9 @@ from everyclass.data.plan import Plan
 
 
 def check(sample: Sample, scores: Scores | None = None) -> list[Finding]:
-    found = shared_groups(sample) or dependence(sample)
+    taught = None if sample.taught is None else sample.taught.groups
+    found = shared_groups(sample.plan, sample.measured, "validation data", taught)
+    found = found or dependence(sample)
     named = [name for finding in found for name in finding["columns"]]
     worth = min((one for f in found for one in f.get("worth", {}).values()), default=1.0)
     if found and scores is not None:  # they know the labeled rows by heart
@@ -60,3 +63,10 @@ def unseen_classes(labels: np.ndarray, is_random: np.ndarray, pool_rows: int) ->
             "of_no_class": True,
         }
     ]
+
+
+def picked(rows: Dataset, role: str) -> list[Finding]:
+    cause = f"A model picked the rows of the {role}, so they are no random sample and mislead."
+    remedy = "Train on them with --add-labels, and measure on an audit."
+    finding = {"kind": "picked", "columns": [], "cause": cause, "remedy": remedy, "stray": 1.0}
+    return [finding] if rows.is_picked else []

@@ -77,26 +77,6 @@ def _recur_by_chance(distinct: np.ndarray, n_rows: int) -> np.ndarray:
     return (log_expected > np.log(0.01)) & (own_fractions < 2)
 
 
-def shared_groups(sample: Sample) -> list[Finding]:
-    """Cases that are both in the training and in the validation rows."""
-    rows, taught, name = sample.measured, sample.taught, sample.plan.group
-    if name is None or taught is None or rows.groups is None or taught.groups is None:
-        return []
-    is_shared = np.isin(rows.groups, taught.groups) & (rows.groups != NO_GROUP)
-    if not is_shared.any():
-        return []
-    return [
-        {
-            "kind": "shared groups",
-            "columns": [name],
-            "cause": f"{is_shared.sum():,} of the {len(rows):,} validation rows share their "
-            f"{quoted(name)} with a training row, which flatters the figures.",
-            "remedy": "Put each group wholly into one file, or leave out --val.",
-            "leak": sample.by_class(_means(is_shared, rows.labels, len(sample.plan.classes))),
-        }
-    ]
-
-
 def _means(values: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
     return ratio(np.bincount(labels, values, n_classes), np.bincount(labels, minlength=n_classes))
 
