@@ -54,7 +54,12 @@ def open_training(
             names=[*table.names, label],
             chunks=lambda: (_appended(c, pa.nulls(len(c), pa.string())) for c in given()),
         )
-    return open_with_labels(table, label, options, expected)
+    try:
+        return open_with_labels(table, label, options, expected)
+    except InputError as error:
+        if table.find(label) is not None or label != "label":
+            raise
+        raise InputError(f"{error} With no labels yet, start with `everyclass sample`.") from error
 
 
 def _appended(chunk: Chunk, cells: pa.Array) -> Chunk:
