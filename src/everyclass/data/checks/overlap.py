@@ -17,7 +17,8 @@ from everyclass.goals.confusion import ratio
 def leak(is_seen: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
     """The share of each class's rows that were seen."""
     known, size = labels >= 0, len(classes)
-    shares = ratio(*(np.bincount(labels[known], own, size) for own in (is_seen[known], None)))
+    seen = np.bincount(labels[known], is_seen[known], size)
+    shares = ratio(seen, np.bincount(labels[known], minlength=size))
     return dict(zip(classes, shares.round(4).tolist(), strict=True))
 
 
