@@ -156,3 +156,9 @@ def test_unanswered_rows_and_an_unknown_class_by_hand():
 )
 def test_the_last_line_says_what_to_do(rule, words):
     assert words in str(record([[90, 10], [8, 32]], require=rule)).splitlines()[-1]
+
+
+def test_too_few_rows_ask_for_a_sample_that_is_new_once_more_are_labeled():
+    first, second = (str(record([[n, 2], [1, 3]])).splitlines()[-1] for n in (20, 120))
+    assert first.startswith("Too early to decide") and "sample POOL -n 100 --seed" in first
+    assert first != second

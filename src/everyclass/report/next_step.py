@@ -55,7 +55,8 @@ def next_step(record: Record) -> NextStep:
 
 def _sample(record: Record) -> str:
     """Only random rows narrow an interval. A seed that was used before would draw the same ones."""
-    return f"everyclass sample POOL -n 100 --seed {record['rows']['labeled']} --out more.csv"
+    measuring = sum(own["n"] for own in record["per_class"].values())
+    return f"everyclass sample POOL -n 100 --seed {measuring} --out more.csv"
 
 
 def _tune(record: Record, goal: str) -> str:
