@@ -179,6 +179,13 @@ def as_found(rng, folder, names, labels, pool, keep=1.0):
     return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
 
 
+def evened(rng, folder, names, labels):
+    """The pool has 200 rows of each class, or all that there are."""
+    labeled, pool, new, classes = cut(rng, folder, names, labels, 2500)
+    pool = pool[pool.label.isin(classes)].groupby("label").head(200)
+    return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
+
+
 def repeated(rng, folder, names, is_told=False):
     labeled, pool, new, classes = cut(rng, folder, names, 120, 600)
     if "text" in labeled:  # from the first few, so that few new texts are embedded
@@ -222,6 +229,7 @@ def real(folder):
         "tables": (as_found, TABLES, 500, 1500),
         "tables, no pool": (as_found, TABLES, 1000, 0),
         "tables, another class mix": (as_found, TABLES, 500, 1500, 0.3),
+        "tables, an even class mix": (evened, TABLES, 500),
         "texts, 100 labels": (as_found, TEXTS, 100, 700),
         "tables repeated, --group": (repeated, TABLES, True),
         "tables repeated": (repeated, TABLES),

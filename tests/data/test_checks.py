@@ -158,6 +158,14 @@ def test_the_main_column_is_never_taken_for_an_idle_one(seed):
     assert everyclass.fit(data, **QUICK).report["checks"][0]["stray"] > 0.05
 
 
+def test_a_shift_is_found_under_cover_of_another_class_mix():
+    def findings(by):
+        pairs = ((people(400, seed), people(1000, seed + 100, 0.7)) for seed in range(20))
+        return sum(bool(found_in(pooled(own, pool.assign(b=pool.b + by)))) for own, pool in pairs)
+
+    assert findings(0) <= 1 and findings(0.35) >= 19
+
+
 def test_a_shift_that_the_model_ignores_is_told_and_withholds_nothing():
     pool = people(2000, 1)
     data = pooled(people(1000, 0), pool.assign(d=pool.d + 1))

@@ -23,6 +23,9 @@ from everyclass.goals.confusion import effective_rows, ratio
 
 MOST_ROWS = 4000
 _CHANCE = 0.01  # of a finding on clean rows, were the mix known
+# A mix far from the labels' has taken up part of any shift, and of the noise. What it leaves may
+# then be this likely. Any more, and over 5% of pools that differ only in their mix get a finding.
+_CHANCE_AFTER_MIX, _OTHER_MIX = 0.25, 1e-12
 _LEAST_SIZE = 0.12  # in standard deviations
 _RIDGE = 0.1  # so that a value which few rows have cannot decide
 _BORROWED_ROWS = 4  # a small class takes its spread partly from all rows
@@ -116,13 +119,21 @@ class _Comparison:
     def flagged(self) -> dict[Key, _Gap]:
         """The largest first. The columns share one half of the chance, the other views the rest."""
         n_columns = sum(isinstance(key, str) for key in self.views)
-        found = {
-            key: gap
-            for key, gap in self.gaps().items()
-            if gap.p_value < _CHANCE / 2 / (n_columns if isinstance(key, str) else 2)
-            and gap.size > _LEAST_SIZE
-        }
-        return dict(sorted(found.items(), key=lambda item: -item[1].size))
+        gaps = sorted(self.gaps().items(), key=lambda item: -item[1].size)
+        strict, loose = (
+            {
+                key: gap
+                for key, gap in gaps
+                if gap.p_value < chance / 2 / (n_columns if isinstance(key, str) else 2)
+                and gap.size > _LEAST_SIZE
+            }
+            for chance in (_CHANCE, _CHANCE_AFTER_MIX)
+        )
+        return strict or (loose if loose and self.has_other_mix() else {})
+
+    def has_other_mix(self) -> bool:
+        own = normalised(self.sizes)
+        return any(self.gap(key, own).p_value < _OTHER_MIX for key in self.views)
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:
