@@ -46,7 +46,7 @@ def plot(means, path):
     for axes, name in zip(figure.subplots(1, 2), FIGURES, strict=True):
         for method, own in means.groupby("method"):
             axes.plot(own["core_minutes"], own[name], marker="o", label=method)
-        axes.set(xlabel="core-minutes", ylabel=name.replace("_", " "), xscale="log")
+        axes.set(xlabel="core-minutes", ylabel=name.replace("_", " "), xlim=0)
     axes.legend()
     figure.savefig(path, dpi=150)
 
