@@ -49,6 +49,8 @@ def setfit(labeled, test, seed, seconds, folder):
     rows = Dataset.from_dict({name: labeled[name].tolist() for name in ("text", "label")})
     # No warm-up, as the number of steps is not known.
     settings = {"max_steps": 10 * int(seconds), "warmup_proportion": 0.0, "save_strategy": "no"}
+    if labeled["text"].str.len().median() > 500:  # its default of 16 pairs runs out of memory
+        settings["batch_size"] = 4
     arguments = TrainingArguments(folder, seed=seed, report_to="none", **settings)
     is_quicker = torch.cpu._is_avx512_bf16_supported()
     with torch.autocast("cpu", torch.bfloat16, is_quicker, cache_enabled=False):
