@@ -24,7 +24,7 @@ from everyclass.goals.confusion import effective_rows, ratio
 MOST_ROWS = 4000
 _CHANCE = 0.01  # of a finding on clean rows, were the mix known
 # A mix far from the labels' has taken up part of any shift, and of the noise. What it leaves may
-# then be this likely. Any more, and over 5% of pools that differ only in their mix get a finding.
+# then be this likely. At twice this, over 5% of pools that differ only in mix get a finding.
 _CHANCE_AFTER_MIX, _OTHER_MIX = 0.25, 1e-12
 _LEAST_SIZE = 0.12  # in standard deviations
 _RIDGE = 0.1  # so that a value which few rows have cannot decide
@@ -69,6 +69,10 @@ class _Comparison:
     pool_worth: float
     slack: float
 
+    @property
+    def own_mix(self) -> np.ndarray:
+        return normalised(self.sizes)
+
     def without(self, *keys: Key) -> _Comparison:
         return replace(self, views={k: view for k, view in self.views.items() if k not in keys})
 
@@ -86,7 +90,7 @@ class _Comparison:
         # The last equations ask for a sum of 1 and, faintly, for the labels' own mix.
         count, faint = len(self.sizes), 0.05
         rows = [np.full((1, count), 30.0), faint * np.eye(count)]
-        wanted = [np.array([30.0]), faint * normalised(self.sizes)]
+        wanted = [np.array([30.0]), faint * self.own_mix]
         for key in self.views:
             _, means, pool = self.parts(key)
             whiten = np.linalg.inv(np.linalg.cholesky(_covariance(pool)))
@@ -120,20 +124,22 @@ class _Comparison:
         """The largest first. The columns share one half of the chance, the other views the rest."""
         n_columns = sum(isinstance(key, str) for key in self.views)
         gaps = sorted(self.gaps().items(), key=lambda item: -item[1].size)
-        strict, loose = (
-            {
+
+        def rarer_than(chance: float) -> dict[Key, _Gap]:
+            return {
                 key: gap
                 for key, gap in gaps
                 if gap.p_value < chance / 2 / (n_columns if isinstance(key, str) else 2)
                 and gap.size > _LEAST_SIZE
             }
-            for chance in (_CHANCE, _CHANCE_AFTER_MIX)
-        )
-        return strict or (loose if loose and self.has_other_mix() else {})
+
+        if found := rarer_than(_CHANCE):
+            return found
+        found = rarer_than(_CHANCE_AFTER_MIX)
+        return found if found and self.has_other_mix() else {}
 
     def has_other_mix(self) -> bool:
-        own = normalised(self.sizes)
-        return any(self.gap(key, own).p_value < _OTHER_MIX for key in self.views)
+        return any(self.gap(key, self.own_mix).p_value < _OTHER_MIX for key in self.views)
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:
@@ -333,7 +339,7 @@ def _drift(comparison: _Comparison, flagged: dict[Key, _Gap]) -> Finding:
     """The best mix hides much of a shift, so its size is also taken under the labels' own mix."""
     names, least = _causes(comparison, flagged), max(gap.size for gap in flagged.values())
     keys = [*flagged, *names]
-    size = max(comparison.gap(key, normalised(comparison.sizes)).size for key in keys)
+    size = max(comparison.gap(key, comparison.own_mix).size for key in keys)
     where = f"in {_columns(names)}" if names else "as a whole"
     return {
         "kind": "shift",
