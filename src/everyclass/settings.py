@@ -104,6 +104,10 @@ class DataSettings(Declared):
         DATA, "A column holds codes that look like numbers.", "COL", default=()
     )
     unlabeled_mark: Any = setting(DATA, "A label that means unlabeled, such as -1.", "TEXT")
+    classes: Any = setting(DATA, "The classes there are. Any other label is refused.", "A,B,C")
+    feature: Names = setting(
+        DATA, "A column is a feature, whatever it looks like.", "COL", default=()
+    )
 
     def __post_init__(self) -> None:
         sheets = () if self.add_labels is None else self.add_labels  # frames, not only names

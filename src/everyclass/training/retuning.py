@@ -19,9 +19,9 @@ from everyclass.model.classifier import GOAL, ORDINARY
 from everyclass.model.parts import HeldOut
 from everyclass.report.record import Evaluation, about
 from everyclass.report.withholding import told, withhold
-from everyclass.training import arrange
 from everyclass.training.assurance import choose
 from everyclass.training.decider import PER_ROW, Decider
+from everyclass.training.folding import arrange
 from everyclass.training.record import about_goal, measurements
 from everyclass.training.trade_off import trade_off
 

@@ -27,7 +27,7 @@ from everyclass.learners.linear import Dense, Features
 from everyclass.model import Fitted
 from everyclass.report.terminal import number
 from everyclass.settings import Settings
-from everyclass.training import arrange
+from everyclass.training.folding import arrange
 from everyclass.training.pool import LEAST_POOL, sample_pool
 from everyclass.training.record import PoolUse, record_of
 from everyclass.training.trade_off import trade_off

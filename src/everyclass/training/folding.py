@@ -1,0 +1,147 @@
+"""Deal the labeled rows into folds as they were sampled, and choose the pool to learn from."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from everyclass.data.checks import MOST_ROWS, Sample, dependence, picked, with_cases
+from everyclass.data.dataset import Dataset
+from everyclass.data.folds import (
+    ALWAYS_HELD,
+    N_FOLDS,
+    NEVER_HELD,
+    Rows,
+    assign_folds,
+    group_folds,
+    hold_out,
+    time_folds,
+)
+from everyclass.data.plan import Plan
+from everyclass.data.sampling import NO_GROUP, cases
+from everyclass.errors import InputError
+from everyclass.goals.goal import Goal
+from everyclass.settings import Settings
+from everyclass.training.checking import Given
+from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
+from everyclass.training.record import (
+    PoolUse,
+)
+
+
+def folded(
+    plan: Plan, data: Dataset, validation: Dataset | None, goal: Goal, settings: Settings
+) -> tuple[Rows, PoolUse, Given]:
+    """The rows to learn from, what became of the pool, and the rows to check."""
+    labeled, unlabeled, seed = (
+        data.take(data.labels >= 0),
+        np.flatnonzero(data.labels < 0),
+        settings.seed,
+    )
+    if plan.store is not None:
+        sample = pool = np.random.default_rng([seed, 3]).permutation(unlabeled)
+    else:
+        sample = sample_pool(unlabeled, len(labeled), len(plan.classes), seed)
+        # The rows of a class that is only described are meant to be unlike the labeled ones.
+        lacks_labels = len(np.unique(labeled.labels)) < len(plan.classes)
+        pool = sample if lacks_labels else sample[familiar(plan, labeled, data.inputs[sample])]
+    start = data.take(sample[:MOST_ROWS])
+    if len(pool) < len(sample) and dependence(Sample(plan, labeled, start)):
+        pool = sample  # beside a row's near copy, every new row looks far
+    foreign = len(sample) - len(pool)
+    pool = pool if len(pool) >= LEAST_POOL else pool[:0]
+    if validation is None:
+        as_cases, found = with_cases(labeled, start)
+        if found and settings.resume and _splits_copies(settings):
+            found[0]["leak"] = dict.fromkeys(plan.classes, 1.0)
+        else:
+            labeled = as_cases
+        parts = [as_cases]
+        folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
+    else:
+        held, found = with_cases(validation.take(validation.labels >= 0), start)
+        found += picked(validation, "validation data")
+        parts = [labeled, held]
+        folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
+    rows = arrange(plan, whole := Dataset.joined([*parts, data.take(pool)]), folds, goal)
+    given = Given(whole.take(slice(len(folds))), start, foreign > 0, found)
+    if plan.store is not None:
+        rows = replace(rows, n_folds=1, held_may_train=validation is None)
+    elif labeled.times is not None and validation is None:
+        # No rule can be tuned for the first period, so it only tunes those of the later ones.
+        measures = folds > 0 if folds.max() > 0 else None
+        rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
+    if settings.steering == "paper" or settings.how.mixes:
+        rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
+    return rows, PoolUse(len(unlabeled) + data.unread, len(sample), foreign, len(pool)), given
+
+
+def _splits_copies(settings: Settings) -> bool:
+    """The folds of format 1 may, and a run that began with them cannot change them."""
+    from everyclass.training.gradient.checkpoints import resumes_format_1
+
+    return resumes_format_1(settings)
+
+
+def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:
+    """`data` has the labeled rows first, each with its fold."""
+    subgroups = np.zeros(len(data), np.int64) if data.subgroups is None else data.subgroups
+    labeled = data.take(slice(len(folds)))
+    return Rows(
+        inputs=data.inputs,
+        categories=plan.categories,
+        labels=labeled.labels,
+        # A validation row of a subgroup that training lacks is tuned with the first one.
+        subgroups=np.maximum(subgroups, 0) * (goal.n_subgroups > 1),
+        folds=folds,
+        n_folds=N_FOLDS,
+        n_classes=len(plan.classes),
+        n_subgroups=goal.n_subgroups,
+        on_one_scale=plan.on_one_scale,
+        is_embedding=all(plan.embedded),
+        keys=data.keys,
+        shown_subgroups=data.subgroups,
+        groups=None if labeled.groups is None else cases(labeled.groups),
+        weights=None if labeled.weights is None else labeled.weights / labeled.weights.mean(),
+        chosen=labeled.chosen,
+        first_labels=labeled.first_labels,
+    )
+
+
+def _folds(data: Dataset, seed: int) -> np.ndarray:
+    """For labeled rows, as they were sampled. Chosen ones train in every fold."""
+    is_random = np.ones(len(data), dtype=bool) if data.chosen is None else ~data.chosen
+    folds, random = np.full(len(data), NEVER_HELD), data.take(is_random)
+    case = None if random.groups is None else cases(random.groups)
+    if not len(random):
+        return folds
+    if random.times is not None:
+        if np.ptp(random.times) == 0:
+            raise InputError(
+                "All labeled rows have the same time. Give --split-by-time another column."
+            )
+        folds[is_random] = time_folds(random.labels, random.times, case)
+    elif case is not None:
+        if not case.any():
+            raise InputError("All labeled rows are in one group. Label others, or drop --group.")
+        folds[is_random] = group_folds(random.labels, case, N_FOLDS, seed)
+    else:
+        folds[is_random] = assign_folds(random.labels, random.identity, seed)
+    if data.groups is not None:  # a chosen row would give the rest of its case away
+        taught = data.groups[~is_random & (data.groups != NO_GROUP)]
+        folds[np.isin(data.groups, taught)] = NEVER_HELD
+    return folds
+
+
+def _lone_fold(data: Dataset, seed: int) -> np.ndarray:
+    """Like `_folds`, for a network too costly to train once per fold."""
+    folds = _folds(data, seed)
+    if data.times is not None:
+        return np.where(folds >= max(folds.max() - 1, 0), ALWAYS_HELD, NEVER_HELD)
+    if data.groups is not None:
+        return np.where(folds == folds[folds >= 0].min(initial=N_FOLDS), ALWAYS_HELD, NEVER_HELD)
+    is_random = np.ones(len(data), dtype=bool) if data.chosen is None else ~data.chosen
+    if is_random.any():
+        folds[is_random] = hold_out(data.labels[is_random], data.identity[is_random], seed)
+    return folds
