@@ -18,7 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class Declaration:
     """With no `help` it is for Python alone. `limits` are a number's kind, the least that it may
-    be, and what it stays below. `of_pool` says that it only matters to pseudo-labels.
+    be, and what it stays below. One that `is_negatable` is True, False (`--no-NAME`) or None.
+    `of_pool` says that it only matters to pseudo-labels.
     """
 
     section: str = ""
@@ -27,6 +28,7 @@ class Declaration:
     choices: Collection[str] = ()
     limits: tuple[type, float, float] | None = None
     is_repeatable: bool = False
+    is_negatable: bool = False
     of_pool: bool = False
 
 

@@ -137,8 +137,11 @@ class GoalSettings(Declared):
     tail: Names = setting(
         GOAL, "A class of the tail; by default the rarest tenth.", "CLASS", default=()
     )
-    assure: bool = setting(
-        GOAL, "Leave the margin that the verdict met needs, at the objective's cost.", default=False
+    assure: bool | None = setting(
+        GOAL,
+        "Leave the margin that the verdict met needs whatever it costs, or leave none. By default "
+        "it is that margin, or where that costs too much, one that holds nine times in ten.",
+        is_negatable=True,
     )
 
 

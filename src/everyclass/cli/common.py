@@ -89,11 +89,12 @@ def _parameter(name: str, group: type[Declared]) -> inspect.Parameter:
     words = declared.help + _one_of(declared.choices) + " Repeatable." * declared.is_repeatable
     if default not in (None, False, ()):
         words += f" By default {default}."
-    option = typer.Option(
-        flag_of(name), help=words, show_default=False, rich_help_panel=declared.section
-    )
+    flag = flag_of(name) + f"/{flag_of(f'no_{name}')}" * declared.is_negatable
+    option = typer.Option(flag, help=words, show_default=False, rich_help_panel=declared.section)
     if default is False:
         kind = bool
+    elif declared.is_negatable:
+        kind = bool | None
     else:
         kind, option.metavar = (
             (list[str] if declared.is_repeatable else kind) | None,

@@ -66,7 +66,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
         learning_rate: float | None = None,
         unlabeled: Any = None,
         random_state: Any = 0,
-        assure: bool = False,
+        assure: bool | None = None,
     ) -> None:
         self.objective = objective
         self.require = require

@@ -176,7 +176,7 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
         return float(np.average(predicted == truth, weights=weights))
 
 
-def stated_goal(of: Any, assure: bool = False) -> StatedGoal:
+def stated_goal(of: Any, assure: bool | None = False) -> StatedGoal:
     """From the parameters that the estimators and the scorer have in common."""
     return StatedGoal(of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail), assure)
 

@@ -65,7 +65,7 @@ class GoalTuner(PartlyLabeledClassifier):
         cv: Any = 5,
         unlabeled: Any = None,
         random_state: Any = 0,
-        assure: bool = False,
+        assure: bool | None = None,
     ) -> None:
         self.estimator = estimator
         self.objective = objective
