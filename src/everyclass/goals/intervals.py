@@ -18,10 +18,10 @@ OUT_OF_FOLD_WORTH = 0.7
 Interval = tuple[float, float]
 
 
-def binomial(hits: np.ndarray, rows: np.ndarray, upper_tail: float = TAIL) -> np.ndarray:
-    """Clopper–Pearson bounds, stacked as (low, high)."""
-    misses = rows - hits
-    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, TAIL), 0.0)
+def binomial(hits: np.ndarray, rows: np.ndarray, tail: float = TAIL, among: int = 1) -> np.ndarray:
+    """Clopper–Pearson bounds, stacked as (low, high). The high ones hold for `among` at once."""
+    misses, upper_tail = rows - hits, tail / among
+    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, tail), 0.0)
     high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1e-9), 1 - upper_tail), 1.0)
     return np.stack([low, high])
 
@@ -55,7 +55,7 @@ class Intervals:
         self._cells = np.nonzero(self._counts)
         self._n_draws = int(np.clip(2e7 // self._counts.size, 80, 2000))
         self._rng = np.random.default_rng(0)
-        self._per_class: dict[str, np.ndarray] = {}
+        self._per_class: dict[tuple[str, float], np.ndarray] = {}
 
     @cached_property
     def _draws(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -86,19 +86,20 @@ class Intervals:
             values.append(metric.value(Confusion(counts, mixes, None, self.confusion.has_unknown)))
         return np.concatenate(values)
 
-    def of(self, metric: metrics.Metric) -> Interval:
+    def of(self, metric: metrics.Metric, tail: float = TAIL) -> Interval:
         if isinstance(metric, metrics.Worst):
             return self._worst(metric)
         if isinstance(metric, metrics.PowerMean | metrics.Overlap) and metric.members.sum() == 1:
             if isinstance(metric, metrics.PowerMean):
-                return self.mean("recall", np.flatnonzero(metric.members))
+                return self.mean("recall", np.flatnonzero(metric.members), tail)
             if not metric.miss_weight:
-                return self.mean("precision", np.flatnonzero(metric.members))
+                return self.mean("precision", np.flatnonzero(metric.members), tail)
         answers = self._counts[:, self._known].sum()
         if isinstance(metric, metrics.Accuracy) and (self.as_counted or not answers):
-            return _pair(binomial(self._hits.sum(), answers))
+            return _pair(binomial(self._hits.sum(), answers, tail))
         if isinstance(metric, metrics.Answered) and self.as_counted:
-            return _pair(binomial(answers, answers + self._counts[:, self._known.stop :].sum()))
+            rows = answers + self._counts[:, self._known.stop :].sum()
+            return _pair(binomial(answers, rows, tail))
         known, rows = self.confusion.known, self._rows[self._known, None]
         slopes = np.pad(metric.gradient(known), [(0, 0), (0, int(known.abstains))])
         effect = slopes - (slopes * known.all_rates).sum(axis=1, keepdims=True)
@@ -107,7 +108,7 @@ class Intervals:
             np.unravel_index(pick(effect), effect.shape) for pick in (np.nanargmin, np.nanargmax)
         )
         drawn = np.array([self._drawn(metric, cell) for cell in ends])
-        low, high = np.nanquantile(drawn, [TAIL, 1 - TAIL], axis=1)
+        low, high = np.nanquantile(drawn, [tail, 1 - tail], axis=1)
         value = metric.value(self.confusion)
         return float(min(*low, value)), float(max(*high, value))
 
@@ -122,32 +123,32 @@ class Intervals:
         else:
             worth = np.resize(self.worth[self._known], len(rows))[seen]
             hits = np.round(recalls * rows, 6)[seen]
-            bounds = binomial(worth * hits, worth * rows[seen], TAIL / len(seen))
+            bounds = binomial(worth * hits, worth * rows[seen], TAIL, len(seen))
         return _pair(bounds.min(axis=1))
 
-    def _bounds(self, measure: str) -> np.ndarray:
+    def _bounds(self, measure: str, tail: float) -> np.ndarray:
         predicted = self._counts.sum(axis=0)[self._known]
         if measure == "recall":
-            return binomial(self._hits, self._rows[self._known])
+            return binomial(self._hits, self._rows[self._known], tail)
         if measure == "answered":
             unanswered = self._counts[self._known, self._known.stop :].sum(axis=1)
-            return binomial(self._rows[self._known] - unanswered, self._rows[self._known])
+            return binomial(self._rows[self._known] - unanswered, self._rows[self._known], tail)
         if measure == "precision" and self.as_counted:
-            return binomial(self._hits, predicted)
+            return binomial(self._hits, predicted, tail)
         if measure == "coverage" and self.coverage_rows:
-            return self._covered(self.confusion.coverage)
+            return self._covered(self.confusion.coverage, tail)
         low, high = self._class_draws[measure]
         value = np.nan_to_num(getattr(self.confusion, measure))
         return np.stack(
             [
-                np.minimum(np.quantile(low, TAIL, axis=0), value),
-                np.maximum(np.quantile(high, 1 - TAIL, axis=0), value),
+                np.minimum(np.quantile(low, tail, axis=0), value),
+                np.maximum(np.quantile(high, 1 - tail, axis=0), value),
             ]
         )
 
-    def _covered(self, coverage: np.ndarray) -> np.ndarray:
+    def _covered(self, coverage: np.ndarray, tail: float) -> np.ndarray:
         rows, worth = self.coverage_rows, self.worth[0] if self.as_counted else 1.0
-        return binomial(worth * np.round(coverage * rows), np.array(worth * rows))
+        return binomial(worth * np.round(coverage * rows), np.array(worth * rows), tail)
 
     @property
     def coverage_rows(self) -> int:
@@ -179,27 +180,27 @@ class Intervals:
             "coverage": (few_hits + alarms, np.minimum(many_hits + more_alarms, 1)),
         }
 
-    def mean(self, measure: str, members: np.ndarray) -> Interval:
+    def mean(self, measure: str, members: np.ndarray, tail: float = TAIL) -> Interval:
         """For the mean of a measure over some classes."""
         if measure in OVERALL:
-            return self.of(OVERALL[measure])
+            return self.of(OVERALL[measure], tail)
         if len(members) == 1:
-            return _pair(self.per_class(measure)[:, members[0]])
+            return _pair(self.per_class(measure, tail)[:, members[0]])
         chosen = np.isin(np.arange(len(self._hits)), members)
         if measure == "recall":
-            return self.of(metrics.PowerMean(chosen))
+            return self.of(metrics.PowerMean(chosen), tail)
         if measure == "precision":
-            return self.of(metrics.Overlap(chosen, 0.0, 1.0))
+            return self.of(metrics.Overlap(chosen, 0.0, 1.0), tail)
         if self.coverage_rows:
-            return _pair(self._covered(self.confusion.coverage[members].sum()) / len(members))
+            return _pair(self._covered(self.confusion.coverage[members].sum(), tail) / len(members))
         low, high = (draws[:, members].mean(axis=1) for draws in self._class_draws[measure])
-        return float(np.quantile(low, TAIL)), float(np.quantile(high, 1 - TAIL))
+        return float(np.quantile(low, tail)), float(np.quantile(high, 1 - tail))
 
-    def per_class(self, measure: str) -> np.ndarray:
+    def per_class(self, measure: str, tail: float = TAIL) -> np.ndarray:
         """(low, high) of each class."""
-        if measure not in self._per_class:
-            self._per_class[measure] = self._bounds(measure)
-        return self._per_class[measure]
+        if (measure, tail) not in self._per_class:
+            self._per_class[measure, tail] = self._bounds(measure, tail)
+        return self._per_class[measure, tail]
 
 
 def _pair(bounds: np.ndarray) -> Interval:

@@ -53,8 +53,8 @@ def judge(
     return entry | {"to_settle": {"class": classes[code], "labels": labels}}
 
 
-def verdict(requirement: Requirement, intervals: Intervals) -> dict[str, Any]:
-    """With the value and the interval that it rests on."""
+def verdict(requirement: Requirement, intervals: Intervals, tail: float = TAIL) -> dict[str, Any]:
+    """With the value and the interval that it rests on, each end of which fails in `tail`."""
     confusion, members = intervals.confusion, requirement.members
     value = requirement.value(confusion)
     if np.isnan(value) or _is_absent(requirement, intervals):
@@ -63,7 +63,7 @@ def verdict(requirement: Requirement, intervals: Intervals) -> dict[str, Any]:
         # Never predicted: there is no precision, so a floor on it cannot stand.
         found = NOT_MET if requirement.is_floor else CANNOT_TELL
         return {"value": 0.0, "interval": [0.0, 1.0], "verdict": found}
-    low, high = intervals.mean(requirement.measure, members)
+    low, high = intervals.mean(requirement.measure, members, tail)
     worst, best = (low, high) if requirement.is_floor else (high, low)
     found = CANNOT_TELL
     if not len(_unmeasured(requirement, intervals)):
@@ -112,10 +112,10 @@ def rows_behind(requirement: Requirement, intervals: Intervals) -> int:
     return counted or round(intervals.confusion.matrix.sum())
 
 
-def rows_for_flawless(requirement: Requirement, worth: float) -> int | None:
+def rows_for_flawless(requirement: Requirement, worth: float, tail: float = TAIL) -> int | None:
     """The fewest rows that could prove the bound: all of them on the right side of it."""
     share = requirement.bound if requirement.is_floor else 1 - requirement.bound
-    return int(np.ceil(np.log(TAIL) / np.log(share) / worth)) if 0 < share < 1 else None
+    return int(np.ceil(np.log(tail) / np.log(share) / worth)) if 0 < share < 1 else None
 
 
 @lru_cache
