@@ -12,7 +12,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from everyclass.goals import theory
+from everyclass.csst import theory
 
 WEIGHTS = np.diag([0.2, 0.3, 0.5])
 SHARES, CLASSES = WEIGHTS.diagonal(), len(WEIGHTS)

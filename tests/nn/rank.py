@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from everyclass.nn import CSSTLoss
-from everyclass.nn.losses import confidence_mask
 
 
 def train(rank, n_ranks):
@@ -23,7 +22,7 @@ def train(rank, n_ranks):
     for _ in range(10):
         scores, strong = wrapped(torch.cat([inputs, pool / 2])).split(len(labels))
         weak = network(pool).detach()
-        kept += confidence_mask(weak, 0.05).sum()
+        kept += (weak.log_softmax(-1).amax(-1) >= -0.05).sum()
         optimizer.zero_grad()
         loss(scores, labels, weak, strong).backward()
         optimizer.step()

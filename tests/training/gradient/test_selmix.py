@@ -8,9 +8,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import everyclass
+from everyclass.csst.gain import Lagrangian
 from everyclass.goals.confusion import Confusion
 from everyclass.goals.goal import state_goal
-from everyclass.goals.lagrangian import Lagrangian
 from everyclass.training.gradient.selmix import (
     draw_by_class,
     goal_slopes,

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from everyclass.csst.losses import SteeredLoss
 from everyclass.data.folds import NEVER_HELD, Rows
 from everyclass.goals.confusion import Confusion
 from everyclass.nn.device import Views, to_device
-from everyclass.nn.losses import SteeredLoss
 from everyclass.training.gradient.checkpoints import Checkpoints, History
 from everyclass.training.gradient.ranks import Ranks
 

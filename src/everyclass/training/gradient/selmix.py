@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from everyclass.csst.gain import Lagrangian, Multipliers
 from everyclass.goals.calibration import normalised, softmax
 from everyclass.goals.confusion import Confusion
-from everyclass.goals.lagrangian import Lagrangian, Multipliers
 from everyclass.goals.metrics import Worst
 from everyclass.training.gradient.loop import Loop, batch_norms
 

@@ -13,14 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from everyclass.csst.losses import SteeredLoss
+from everyclass.csst.multipliers import TRUST_PER_ROW, DampedRule, PaperRule
 from everyclass.data.folds import Rows
 from everyclass.errors import InputError
 from everyclass.goals.calibration import Recovery, normalised
-from everyclass.goals.decision import TRUST_PER_ROW
-from everyclass.goals.lagrangian import Steering
 from everyclass.learners.base import Member, Predictor, Trained
 from everyclass.nn.device import Views
-from everyclass.nn.losses import SteeredLoss
 from everyclass.nn.muon import Muon
 from everyclass.nn.networks import Whitening
 from everyclass.progress import Clock
@@ -32,7 +31,8 @@ from everyclass.training.gradient.selmix import MixupLoop
 from everyclass.training.tuner import Problem, Tuner
 
 # The running confusion is noisier than the one that the final rule is tuned on.
-_DAMPED = Steering(step=0.5, trust_per_row=TRUST_PER_ROW / 4, anchor=0.6)
+_DAMPED = DampedRule(step=0.5, trust_per_row=TRUST_PER_ROW / 4)
+_ANCHOR = 0.6
 _ROWS_WATCHED, _LEAST_PER_CELL = 1000, 20
 _POOL_ROWS_FOR_A_PRIOR = 200, 2000
 _MEASURED_UNTIL = 0.8
@@ -182,7 +182,8 @@ def _loss(problem: Problem, settings: Settings, prior: np.ndarray) -> SteeredLos
     knobs: Any = settings.or_else(temperature=how.temperature)
     # One recovery cannot undo a gain per subgroup, so that is left to the rule where one is tuned.
     is_left = how.gain == "goal" and problem.rows.n_subgroups > 1 and settings.tunes_rule
-    steering = _DAMPED if how.gain == "goal" and settings.steering != "paper" else Steering()
+    is_damped = how.gain == "goal" and settings.steering != "paper"
+    steering = _DAMPED if is_damped else PaperRule()
     return SteeredLoss(
         problem.objective("balanced" if is_left else how.gain, prior),
         replace(steering, step=settings.multiplier_step or steering.step),
@@ -192,6 +193,7 @@ def _loss(problem: Problem, settings: Settings, prior: np.ndarray) -> SteeredLos
         threshold=knobs.threshold,
         temperature=knobs.temperature,
         unlabeled_weight=knobs.unlabeled_weight,
+        anchor=_ANCHOR if is_damped else 0.0,
     )
 
 

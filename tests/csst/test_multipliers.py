@@ -1,15 +1,19 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from everyclass.csst.gain import Lagrangian, condition
+from everyclass.csst.multipliers import DampedRule, PaperRule
 from everyclass.goals.confusion import Confusion
-from everyclass.goals.decision import condition, decide
+from everyclass.goals.decision import decide
 from everyclass.goals.goal import state_goal
-from everyclass.goals.lagrangian import Lagrangian, Steering
 
 PRIOR = np.array([0.7, 0.2, 0.1])
-PAPER, DAMPED = Steering(0.25), Steering(1.0, trust_per_row=0.2, adaptive=True)
+PAPER, DAMPED = PaperRule(0.25), DampedRule(1.0, trust_per_row=0.2, adaptive=True)
 COVERAGE = f"coverage[*]>={0.95 / 3}"
 GOALS = [
     ("min-recall", ()),
@@ -35,14 +39,14 @@ def with_recalls(recalls, rows=100):
 
 def test_algorithm_1_by_hand():
     worst = objective("min-recall")
-    state = worst.update(worst.start(), with_recalls([0.9, 0.6, 0.3]), PAPER)
+    state = PAPER.update(worst, worst.start(), with_recalls([0.9, 0.6, 0.3]))
     assert state.worst == pytest.approx([0.308669, 0.332709, 0.358622], abs=1e-6)
     assert worst.gain(state)[0] == pytest.approx(np.diag([0.440955, 1.663546, 3.586220]), abs=1e-6)
 
 
 def test_algorithm_2_by_hand():
     covering = objective("mean-recall", COVERAGE)
-    state = covering.update(covering.start(), Confusion.of(np.diag([5, 3, 2])), PAPER)
+    state = PAPER.update(covering, covering.start(), Confusion.of(np.diag([5, 3, 2])))
     assert state.required == pytest.approx([0, 0.004167, 0.029167], abs=1e-6)
     state.required[:] = 0, 0.5, 1
     expected = [[0.476190, 0.5, 1], [0, 2.166667, 1], [0, 0.5, 4.333333]]
@@ -60,7 +64,7 @@ def test_coverage_gain_under_another_mix():
 def test_head_and_tail_share_two_multipliers():
     prior = np.arange(20, 0, -1) / 210
     worst = objective("min-head-tail-recall", prior=prior)
-    state = worst.update(worst.start(), with_recalls([0.9] * 18 + [0.2, 0.4]), PAPER)
+    state = PAPER.update(worst, worst.start(), with_recalls([0.9] * 18 + [0.2, 0.4]))
     head, tail = np.exp([-0.25 * 0.9, -0.25 * 0.3]) / np.exp([-0.25 * 0.9, -0.25 * 0.3]).sum()
     assert worst.gain(state)[0].diagonal() * prior == pytest.approx(
         [head / 18] * 18 + [tail / 2] * 2
@@ -69,7 +73,7 @@ def test_head_and_tail_share_two_multipliers():
     covering = objective(
         "mean-recall", ["coverage[@head]>=0.0475", "coverage[@tail]>=0.0475"], prior
     )
-    state = covering.update(covering.start(), Confusion.of(np.diag(prior)), PAPER)
+    state = PAPER.update(covering, covering.start(), Confusion.of(np.diag(prior)))
     assert state.required == pytest.approx([0, 0.25 * (0.0475 - 1.5 / 210)])
     assert covering.gain(state)[0, 0, 1:] == pytest.approx([0] * 17 + [state.required[1] / 2] * 2)
 
@@ -85,7 +89,7 @@ def test_a_class_without_rows_keeps_its_multiplier(steering):
     worst = objective("min-recall", "recall[c]>=0.9")
     state = worst.start()
     for _ in range(50):
-        state = worst.update(state, with_recalls([0.9, 0.6, 0], rows=[50, 50, 0]), steering)
+        state = steering.update(worst, state, with_recalls([0.9, 0.6, 0], rows=[50, 50, 0]))
     assert state.worst[2] == pytest.approx(1 / 3)
     assert state.worst[1] > state.worst[0]
     assert state.required == [0]
@@ -96,7 +100,7 @@ def test_damping_settles_further_out_the_more_rows_there_are():
     for rows in (5, 50):
         state = worst.start()
         for _ in range(200):
-            state = worst.update(state, with_recalls([0.9, 0.8, 0.7], rows), DAMPED)
+            state = DAMPED.update(worst, state, with_recalls([0.9, 0.8, 0.7], rows))
         settled.append(np.log(state.worst[2] / state.worst[0]))
     assert settled == pytest.approx([0.2 * 5 * 0.2, 0.2 * 50 * 0.2], rel=1e-3)
 
@@ -116,7 +120,7 @@ def test_updates_keep_multipliers_valid_and_the_gain_trainable(goal, steering, s
     state = steered.start()
     for _ in range(8):
         counts = rng.poisson(rng.choice([0, 0.5, 30], size=(3, 3)))
-        state = steered.update(state, Confusion.of(counts, steered.mix), steering)
+        state = steering.update(steered, state, Confusion.of(counts, steered.mix))
     assert (state.required >= 0).all() and (state.worst > 0).all()
     assert not len(state.worst) or state.worst.sum() == pytest.approx(1)
     gain = condition(steered.gain(state), steered.prior)[0]
@@ -137,5 +141,11 @@ def test_conditioning_leaves_the_best_decision_alone(seed, n_classes):
 def test_algorithm_1_favours_the_class_with_the_lowest_recall(percents):
     recalls = np.array(percents) / 100
     worst = objective("min-recall")
-    weights = worst.update(worst.start(), with_recalls(recalls), PAPER).worst
+    weights = PAPER.update(worst, worst.start(), with_recalls(recalls)).worst
     assert (np.diff(weights[np.argsort(recalls)]) < 0).all()
+
+
+def test_all_but_the_losses_import_without_torch():
+    code = "from everyclass.csst import gain, mask, multipliers, theory\n"
+    code += "import sys; print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
+from everyclass.csst import theory
 from everyclass.errors import InputError
-from everyclass.goals import theory
 
 TRUTH = np.array([0, 0, 0, 0, 1, 1])
 PREDICTED = np.array([0, 0, 0, 1, 1, 0])

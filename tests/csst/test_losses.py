@@ -4,7 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everyclass.nn import CSSTLoss, losses
+from everyclass.csst import losses
+from everyclass.csst.mask import mask_distance
+from everyclass.nn import CSSTLoss
 
 GAIN = torch.tensor([[1 / 2.1, 0.5, 1], [0, 1 / 0.6 + 0.5, 1], [0, 0.5, 1 / 0.3 + 1]]).double()
 SCORES, LABELS = torch.tensor([[2.0, 1.0, 0.0]] * 3).double(), torch.eye(3).double()
@@ -15,7 +17,10 @@ def test_values_by_hand(gain):
     weighted, hybrid = [3.305507, 5.457419, 11.136762], [1.685162, 3.598779, 4.901200]
     assert losses.weighted_loss(SCORES, LABELS, gain).tolist() == pytest.approx(weighted, abs=1e-5)
     assert losses.hybrid_loss(SCORES, LABELS, gain).tolist() == pytest.approx(hybrid, abs=1e-5)
-    assert losses.gain_divergence(SCORES, LABELS, gain)[0] == pytest.approx(0.637341, abs=1e-5)
+    tensors = SCORES.log_softmax(-1), LABELS, gain
+    assert mask_distance("kl", *tensors, torch)[0] == pytest.approx(0.637341, abs=1e-5)
+    arrays = (tensor.numpy() for tensor in tensors)
+    assert mask_distance("kl", *arrays)[0] == pytest.approx(0.637341, abs=1e-5)
 
 
 @pytest.mark.parametrize("loss", [losses.weighted_loss, losses.hybrid_loss])
@@ -37,6 +42,11 @@ def test_a_diagonal_gain_gives_the_logit_adjusted_loss():
     assert torch.allclose(losses.hybrid_loss(SCORES, LABELS, torch.diag(1 / prior)), adjusted)
 
 
+def kept_by(mask, scores, gain, threshold):
+    targets = losses.pseudo_labels(scores)
+    return mask_distance(mask, scores.log_softmax(-1), targets, gain, torch) <= threshold
+
+
 @given(st.integers(0, 2**32), st.floats(0.01, 0.5))
 def test_the_kl_mask_is_the_confidence_mask_for_a_diagonal_gain(seed, threshold):
     rng = np.random.default_rng(seed)
@@ -44,18 +54,15 @@ def test_the_kl_mask_is_the_confidence_mask_for_a_diagonal_gain(seed, threshold)
         torch.tensor(5 * rng.normal(size=(200, 4))),
         torch.tensor(np.diag(rng.lognormal(size=4))),
     )
-    kept = losses.kl_mask(scores, losses.pseudo_labels(scores), gain, threshold)
-    assert torch.equal(kept, losses.confidence_mask(scores, threshold))
+    kept = kept_by("kl", scores, gain, threshold)
+    assert torch.equal(kept, kept_by("confidence", scores, gain, threshold))
     assert torch.equal(kept, scores.softmax(1).amax(1) >= np.exp(-threshold))
     assert 0 < kept.sum() < 200
 
 
 def test_a_dense_gain_keeps_rows_near_its_own_row_and_not_sure_ones():
     scores = torch.stack([GAIN[1].clamp(min=1e-9).log(), torch.tensor([0.0, 30, 0])])
-    assert losses.kl_mask(scores, losses.pseudo_labels(scores), GAIN, 0.05).tolist() == [
-        True,
-        False,
-    ]
+    assert kept_by("kl", scores, GAIN, 0.05).tolist() == [True, False]
 
 
 def test_pseudo_labels_are_hard_or_sharpened():
