@@ -54,9 +54,11 @@ def test_visits_of_one_patient_count_as_one_case(tmp_path):
     model.save(tmp_path / "model")
     loaded, new = everyclass.load(tmp_path / "model"), visits(40, 2)
     assert len(loaded.predict(new[list("abcd")])) == 200
-    grouped, plain = loaded.evaluate(new), loaded.evaluate(new.drop(columns="patient"))
+    with pytest.raises(InputError, match=r"no column 'patient'.*--group none"):
+        loaded.evaluate(new.drop(columns="patient"))
+    grouped, plain = loaded.evaluate(new), loaded.evaluate(new.assign(patient=new.index))
     widths = [np.ptp(one["per_class"]["sick"]["recall_interval"]) for one in (grouped, plain)]
-    assert widths[0] > 1.9 * widths[1] and "no column 'patient'" in plain["warnings"][0]
+    assert widths[0] > 1.9 * widths[1]
 
 
 @pytest.mark.parametrize("learner", ["linear", "forest"])

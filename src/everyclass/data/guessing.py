@@ -105,10 +105,36 @@ class Survey:
         return parse_numbers(self.values, self.spelling.decimal(self.index) or ".", unit)[0]
 
 
-def guess_column(name: str, surveys: Sequence[Survey], is_codes: bool = False) -> Column | LeftOut:
-    """`surveys` are of the same column in each training table. `is_codes` is the user's word."""
+def guess_column(
+    name: str, surveys: Sequence[Survey], is_codes: bool = False, is_feature: bool = False
+) -> Column | LeftOut:
+    """`surveys` are of the same column in each training table. The flags are the user's word."""
     if is_codes:
         return _as_codes(name, surveys)
+    guess = _guess(name, surveys)
+    return _as_feature(guess, surveys) if is_feature and isinstance(guess, LeftOut) else guess
+
+
+def _as_feature(guess: LeftOut, surveys: Sequence[Survey]) -> Column:
+    """The kind that a column has, once --feature has overruled the reason to leave it out."""
+    name = guess.name
+    if guess.reason == OPAQUE or guess.reason in ABSENT_FILES:
+        raise InputError(
+            f"--feature names {quoted(name)}, which holds {guess.reason}. "
+            "Correct its cells, or drop the flag."
+        )
+    if guess.reason == SHORT_TEXT:
+        return TextColumn(name)
+    numbers = np.concatenate([survey.numbers("") for survey in surveys])
+    if not len(numbers):
+        return NumberColumn(name)
+    if np.isfinite(numbers).mean() >= 0.8:
+        return NumberColumn(name, _shift(np.unique(numbers[np.isfinite(numbers)])))
+    codes = _as_codes(name, surveys)
+    return NumberColumn(name) if isinstance(codes, LeftOut) else codes
+
+
+def _guess(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
     if any(survey.opaque for survey in surveys):
         return _as_opaque(name, surveys)
     values = pa.concat_arrays([survey.values for survey in surveys])
@@ -279,6 +305,17 @@ def stated_codes(table: Table, given: Sequence[str], roles: Container[str]) -> s
             f"--category names {quoted(name)}, which another flag gives another use. Change one."
         )
     return names
+
+
+def stated_features(table: Table, label_at: int, settings: DataSettings) -> set[str]:
+    """The columns that --feature names."""
+    positions = {table.require(name, "--feature") for name in settings.feature}
+    taken = {table.find(name): "--ignore" for name in settings.ignore} | {label_at: "--label"}
+    for at in sorted(at for at in positions if at in taken):
+        raise InputError(
+            f"--feature and {taken[at]} both name {quoted(table.names[at])}. Change one."
+        )
+    return {table.names[at] for at in positions}
 
 
 def feature_positions(table: Table, label_at: int) -> dict[str, int]:

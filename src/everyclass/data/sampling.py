@@ -33,7 +33,7 @@ class Sampling:
         given = {"--group": said.group, "--split-by-time": said.split_by_time}
         positions: list[int | None] = []
         for flag, value in (given | {"--sample-weight": said.sample_weight}).items():
-            if value is None:
+            if value is None or says_none(value, table):
                 at = None
             elif is_column_name(value):
                 at = table.require(str(value), flag)
@@ -65,6 +65,11 @@ class Sampling:
             spelling.table.remarks.flag("labeled rows with a weight of zero are left out.", lines)
             found["weights"] = np.where(is_labeled, weights, 1.0)
         return found
+
+
+def says_none(value: Any, table: Table) -> bool:
+    """Whether a flag has the value `none`, and the table no column of that name."""
+    return isinstance(value, str) and value.lower() == "none" and table.find(value) is None
 
 
 def group_codes(cells: pa.Array) -> np.ndarray:

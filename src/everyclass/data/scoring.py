@@ -17,7 +17,6 @@ from everyclass.data.dataset import (
     RowEncoder,
     find_columns,
     require_columns,
-    sampling_in,
 )
 from everyclass.data.labels import UNKNOWN
 from everyclass.data.plan import Plan
@@ -29,7 +28,7 @@ from everyclass.io.formats import is_column_name, open_table, open_with_labels
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Chunk, Data, Expected, Table
 from everyclass.modalities import modality_of
-from everyclass.settings import DEFAULT_OPTIONS, ReadOptions
+from everyclass.settings import DEFAULT_OPTIONS, DataSettings, ReadOptions
 
 REASON = "reason"
 AUDIT = sheets.OWN + "audit"
@@ -67,12 +66,6 @@ def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tu
         table = replace(table, names=[*table.names[:at], AUDIT, *table.names[at + 1 :]])
     if any(sheets.OWN in one for one in table.names):
         table = sheets.restored(table, expected)
-    is_numbered = sheets.ROW in table.names and sheets.ROW not in plan.header
-    if is_numbered and not ({sheets.DRAWN, AUDIT} & set(table.names) or _is_picked(table, plan)):
-        table.remarks.warn(
-            f"it has a column {sheets.ROW!r}, as a sheet has. If it is an audit that lost its "
-            f"column {AUDIT!r}, it is no random sample and its figures mislead."
-        )
     if not is_as_trained:
         return open_with_labels(table, name, options, expected)
     if (label_at := find_columns(plan, table).get(plan.label)) is None:
@@ -80,17 +73,59 @@ def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tu
     return table, label_at
 
 
+def sampled_as(
+    table: Table, label_at: int, plan: Plan, group: Any = None, sample_weight: Any = None
+) -> tuple[Table, Sampling]:
+    """The groups and weights of rows to measure on: as given, or else by the model's columns."""
+    given = DataSettings(group=group, sample_weight=sample_weight)
+    positions = find_columns(plan, table)
+    table, sampling = Sampling.stated(table, given, label_at)
+
+    def position(name: str | None, flag: str, meaning: str, otherwise: str) -> int | None:
+        if name is not None and name not in positions:
+            raise InputError(
+                f"{table.source} has no column {quoted(name)}, which {meaning}, so its figures "
+                f"would be wrong. Add that column, or if {otherwise}, give it to "
+                f"`everyclass evaluate` with {flag} none."
+            )
+        return None if name is None else positions[name]
+
+    if group is None:
+        at = position(plan.group, "--group", "says which rows are one case", "each row is a case")
+        sampling = replace(sampling, group=at)
+    if sample_weight is None:
+        at = position(plan.weight, "--sample-weight", "gives the weights", "all weigh the same")
+        sampling = replace(sampling, weight=at)
+    return table, sampling
+
+
+def _refuse_stripped_audit(table: Table, plan: Plan) -> None:
+    """Every sheet says how its rows were drawn. One that no longer does may have been an audit."""
+    added = [name for name in table.names if name not in plan.header]
+    marks = [name for name in added if name == sheets.ROW or name.startswith(sheets.OWN)]
+    if marks and sheets.DRAWN not in added and not _is_picked(table, plan):
+        raise InputError(
+            f"{table.source} has a column {quoted(marks[0])}, as a sheet has, and none that says "
+            f"how its rows were drawn. If it is an audit, restore its column {AUDIT!r}. If its "
+            "rows are a plain random sample, remove that column, or give it to "
+            "`everyclass evaluate` with --sample-weight none."
+        )
+
+
 def labeled_rows(
-    table: Table, label_at: int, plan: Plan, options: ReadOptions, keep_unknown: bool
+    table: Table,
+    label_at: int,
+    plan: Plan,
+    options: ReadOptions,
+    keep_unknown: bool,
+    *,
+    group: Any = None,
+    sample_weight: Any = None,
 ) -> Dataset:
     """Rows of a class that the plan lacks are rejected, or else kept with the label UNKNOWN."""
-    sampling = sampling_in(plan, table)
-    for name, at, alike in (
-        (plan.group, sampling.group, "as a case of its own"),
-        (plan.weight, sampling.weight, "alike"),
-    ):
-        if name and at is None:
-            table.remarks.warn(f"it has no column {quoted(name)}, so every row counts {alike}.")
+    if sample_weight is None:
+        _refuse_stripped_audit(table, plan)
+    table, sampling = sampled_as(table, label_at, plan, group, sample_weight)
     encoder, classes = _encoder(table, plan, options, sampling), plan.class_index
     parts, rows = [], 0
     unknown_names: dict[str, None] = {}

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
+from everyclass.evaluate.findings import Finding as Finding
 from everyclass.goals.confusion import ratio
 
-Finding = dict[str, Any]
 LEAST_ROWS = 20  # of labels or of the pool, to say anything about them
 
 
