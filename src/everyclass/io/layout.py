@@ -58,8 +58,7 @@ def find_layout(
     line, header = records[at]
     below = [cells for _, cells in records[at + 1 :]]
     if at:
-        titles = listed([" ".join(cells).strip() for _, cells in records[:at]], 2)
-        remarks.note(f"the table starts at {remarks.unit} {line}, below {titles}.")
+        remarks.note(f"the table starts at {remarks.unit} {line}, below its titles.")
     if no_header or (expected.maybe_headerless and not found and not _heads(header, below)):
         used = max(_used_width(cells) for _, cells in records[at:] if len(cells) == width)
         spare = used < width and (not expected.maybe_headerless or width > len(expected.names))

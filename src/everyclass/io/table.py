@@ -28,6 +28,16 @@ MAX_LABEL_CHARACTERS = 1_000
 MAX_LEVELS = 1_000
 _PLACES_NAMED = 10
 NO_HEADER_HINT = "If the first row is data and not column names, pass --no-header."
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTED_CELLS = re.compile(rf"(?<=\d) \({_QUOTED}\)|(?<=passed over): {_QUOTED}.*(?=\.)")
+
+
+def without_cells(remark: str) -> str:
+    """A remark as a model may store it: `line 7 ('0171 555')` becomes `line 7`.
+
+    Remarks quote a cell in this form alone, and the names of files after "passed over:".
+    """
+    return _QUOTED_CELLS.sub("", remark)
 
 
 @dataclass
