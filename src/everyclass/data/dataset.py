@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from everyclass.data.labels import UNLABELED, subgroup_codes
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP, Sampling
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
+from everyclass.evaluate.findings import Finding
 from everyclass.io import folders
+from everyclass.io.cells import as_text
 from everyclass.io.spelling import Cells, Spelling
 from everyclass.io.table import NO_HEADER_HINT, Chunk, Table
 from everyclass.modalities import modality_of
+from everyclass.modalities.text import TEXT
 from everyclass.progress import Progress
 
 _NEUTRAL = {"groups": NO_GROUP, "times": np.nan, "weights": 1.0, "chosen": False}
@@ -32,6 +36,7 @@ _PER_ROW = (
     "chosen",
     "first_labels",
     "numbers",
+    "lengths",
 )
 
 
@@ -43,7 +48,8 @@ class Dataset:
     and `subgroups` are codes into the plan's, with -1 for unlabeled and for unseen. `keys` stand
     for contents that a network reads. `groups` are hashes, and NO_GROUP for a row that is a case of
     its own. `chosen` marks labels that are no random sample, and `first_labels` are the labels
-    before any was corrected. `numbers` count the rows of a training table from 1.
+    before any was corrected. `numbers` count the rows of a training table from 1, and `lengths` the
+    characters of each row's texts. `findings` are what the checks found while it was read.
     """
 
     inputs: np.ndarray
@@ -56,9 +62,11 @@ class Dataset:
     chosen: np.ndarray | None = None
     first_labels: np.ndarray | None = None
     numbers: np.ndarray | None = None
+    lengths: np.ndarray | None = None
     rejected: int = 0
     unread: int = 0  # unlabeled rows that were not worth embedding
     is_picked: bool = False  # by a model, so that the rows are no random sample
+    findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -88,6 +96,11 @@ class Dataset:
     def identity(self) -> np.ndarray:
         """What a row is known by. A network's scores would vary in their last bits."""
         return self.inputs if self.keys is None else self.keys
+
+    @property
+    def ids(self) -> np.ndarray:
+        """64 bits for each row, which its exact copies share."""
+        return fingerprints(self.identity)
 
     @property
     def row_counts(self) -> dict[str, int]:
@@ -177,6 +190,9 @@ class RowEncoder:
         if (at := self.positions.get(str(self.plan.subgroup))) is not None and self.plan.subgroups:
             subgroups = subgroup_codes(chunk.columns[at], self.plan.subgroups)
         rows = Dataset(in_place(features.T), labels, subgroups, in_place(keys[0]) if keys else None)
+        if texts := [self.positions[c.name] for c in self.plan.columns if modality_of(c) is TEXT]:
+            lengths = [pc.utf8_length(as_text(chunk.columns[at])).fill_null(0) for at in texts]
+            rows = replace(rows, lengths=np.sum(lengths, axis=0))
         if self._sampling is not None:
             rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
         return rows, chunk.faults | {int(places[row]): why for row, why in faults.items()}

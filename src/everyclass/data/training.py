@@ -135,8 +135,10 @@ class TrainingData:
         )
         if subgroup_at == label_at:
             raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
+        self.settings, self._kept = said, guessing.stated_features(table, label_at, said)
         for name, use in ((group, guessing.GROUP), (weight, guessing.WEIGHT)):
-            self._stated |= {} if name is None else {name: LeftOut(name, use)}
+            if name is not None and name not in self._kept:
+                self._stated[name] = LeftOut(name, use)
         self._codes = guessing.stated_codes(table, said.category, self._stated)
         self._mark = None if said.unlabeled_mark is None else str(said.unlabeled_mark)
         unknown = {name: at for name, at in self._features.items() if name not in self._stated}
@@ -149,6 +151,8 @@ class TrainingData:
         if said.unlabeled is not None:
             self.passes.append(self._survey_pool(said.unlabeled, subgroup))
         tables, counts = [p.table for p in self.passes], self.passes[0].labels
+        self.tables, self.sizes = tables, [p.rows for p in self.passes]
+        self.surveys = {n: [p.surveys[n] for p in self.passes if n in p.surveys] for n in unknown}
         self.added = (
             AddedLabels(said, tables, label_at, counts, options) if said.add_labels else None
         )
@@ -197,9 +201,7 @@ class TrainingData:
         guesses = [
             self._stated.get(name)
             or guessing.guess_column(
-                name,
-                [p.surveys[name] for p in self.passes if name in p.surveys],
-                name in self._codes,
+                name, self.surveys[name], name in self._codes, name in self._kept
             )
             for name in dict.fromkeys([*self._features, *self._stated])
         ]
@@ -225,10 +227,12 @@ class TrainingData:
             )
             yield chunk, numbers, at
 
-    def read(self, plan: Plan, ration: Ration | None = None) -> tuple[Plan, Dataset]:
+    def read(
+        self, plan: Plan, ration: Ration | None = None, wanted: list[np.ndarray] | None = None
+    ) -> tuple[Plan, Dataset]:
         """All rows, and the plan as they leave it. Those found broken only now are rejected."""
         tables, counts = [p.table for p in self.passes], [p.rows for p in self.passes]
-        wanted = [np.ones(count, bool) for count in counts]
+        wanted = wanted or [np.ones(count, bool) for count in counts]
         if ration is not None:
             wanted = ration.rows(plan, tables, counts, self.label_at)
         for current, own in zip(self.passes, wanted, strict=True):
@@ -278,8 +282,9 @@ class TrainingData:
             notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
             warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
         )
+        self.pool_start = start if self.passes[1:] else end
         if self.added:
-            dataset = self.added.marked(dataset, start if self.passes[1:] else end, plan.classes)
+            dataset = self.added.marked(dataset, self.pool_start, plan.classes)
         return plan, dataset
 
 
