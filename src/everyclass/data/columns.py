@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -61,6 +61,7 @@ class NumberColumn:
     name: str
     shift: float = 0.0  # taken off before rounding to float32
     unit: str = ""
+    currency: str = field(default="", metadata={"since": 3})  # of the training cells, as "USD"
 
     @property
     def features(self) -> dict[str, int]:
