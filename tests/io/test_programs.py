@@ -122,16 +122,6 @@ def test_a_json_line_past_the_limit_is_named(write, monkeypatch):
         read_training(write(lines.replace("5", "55")))
 
 
-@pytest.mark.parametrize(("other", "warnings"), [("¥5", 1), ("5 EUR", 1), ("USD 5", 0), ("5", 0)])
-def test_two_currencies_in_a_column_get_a_warning(write, other, warnings):
-    _, data = read_training(write(f"price,label\n$7,a\n{other},b\n"))
-    assert data.inputs.tolist() == [[7], [5]]
-    assert (
-        sum(f"mixes currencies, as in '$7', '{other}'" in one for one in data.warnings) == warnings
-    )
-    assert len(data.warnings) == warnings
-
-
 DAYS = pd.to_datetime(["2024-01-31", "2024-03-01", "2024-03-02"])
 SPANS = pd.to_timedelta([-90, 1.5, 200_000], "s")
 QUARTERS = [Decimal("0.25"), Decimal("-1.50"), None]

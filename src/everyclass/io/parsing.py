@@ -18,6 +18,7 @@ from everyclass.io.cells import as_text, is_numeric, map_distinct, matches, to_m
 # Digits around one mark that may be decimal or may part thousands.
 AMBIGUOUS_COMMA = r"[^\d.,]{0,4}[1-9]\d{0,2},\d{3}[^\d.,]{0,8}"
 AMBIGUOUS_POINT = r"[^\d.,]{0,4}[1-9]\d{0,2}\.\d{3}[^\d.,]{0,8}"
+_UNDER_A_THOUSAND = r"[^\d.,]{0,4}[1-9]\d{0,2}[^\d.,]{0,8}"
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
 _GROUPS = r"[1-9]\d{0,2}(?:G\d{2})*(?:G\d{3})+"  # pairs of digits are India's lakhs
 _UNSIGNED = {
@@ -73,9 +74,8 @@ def parse_number(cell: str, decimal: str = ".") -> float:
         return sign * (int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0))
     if span := _DAYS.fullmatch(text) or _ISO_DAYS.fullmatch(text):
         days, hours, minutes, seconds = map(float, span.groups())
-        return (
-            sign * days * DAY + hours * 3600 + minutes * 60 + seconds
-        )  # only the days have a sign
+        # Only the days have a sign.
+        return sign * days * DAY + hours * 3600 + minutes * 60 + seconds
     return sign * _WORDS.get(text.lower(), math.nan)
 
 
@@ -83,23 +83,26 @@ def is_number(cell: str) -> bool:
     return not math.isnan(parse_number(cell))
 
 
+def currency_of(cell: str) -> str:
+    """The currency that a cell names, as "USD" for $12, or "" if it names none."""
+    found = _CURRENCY.search(unicodedata.normalize("NFKC", cell))
+    sign = found[0].strip() if found else ""
+    return _CODES.get(sign, sign)
+
+
 def parse_numbers(
-    cells: pa.Array, decimal: str = ".", unit: str = "", currencies: dict[str, str] | None = None
+    cells: pa.Array, decimal: str = ".", unit: str = "", currencies: list[str] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The cells as float64, and which of them hold something that is no number.
 
-    `currencies` gains a cell for each currency that is met.
+    `currencies` gains each currency that is met.
     """
 
     def parse(cell: str) -> float:
         value = parse_number(cell, decimal)
-        if (
-            currencies is not None
-            and not math.isnan(value)
-            and (found := _CURRENCY.search(unicodedata.normalize("NFKC", cell)))
-        ):
-            sign = found[0].strip()
-            currencies.setdefault(_CODES.get(sign, sign), cell)
+        currency = "" if currencies is None or math.isnan(value) else currency_of(cell)
+        if currencies is not None and currency and currency not in currencies:
+            currencies.append(currency)
         return value
 
     no_strays = np.zeros(len(cells), dtype=bool)
@@ -143,19 +146,30 @@ def _cast(text: pa.Array) -> np.ndarray | None:
         return None
 
 
+def has_thousands_points(text: pa.Array) -> bool:
+    """Whether 1.250 stands beside 980: what wrote 1.25 with three decimals would write 980.000."""
+    ends_in_zero = matches(text, AMBIGUOUS_POINT) & matches(text, r".*0\D*")
+    return bool(ends_in_zero.any() and matches(text, _UNDER_A_THOUSAND).any())
+
+
+def order_votes(text: pa.Array) -> dict[str, np.ndarray]:
+    """For dmy and for mdy, which cells can be read in that order alone."""
+    first, second = _leading_numbers(text)
+    return {"dmy": (first > 12) & (second <= 12), "mdy": (second > 12) & (first <= 12)}
+
+
 def order_shown(text: pa.Array) -> str | None:
     """dmy or mdy, if some date can only be read one way."""
-    first, second, dotted = _leading_numbers(text)
-    day_first = int(((first > 12) & (second <= 12)).sum())
-    month_first = int(((second > 12) & (first <= 12)).sum())
+    day_first, month_first = (votes.sum() for votes in order_votes(text).values())
     if day_first or month_first:
         return "dmy" if day_first >= month_first else "mdy"
-    return "dmy" if dotted.any() else None  # no country writes month.day.year
+    is_dotted = matches(text, _YEAR_LAST) & matches(text, r"\d+\..*")
+    return "dmy" if is_dotted.any() else None  # no country writes month.day.year
 
 
 def needs_order(text: pa.Array) -> np.ndarray:
     """Which cells start with a day and a month that differ."""
-    first, second, _ = _leading_numbers(text)
+    first, second = _leading_numbers(text)
     return np.asarray(first != second)
 
 
@@ -179,17 +193,22 @@ def from_serial(days: np.ndarray) -> np.ndarray:
     return np.asarray(np.round((plausible - 25_569) * DAY))
 
 
-def _leading_numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _leading_numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The first two numbers of dates that end in the year; zeros for other cells."""
     found = matches(text, _YEAR_LAST)
-    parts = pc.extract_regex(text.filter(pa.array(found)), r"^(?P<a>\d+)(?P<mark>.)(?P<b>\d+)")
+    parts = pc.extract_regex(text.filter(pa.array(found)), r"^(?P<a>\d+).(?P<b>\d+)")
     first, second = np.zeros((2, len(text)), dtype=np.int64)
     first[found] = parts.field("a").cast(pa.int64()).to_numpy()
     second[found] = parts.field("b").cast(pa.int64()).to_numpy()
-    return first, second, to_mask(pc.equal(parts.field("mark"), "."))
+    return first, second
 
 
 def _parse_text(text: pa.Array, order: str) -> np.ndarray:
+    """pandas parses the dates, once the year is in full and comes first.
+
+    Left to itself it reads a birthday of 31/01/72 as in 2072, and where the day comes first it
+    turns 2024-01-02 into February, and takes 01/13/2024 in silence.
+    """
     import pandas as pd
 
     pending = matches(text, DATE)

@@ -11,18 +11,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.errors import InputError, listed, quoted
+from everyclass.errors import InputError, named, quoted
 from everyclass.io import parsing
-from everyclass.io.cells import as_text, decoded, is_string, matches, texts_at, trimmed
+from everyclass.io.cells import (
+    as_text,
+    decoded,
+    is_string,
+    map_distinct,
+    matches,
+    texts_at,
+    trimmed,
+)
 from everyclass.io.table import Table
 from everyclass.settings import ReadOptions
 
 _ROWS_TO_VOTE = 1_000
+_MOST_FOREIGN = 0.05  # of a training column's cells may be in another currency
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
+_MARK_NAMES = {".": "point", ",": "comma"}
 
 
-def _has_comma(text: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring(text, ",")).as_py())
+def _contains(text: pa.Array, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, mark)).as_py())
 
 
 class Spelling:
@@ -46,7 +56,7 @@ class Spelling:
         self.decimal_seen: str | None = None
         self.date_order_seen: str | None = None
         self._orders: dict[int, str] = {}
-        self._currencies: dict[int, dict[str, str]] = {}
+        self.currencies: dict[int, list[str]] = {}  # by column, in the order met
 
     def decimal(self, index: int) -> str | None:
         """The column's decimal mark, or None if nothing tells."""
@@ -67,15 +77,7 @@ class Spelling:
             self.table.remarks.note("numbers are read with a decimal comma.")
         elif self.options.decimal or self._marks.get(index):
             self.decimal_seen = self.decimal_seen or mark
-        currencies = self._currencies.setdefault(index, {})
-        numbers = parsing.parse_numbers(cells, mark, unit, currencies)
-        if len(currencies) > 1:
-            self.table.remarks.warn(
-                f"column {quoted(self.table.names[index])} mixes currencies, as in "
-                f"{listed(list(currencies.values())[:2])}, and only the numbers are read. "
-                "Convert them to one currency."
-            )
-        return numbers
+        return parsing.parse_numbers(cells, mark, unit, self.currencies.setdefault(index, []))
 
     def dates(self, index: int, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         cells = decoded(cells)
@@ -99,7 +101,7 @@ class Spelling:
         marks: dict[int, str | None] = {}
         for index, cells in self._first_texts.items():
             text = trimmed(cells.drop_null().slice(0, _ROWS_TO_VOTE))
-            if index in self.table.real_numbers and not _has_comma(text):
+            if index in self.table.real_numbers and not _contains(text, ","):
                 continue
             (mark, most), (_, least) = Counter(parsing.decimal_votes(text)).most_common()
             # A stray cell must not outvote a flag, nor a few codes among words speak for a table.
@@ -114,32 +116,52 @@ class Spelling:
         return shown.pop() if len(shown) == 1 else None
 
     def _assume_decimal(self, index: int, cells: pa.Array, lines: np.ndarray) -> str:
-        remarks, separator = self.table.remarks, self.table.separator
-        commas = _has_comma(cells)
-        if not commas and separator != ";":
+        """The mark of a column whose first rows do not show one, and neither do the others."""
+        has_commas = _contains(cells, ",")
+        if not has_commas and not self._may_part_thousands(cells):
             return "."
-        pattern = parsing.AMBIGUOUS_COMMA if commas else parsing.AMBIGUOUS_POINT
+        pattern = parsing.AMBIGUOUS_COMMA if has_commas else parsing.AMBIGUOUS_POINT
         open_cells = matches(cells, pattern)
         if not open_cells.any():
             return "."
-        name, example = self.table.names[index], next(texts_at(cells, open_cells))
-        shown = self._marks[index] = self._scan_for_decimal(index)
-        if shown:
+        if shown := self._scan_for_decimal(index):
+            self._marks[index] = shown
             return shown
-        mark = self.usual_decimal or ("." if separator == "," or not commas else None)
+        remarks, name = self.table.remarks, quoted(self.table.names[index])
+        line, example = lines[open_cells][0], next(texts_at(cells, open_cells))
+        mark = self._marks[index] = self._customary_mark(cells, has_commas)
         if mark is None:
+            as_point, as_comma = (parsing.parse_number(example, one) for one in ".,")
             raise InputError(
-                f"{remarks.place(lines[open_cells][0])}: the comma of {quoted(example)} in column "
-                f"{quoted(name)} may be decimal or may part thousands. "
-                "Pass --decimal comma or --decimal point."
+                f"{remarks.place(line)}: {quoted(example)} in column {name} may be {as_point:g} or "
+                f"{as_comma:g}. Pass --decimal point for the first, or --decimal comma."
             )
-        self._marks[index] = mark
-        remarks.warn(
-            f"{quoted(example)} in column {quoted(name)} is read as "
-            f"{parsing.parse_number(example, mark):g}. "
-            f"If that is wrong, pass --decimal {'comma' if mark == '.' else 'point'}."
+        remarks.flag(
+            f"column {name} is read with a decimal {_MARK_NAMES[mark]}, as "
+            f"{'in training' if self.usual_decimal else 'is usual between commas'}; "
+            f"--decimal {'comma' if mark == '.' else 'point'} overrules that.",
+            [line],
+            [example],
         )
         return mark
+
+    def _may_part_thousands(self, cells: pa.Array) -> bool:
+        """Whether there is a reason to doubt that a point is decimal."""
+        if not _contains(cells, "."):
+            return False
+        separator = self.table.separator
+        if separator == ";" or (self.usual_decimal == "," and separator != ","):
+            return True
+        return parsing.has_thousands_points(cells)
+
+    def _customary_mark(self, cells: pa.Array, has_commas: bool) -> str | None:
+        """The training file's mark or the separator's, unless the cells speak against it."""
+        if self.usual_decimal == ",":
+            return ","
+        if not has_commas:
+            return None if parsing.has_thousands_points(cells) else self.usual_decimal
+        # Where the comma is decimal, programs separate cells by semicolons.
+        return {",": ".", ";": None}.get(self.table.separator or "", self.usual_decimal)
 
     def _scan_for_decimal(self, index: int) -> str | None:
         for chunk in self.table.chunks():
@@ -157,7 +179,7 @@ class Spelling:
         if self.usual_date_order:
             remarks.warn(
                 f"dates in {quoted(name)} are read {_ORDER_NAMES[self.usual_date_order]}, as in "
-                "training. If that is wrong, pass --date-order."
+                "training; --date-order overrules that."
             )
             return self.usual_date_order
         for chunk in self.table.chunks():
@@ -172,12 +194,24 @@ class Spelling:
 
     def _scan_for_order(self, index: int) -> str | None:
         for chunk in self.table.chunks():
-            if order := parsing.order_shown(trimmed(as_text(chunk.columns[index]))):
+            text = trimmed(as_text(chunk.columns[index]))
+            if order := parsing.order_shown(text):
+                self._check_one_order(index, text, chunk.lines)
                 return order
-        shown = {parsing.order_shown(trimmed(cells)) for cells in self._first_texts.values()} - {
-            None
-        }
+        shown = {parsing.order_shown(trimmed(cells)) for cells in self._first_texts.values()}
+        shown.discard(None)
         return shown.pop() if len(shown) == 1 else None
+
+    def _check_one_order(self, index: int, text: pa.Array, lines: np.ndarray) -> None:
+        """A slip is one missing date. With more, a date such as 01/02/2024 may be either."""
+        fewer, more = sorted(parsing.order_votes(text).values(), key=np.sum)
+        if fewer.sum() > max(1, more.sum() / 20):
+            raise InputError(
+                f"{self.table.remarks.place(lines[fewer][0])}: column "
+                f"{quoted(self.table.names[index])} has dates in both orders, such as "
+                f"{quoted(next(texts_at(text, fewer)))} and {quoted(next(texts_at(text, more)))}. "
+                "Write them one way, or pass --date-order dmy or mdy to treat the rest as missing."
+            )
 
 
 @dataclass(frozen=True)
@@ -197,6 +231,28 @@ class Cells:
     @property
     def name(self) -> str:
         return self.spelling.table.names[self.index]
+
+    def numbers(self, unit: str) -> np.ndarray:
+        """The cells as float64. Words are missing, and so is a stray currency in training."""
+        values, strays = self.spelling.numbers(self.index, self.values, self.lines, unit)
+        self.flag_strays(strays, values, "numbers")
+        currencies = self.spelling.currencies.get(self.index, [])
+        if len(currencies) < 2:
+            return values
+        is_foreign = map_distinct(
+            self.values, lambda cell: parsing.currency_of(cell) in currencies[1:], False, bool
+        )
+        if not self.training:
+            self.flag(is_foreign, "several currencies, and only the numbers are read")
+            return values
+        if is_foreign.mean() > _MOST_FOREIGN:
+            raise InputError(
+                f"{self.spelling.table.remarks.place(self.lines[is_foreign][0])}: column "
+                f"{quoted(self.name)} mixes the currencies {named(currencies)}. Convert them to "
+                "one, or leave the column out with --ignore."
+            )
+        self.flag(is_foreign, "cells in another currency, which are treated as missing")
+        return np.where(is_foreign, np.nan, values)
 
     def flag(self, mask: np.ndarray, what: str) -> None:
         sentence = f"column {quoted(self.name)} has {what}."
