@@ -3,35 +3,49 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from everyclass.data.alignment import aligned, aligned_pair
+from everyclass.data.overwriting import Output
 from everyclass.data.scoring import AUDIT, labeled_rows, open_labeled, read_labeled
 from everyclass.data.stated_goal import StatedGoal
-from everyclass.declaration import as_names, with_keywords
+from everyclass.declaration import as_names
 from everyclass.fitting import fit_model, tell
-from everyclass.io.files import check_output, check_suffix, replacing_file
+from everyclass.io.files import replacing_file
 from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
 from everyclass.labeling.audit import audit_rows
 from everyclass.labeling.audit_record import evaluate_audit
-from everyclass.labeling.pool import Destination, sample_rows
+from everyclass.labeling.destination import Destination
+from everyclass.labeling.pool import sample_rows
 from everyclass.labeling.review import check_count, review_labels
 from everyclass.labeling.suggest import suggest_rows
 from everyclass.model import NO_ANSWER, Fitted
 from everyclass.model.monitor import monitor
 from everyclass.model.onnx_inputs import Pixels
-from everyclass.placement import takes_device
+from everyclass.placement import on_device, takes_device
 from everyclass.report import page
 from everyclass.report.monitoring import Monitoring
 from everyclass.report.record import Evaluation
-from everyclass.settings import DataSettings, GoalSettings, Location, Names, ReadOptions, Settings
+from everyclass.settings import (
+    DataSettings,
+    GoalSettings,
+    Location,
+    Names,
+    Reading,
+    ReadingOnDevice,
+    ReadOptions,
+    Settings,
+)
 from everyclass.training.retuning import retune
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Objective = str | Callable[[Any], Any]
 
 
 class Model:
@@ -39,7 +53,8 @@ class Model:
 
     `report` holds the metrics from rows held out of training. Wherever data is taken, it is a
     path, a data frame or an array, and keywords such as `separator` say how to read a file.
-    The keyword `device` says where an encoder runs.
+    The keyword `device` says where an encoder runs. A method that writes a file needs `overwrite`
+    to replace one that holds labels, or that is not an earlier output of its own.
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -64,7 +79,7 @@ class Model:
         return self._fitted.plan.typed_classes
 
     @takes_device
-    def predict(self, data: Data, **reading: Any) -> np.ndarray:
+    def predict(self, data: Data, **reading: Unpack[ReadingOnDevice]) -> np.ndarray:
         """The class that serves the goal best, for each row. It need not be the likeliest one.
 
         It is None for a row that cannot be read, or that the model abstains on.
@@ -76,13 +91,15 @@ class Model:
         return np.array(self.classes)[codes]
 
     @takes_device
-    def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
+    def predict_proba(self, data: Data, **reading: Unpack[ReadingOnDevice]) -> np.ndarray:
         """Calibrated class probabilities, under the class prior that the model was fitted for."""
         batches = self._fitted.predict(data, ReadOptions.of(reading))
         return np.concatenate([probabilities for _, _, probabilities in batches])
 
     @takes_device
-    def predict_frame(self, data: Data, *, keep: Names = (), **reading: Any) -> pd.DataFrame:
+    def predict_frame(
+        self, data: Data, *, keep: Names = (), **reading: Unpack[ReadingOnDevice]
+    ) -> pd.DataFrame:
         """What `everyclass predict` writes, on the index of `data` if it has one.
 
         The columns are `prediction`, `p_CLASS` for each class, those that `keep` names, and the
@@ -104,7 +121,13 @@ class Model:
 
     @takes_device
     def evaluate(
-        self, data: Data, label: Any = None, *, report: Location | None = None, **reading: Any
+        self,
+        data: Data,
+        label: Any = None,
+        *,
+        report: Location | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
     ) -> Evaluation:
         """Count the labeled rows of `data`, and judge the goal and the requirements on them.
 
@@ -112,9 +135,9 @@ class Model:
         write the result to.
         """
         if report is not None:
-            check_output(report, [data])
-            check_suffix(report, ".html", ".htm")
+            Output.checked(report, [data], overwrite).check_kind("report of evaluate")
         options, fitted = ReadOptions.of(reading), self._fitted
+        data, label = aligned_pair(data, "data"), aligned(label, data, "label")
         table, label_at = open_labeled(data, fitted.plan, label, options)
         if AUDIT in table.names:
             result = evaluate_audit(fitted, table, label_at, options)
@@ -126,31 +149,50 @@ class Model:
                 temporary.write_bytes(page.as_page(result, self.report))
         return result
 
-    @with_keywords(GoalSettings)
-    def tune(self, *, val: Data | None = None, **reading: Any) -> Model:
+    def tune(
+        self,
+        *,
+        objective: Objective | None = None,
+        require: Names = (),
+        costs: Any = None,
+        class_mix: Any = None,
+        tail: Names = (),
+        assure: bool | None = None,
+        val: Data | None = None,
+        **reading: Unpack[Reading],
+    ) -> Model:
         """A new model with the same learners, and a decision rule for another goal.
 
-        With `objective`, `require` or `costs` the goal is wholly the new one, and otherwise it is
-        the stored one. It needs no data. `val` gives labeled rows that the model did not train on,
-        to tune and measure on in place of its stored out-of-fold scores.
+        What is named changes, and the rest is kept: `objective` keeps the requirements, and
+        `require` keeps the objective and replaces the requirements. `require="none"` drops them.
+
+        It needs no data. `val` gives labeled rows that the model did not train on, to tune and
+        measure on in place of its stored out-of-fold scores.
         """
-        asked, fitted = GoalSettings.among(reading), self._fitted
         options = ReadOptions.of(reading, others=inspect.signature(Model.tune).parameters)
-        stated = StatedGoal(**vars(asked), options=options)
-        rows = None if val is None else read_labeled(val, fitted.plan, options=options)
-        tuned = retune(fitted, stated, rows)
+        goal = StatedGoal(objective, require, costs, class_mix, tail, assure, options=options)
+        rows = None
+        if val is not None:
+            rows = read_labeled(aligned_pair(val, "val"), self._fitted.plan, options=options)
+        tuned = retune(self._fitted, goal, rows)
         tell([], tuned.record["warnings"])
         return Model(tuned)
 
     @takes_device
-    def monitor(self, data: Data, *, report: Location | None = None, **reading: Any) -> Monitoring:
+    def monitor(
+        self,
+        data: Data,
+        *,
+        report: Location | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
+    ) -> Monitoring:
         """Check new rows for drift. They need no labels. The result's `alarms` name the causes.
 
         `report` names an HTML file to draw before and after in.
         """
         if report is not None:
-            check_output(report, [data])
-            check_suffix(report, ".html", ".htm")
+            Output.checked(report, [data], overwrite).check_kind("report of monitor")
         result = monitor(self._fitted, data, ReadOptions.of(reading))
         if report is not None:
             with replacing_file(report) as temporary:
@@ -174,15 +216,17 @@ class Model:
         labeled: Data | None = None,
         out: Location | None = None,
         for_: str | None = None,
-        **reading: Any,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
     ) -> np.ndarray:
         """The positions, from 0, of the `n` unlabeled rows most worth labeling, the best first.
 
         `labeled` gives the labeled rows, if `data` does not hold them. `out` names a sheet to write
         the rows to, `for_` "person" or "label-studio".
         """
-        sheet, options = Destination.checked(out, for_, n, [data, labeled]), ReadOptions.of(reading)
-        return sheet.write(suggest_rows(self._fitted, data, n, label, labeled, options)).positions
+        destination = Destination.checked(out, for_, n, [data, labeled], overwrite)
+        rows = suggest_rows(self._fitted, data, n, label, labeled, ReadOptions.of(reading))
+        return destination.write(rows).positions
 
     @takes_device
     def review(
@@ -192,19 +236,17 @@ class Model:
         *,
         label: str | None = None,
         out: Location | None = None,
-        **reading: Any,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
     ) -> pd.DataFrame:
         """The labeled rows, the likeliest wrong label first, on their positions from 0.
 
         Correct the label column and give it to `fit` as `add_labels`. `out` names a sheet to write.
         """
         check_count(n)
-        if out is not None:
-            check_output(out, [data])
+        destination = Destination.checked(out, None, n, [data], overwrite)
         found = review_labels(self._fitted, data, label, ReadOptions.of(reading))
-        if out is not None:
-            found.write(out, n)
-        return found.frame(n)
+        return destination.write_review(found, n).frame(n)
 
     @takes_device
     def audit(
@@ -216,24 +258,29 @@ class Model:
         seed: int = 0,
         out: Location | None = None,
         for_: str = "person",
-        **reading: Any,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
     ) -> pd.DataFrame:
         """The `n` unlabeled rows that best settle the open verdicts, indexed by position from 0.
 
         Fill in its label column and give it to `evaluate`. `out` names a sheet to write it to,
         `for_` "person" or "label-studio".
         """
-        sheet, options = Destination.checked(out, for_, n, [data]), ReadOptions.of(reading)
-        return sheet.write(audit_rows(self._fitted, data, n, label, seed, options)).frame()
+        destination = Destination.checked(out, for_, n, [data], overwrite)
+        rows = audit_rows(self._fitted, data, n, label, seed, ReadOptions.of(reading))
+        return destination.write(rows).frame()
 
-    def export(self, path: Location) -> None:
+    def export(self, path: Location, *, overwrite: bool = False) -> None:
         """Write one ONNX file that gives the answers of `predict` and `predict_proba`."""
         from everyclass.model.export import write_onnx
 
+        Output.checked(path, (), overwrite).check_kind("ONNX export")
         write_onnx(path, self._fitted.classifier, self._fitted.onnx_inputs, self._fitted.goal.name)
 
     @takes_device
-    def export_inputs(self, data: Data, **reading: Any) -> dict[str, np.ndarray]:
+    def export_inputs(
+        self, data: Data, **reading: Unpack[ReadingOnDevice]
+    ) -> dict[str, np.ndarray]:
         """The rows of `data` as the exported file takes them, by the names of its inputs."""
         inputs, options = self._fitted.onnx_inputs, ReadOptions.of(reading)
         if isinstance(inputs, Pixels):
@@ -256,26 +303,83 @@ def sample(
     seed: int = 0,
     out: Location | None = None,
     for_: str = "person",
-    **reading: Any,
+    overwrite: bool = False,
+    **reading: Unpack[Reading],
 ) -> np.ndarray:
     """The positions, from 0, of `n` random unlabeled rows: a first batch, before there is a model.
 
     `out` names a sheet to write them to, `for_` "person" or "label-studio".
     """
-    sheet = Destination.checked(out, for_, n, [data])
-    return sheet.write(sample_rows(data, n, label, seed, ReadOptions.of(reading))).positions
+    destination = Destination.checked(out, for_, n, [data], overwrite)
+    return destination.write(sample_rows(data, n, label, seed, ReadOptions.of(reading))).positions
 
 
-@takes_device
-@with_keywords(DataSettings, GoalSettings, Settings)
 def fit(
     data: Data,
     label: Any = "label",
     *,
+    # The data
+    unlabeled: Data | None = None,
     val: Data | None = None,
     test: Data | None = None,
+    add_labels: Any = (),
+    descriptions: Any = None,
+    classes: Any = None,
+    unlabeled_mark: Any = None,
+    ignore: Names = (),
+    feature: Names = (),
+    text: Names = (),
+    image: Names = (),
+    category: Names = (),
+    subgroup: str | None = None,
+    group: Any = None,
+    split_by_time: Any = None,
+    sample_weight: Any = None,
+    # The goal
+    objective: Objective | None = None,
+    require: Names = (),
+    costs: Any = None,
+    class_mix: Any = None,
+    tail: Names = (),
+    assure: bool | None = None,
+    # The method
+    method: str = "auto",
+    recipe: str | None = None,
+    learner: Any = None,
+    encoder: Any = None,
+    fine_tune: bool = False,
+    steering: str | None = None,
+    mask: str | None = None,
+    threshold: float | None = None,
+    seed: int = 0,
+    time_limit: float | None = None,
+    device: Any = None,
     progress: bool = False,
-    **reading: Any,
+    # A network
+    steps: int | None = None,
+    optimizer: str | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    batch_size: int | None = None,
+    unlabeled_batch_size: int | None = None,
+    unlabeled_weight: float | None = None,
+    multiplier_step: float | None = None,
+    update_every: int | None = None,
+    temperature: float | None = None,
+    average_decay: float | None = None,
+    checkpoint: Location | None = None,
+    resume: bool = False,
+    history: Location | None = None,
+    tensorboard: Location | None = None,
+    # An image network, or a text network
+    image_size: int | None = None,
+    no_flip: bool = False,
+    weights: Location | None = None,
+    max_tokens: int | None = None,
+    augment: str | None = None,
+    translator: str | None = None,
+    paraphrases: Names | None = None,
+    **reading: Unpack[Reading],
 ) -> Model:
     """Train a classifier for a goal. Rows with an empty label are the unlabeled ones.
 
@@ -292,8 +396,12 @@ def fit(
 
     The metrics from held-out rows are in the model's `report`. Bad input raises `InputError`.
     """
-    said = replace(DataSettings.among(reading), label=label)
-    asked = GoalSettings.among(reading)
-    settings = Settings.among(reading).completed()
-    options = ReadOptions.of(reading, others=inspect.signature(fit).parameters)
-    return Model(fit_model(data, val, test, said, asked, settings, options, progress))
+    keywords = dict(locals())  # each is declared, with its limits and its help, in `settings`
+    options = ReadOptions.of(reading, others=keywords)
+    for name in ("label", "group", "split_by_time", "sample_weight"):
+        keywords[name] = aligned(keywords[name], data, name)
+    val, test = aligned_pair(val, "val"), aligned_pair(test, "test")
+    columns, goal = DataSettings.among(keywords), GoalSettings.among(keywords)
+    settings = Settings.among(keywords).completed()
+    with on_device(device):
+        return Model(fit_model(data, val, test, columns, goal, settings, options, progress))

@@ -1,18 +1,16 @@
-"""How a setting is declared, checked, and shown as a keyword."""
+"""How a setting is declared and checked."""
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from everyclass.errors import InputError, choices_hint
 
 _ABOVE_0 = math.ulp(0)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -90,20 +88,3 @@ class Declared:
                 _check_number(name, value, *declared.limits)
             if declared.is_repeatable:
                 object.__setattr__(self, name, as_names(value) or getattr(type(self), name))
-
-
-def with_keywords(*groups: type[Declared]) -> Callable[[Function], Function]:
-    """Shows these settings in the signature of a function that takes them as `**keywords`."""
-
-    def decorate(function: Function) -> Function:
-        *own, rest = (signature := inspect.signature(function)).parameters.values()
-        own += [
-            inspect.Parameter(one.name, rest.KEYWORD_ONLY, default=one.default, annotation=one.type)
-            for group in groups
-            for one in fields(group)
-            if one.name not in signature.parameters
-        ]
-        vars(function)["__signature__"] = signature.replace(parameters=[*own, rest])
-        return function
-
-    return decorate

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from everyclass.declaration import Declared, flag_of, real, setting, whole
 from everyclass.errors import InputError, choices_hint
@@ -22,6 +22,17 @@ IMAGE_NETWORK, TEXT_NETWORK = "An image network", "A text network"
 READING = "How to read a file"
 SECTIONS = (EVERYDAY, GOAL, DATA, METHOD, NETWORK, IMAGE_NETWORK, TEXT_NETWORK, READING)
 PRECISION = "EVERYCLASS_PRECISION"  # a variable of the environment
+# The encoder and the weights are matched by their content, not by their path.
+_PASSING = (
+    "encoder",
+    "weights",
+    "time_limit",
+    "device",
+    "checkpoint",
+    "resume",
+    "history",
+    "tensorboard",
+)
 _SEPARATOR_NAMES = {
     "comma": ",",
     "semicolon": ";",
@@ -44,7 +55,7 @@ class ReadOptions(Declared):
     date_order: str | None = setting(READING, "How to read 01/02/2024: dmy or mdy.", "ORDER")
 
     @classmethod
-    def of(cls, keywords: dict[str, Any], others: Iterable[str] = ()) -> ReadOptions:
+    def of(cls, keywords: Mapping[str, Any], others: Iterable[str] = ()) -> ReadOptions:
         """From the keywords that a function did not take itself. `others` are those it does."""
         if unknown := keywords.keys() - cls.declarations().keys():
             hint = choices_hint(min(unknown), [*others, *cls.declarations()])
@@ -77,6 +88,21 @@ class ReadOptions(Declared):
 
 
 DEFAULT_OPTIONS = ReadOptions()
+
+
+class Reading(TypedDict, total=False):
+    """`ReadOptions` as the keywords of a public function, for editors and type checkers."""
+
+    no_header: bool
+    separator: str | None
+    decimal: str | None
+    encoding: str | None
+    sheet: str | None
+    date_order: str | None
+
+
+class ReadingOnDevice(Reading, total=False):
+    device: Any
 
 
 @dataclass(frozen=True)
@@ -123,7 +149,8 @@ class GoalSettings(Declared):
         EVERYDAY,
         "A floor or cap on recall, precision or coverage, such as 'recall[fraud]>=0.9'. "
         "In the brackets: a class, * for each class, @head or @tail. Or one on accuracy or on the "
-        "share answered, such as 'accuracy>=0.95'. Naming answered lets the model abstain.",
+        "share answered, such as 'accuracy>=0.95'. Naming answered lets the model abstain. "
+        "With tune, none drops a model's requirements.",
         "RULE",
         default=(),
     )
@@ -147,10 +174,7 @@ class GoalSettings(Declared):
 
 @dataclass(frozen=True)
 class Settings(Declared):
-    """How to train. Whatever is None is chosen from the recipe, the method and the data.
-
-    A new setting goes last, where it leaves the checkpoints of earlier releases valid.
-    """
+    """How to train. Whatever is None is chosen from the recipe, the method and the data."""
 
     method: str = setting(METHOD, "How to train.", default="auto", choices=METHODS)
     recipe: str | None = setting(METHOD, "The paper's settings.", choices=RECIPES)
@@ -254,17 +278,8 @@ class Settings(Declared):
         return ", ".join(map(flag_of, given))
 
     def lasting(self) -> str:
-        """What a checkpoint must match. Where a run is written, and for how long, may change.
-
-        Settings past `tensorboard` count only when given, so older checkpoints stay valid.
-        """
-        passing = ("encoder", "weights", "time_limit", "checkpoint", "history", "tensorboard")
-        values = vars(self) | dict.fromkeys(passing) | {"resume": False, "device": None}
-        first = list(values).index("tensorboard") + 1
-        shown = [
-            n for at, n in enumerate(values) if at < first or values[n] != getattr(Settings, n)
-        ]
-        return f"Settings({', '.join(f'{name}={values[name]!r}' for name in shown)})"
+        """What a checkpoint must match. Where a run happens, and for how long, may change."""
+        return repr({name: value for name, value in vars(self).items() if name not in _PASSING})
 
     def _check_together(self) -> None:
         if self.tensorboard is not None and Path(self.tensorboard).is_file():

@@ -109,14 +109,28 @@ def test_nothing_is_overwritten_unasked(run, data, tmp_path):
     assert list(pd.read_csv(io.StringIO(piped.stdout))["prediction"]) == ["rare"]
 
 
-def test_a_report_or_an_export_takes_the_place_of_no_other_kind_of_file(blob_model, tmp_path):
-    (table := tmp_path / "labels.csv").write_text("a,label\n")
-    for out in (table, "-"):
-        with pytest.raises(everyclass.InputError, match=r"ends in \.onnx"):
-            blob_model.export(out)
-        with pytest.raises(everyclass.InputError, match=r"ends in \.html"):
-            blob_model.evaluate(blobs.fresh((5, 5, 5)), report=out)
-    assert table.read_text() == "a,label\n"
+def test_a_report_or_an_export_cannot_go_to_standard_output(blob_model):
+    with pytest.raises(everyclass.InputError, match="standard output"):
+        blob_model.export("-")
+    with pytest.raises(everyclass.InputError, match="standard output"):
+        blob_model.evaluate(blobs.fresh((5, 5, 5)), report="-")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit absent.csv --out new",
+        "tune absent.csv --out new",
+        "tune model --out new",
+        "tune model --require none --out new",
+        "evaluate model absent.csv",
+    ],
+)
+def test_strict_with_no_requirement_stops_before_any_work(run, blob_model, tmp_path, line):
+    blob_model.save(tmp_path / "model")
+    refused = run(*line.split(), "--strict")
+    assert refused.returncode == 2 and "--require" in refused.stderr
+    assert not (tmp_path / "new").exists()
 
 
 def test_class_names_stay_text_in_the_terminal(run, tmp_path):

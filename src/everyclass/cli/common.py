@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from importlib import import_module
 from numbers import Integral
@@ -16,6 +15,7 @@ import typer
 from typer.core import TyperCommand
 
 from everyclass.declaration import Declared, flag_of
+from everyclass.errors import InputError
 from everyclass.placement import takes_device
 from everyclass.settings import (
     EVERYDAY,
@@ -49,6 +49,10 @@ DataPath = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 3 unless every requirement is met.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model at --out.")]
+OverwriteFile = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace a file that holds labels, or is of another kind."),
+]
 ModelOut = Annotated[str, text("The folder to write the model to.", "MODEL")]
 Out = Annotated[str | None, text("Where to write; by default CSV to standard output.", "FILE")]
 OtherLabel = Annotated[str | None, text("The label column, if not named as in training.", "COL")]
@@ -138,6 +142,15 @@ def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(record, allow_nan=False))
 
 
+def check_strict(strict: bool, requirements: Sequence[Any]) -> None:
+    """With no requirement, a gate on `--strict` would let every model through."""
+    if strict and list(requirements) in ([], ["none"]):
+        raise InputError(
+            "--strict judges the requirements, and there is none. Set one with --require on fit "
+            "or tune, or drop --strict."
+        )
+
+
 def finish(record: dict[str, Any], model: str, as_json: bool, strict: bool) -> None:
     """Show an evaluation, and end with status 3 if a requirement is not met."""
     from everyclass.report import terminal
@@ -148,8 +161,6 @@ def finish(record: dict[str, Any], model: str, as_json: bool, strict: bool) -> N
     else:
         terminal.show(record, terminal.console(), model)
     judged = record["requirements"] + record.get("test", {}).get("requirements", [])
-    if strict and not judged:
-        logging.getLogger("everyclass").warning("--strict has nothing to judge: no --require.")
     verdicts = {requirement["verdict"] for requirement in judged}
     if NOT_MET in verdicts or (strict and verdicts - {MET}):
         raise typer.Exit(3)

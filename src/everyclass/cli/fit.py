@@ -43,6 +43,7 @@ def fit(
 ) -> None:
     """Train a model for a goal on partly labeled data."""
     started = time.monotonic()
+    common.check_strict(strict, keywords.get("require", ()))
     from everyclass import api
     from everyclass.model.folder import CHECKPOINT, HISTORY, claimed
     from everyclass.training.gradient import is_first_rank, sharing_rows
@@ -114,8 +115,9 @@ def tune(
 ) -> None:
     """Set another goal on a model, or tune a decision rule on another model's scores.
 
-    A MODEL needs no data. With --objective, --require or --costs its goal is wholly the new one,
-    and otherwise the stored one.
+    A MODEL needs no data. What is named changes, and the rest is kept: --objective keeps its
+    requirements, and --require keeps its objective and replaces the requirements. --require none
+    drops them.
 
     In DATA, give scores of rows that the other model did not train on. The result is a model that
     predict and evaluate apply to new scores.
@@ -132,12 +134,15 @@ def tune(
         own = GoalSettings.declarations() | ReadOptions.declarations()
         if idle := [flag_of(n) for n in given if n not in own and given[n] is not None]:
             raise InputError(f"{idle[0]} is for a table of scores, and {data} is a model. Drop it.")
-        tuned = load(data).tune(val=val, **keywords)
+        loaded = load(data)
+        common.check_strict(strict, keywords.get("require") or loaded.report["requirements"])
+        tuned = loaded.tune(val=val, **keywords)
         tuned.save(out, overwrite=overwrite)
         record = tuned.report
     elif val is not None:
         raise InputError(f"--val is for retuning a model, and {data} is none. Drop it.")
     else:
+        common.check_strict(strict, keywords.get("require", ()))
         options, settings = ReadOptions.among(keywords), Settings.among(keywords)
         stated = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
         source = TrainingData(data, DataSettings(**keywords), options)

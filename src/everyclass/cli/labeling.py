@@ -38,6 +38,7 @@ def sample(
     label: Annotated[str, typer.Option(help="The column to fill in.", metavar="COL")] = "label",
     for_: For = "person",
     seed: Seed = 0,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -45,9 +46,10 @@ def sample(
 
     With --out FILE.html it writes a page to label them on.
     """
-    from everyclass.labeling.pool import Destination, sample_rows
+    from everyclass.labeling.destination import Destination
+    from everyclass.labeling.pool import sample_rows
 
-    sheet = Destination.checked(out or "-", for_, count, [pool], not no_formula_guard)
+    sheet = Destination.checked(out or "-", for_, count, [pool], overwrite, not no_formula_guard)
     sheet.write(sample_rows(pool, count, label, seed, ReadOptions(**reading)))
     named_so = ["--label", label] * (label != "label")
     _next("fit", pool, *named_so, "--add-labels", _filled(out), "--out", "MODEL")
@@ -66,6 +68,7 @@ def suggest(
         str | None, text("The labeled rows, if POOL does not hold them.", "DATA")
     ] = None,
     for_: For = None,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -73,12 +76,12 @@ def suggest(
 
     With --out FILE.html it writes a page to label them on.
     """
-    from everyclass.labeling.pool import Destination
+    from everyclass.labeling.destination import Destination
     from everyclass.labeling.suggest import suggest_rows
     from everyclass.model import Fitted
 
     inputs = [pool, labeled, model_folder(model)]
-    sheet = Destination.checked(out or "-", for_, count, inputs, not no_formula_guard)
+    sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
     loaded = Fitted.load(model)
     sheet.write(rows := suggest_rows(loaded, pool, count, label, labeled, ReadOptions(**reading)))
     assert rows.sheet.guesses is not None
@@ -98,6 +101,7 @@ def audit(
     label: OtherLabel = None,
     for_: For = "person",
     seed: Seed = 0,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -107,11 +111,11 @@ def audit(
     writes a page to label it on.
     """
     from everyclass.labeling.audit import audit_rows
-    from everyclass.labeling.pool import Destination
+    from everyclass.labeling.destination import Destination
     from everyclass.model import Fitted
 
     inputs = [pool, model_folder(model)]
-    sheet = Destination.checked(out or "-", for_, count, inputs, not no_formula_guard)
+    sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
     sheet.write(audit_rows(Fitted.load(model), pool, count, label, seed, ReadOptions(**reading)))
     _next("evaluate", model, _filled(out))
 

@@ -17,6 +17,7 @@ def monitor(
     report: Annotated[
         str | None, common.text("Also draw before and after on a web page.", "FILE.html")
     ] = None,
+    overwrite: common.OverwriteFile = False,
     as_json: common.AsJson = False,
     **reading: Any,
 ) -> None:
@@ -27,7 +28,7 @@ def monitor(
 
     if report is not None:
         check_output(report, [data, common.model_folder(model)])
-    result = load(model).monitor(data, report=report, **reading)
+    result = load(model).monitor(data, report=report, overwrite=overwrite, **reading)
     if report is not None:
         logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
     if as_json:

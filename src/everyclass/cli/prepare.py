@@ -75,6 +75,7 @@ def paraphrase(
     ] = None,
     copies: Annotated[int, typer.Option(help="Paraphrases of each text.", metavar="N", min=1)] = 1,
     seed: Annotated[int, typer.Option(help="Seeds the sampling.", metavar="N")] = 0,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -83,28 +84,30 @@ def paraphrase(
     Texts are translated into French and back. A run that was stopped goes on from where it was.
     Train with fit --paraphrases paraphrase.
     """
-    from everyclass.io.files import check_output
+    from everyclass.data.overwriting import Output
     from everyclass.io.writing import output_format
     from everyclass.modalities.text.augment import back_translate
     from everyclass.modalities.text.table import TextTable
     from everyclass.progress import Progress
 
-    if out != "-":
-        check_output(out, [data])
-        output_format(out)
-    table = TextTable(data, text, ReadOptions(**reading))
+    output, options = Output.checked(out, [data], overwrite), ReadOptions(**reading)
+    output_format(out)
+    table = TextTable(data, text, options)
     names = [f"paraphrase_{copy + 1}" if copy else "paraphrase" for copy in range(copies)]
     table.check_free(names)
+    # Any column may hold the labels, so each has to be a copy.
+    columns = table._table.names
+    output.check_table([*columns, *names], names[:1], columns, copied_from=(data, options))
     texts = table.texts()
     log.info(f"Paraphrasing {len(texts):,} rows. If this is stopped, run it again to go on.")
     advance = Progress("the texts", len(texts) * copies, "Paraphrasing")
-    columns = {
+    added = {
         name: back_translate(texts, translator, seed=seed, copy=copy, advance=advance)
         for copy, name in enumerate(names)
     }
-    table.write(out, columns, not no_formula_guard)
+    table.write(out, added, not no_formula_guard)
     same = sum(
-        new == old != "" for made in columns.values() for new, old in zip(made, texts, strict=True)
+        new == old != "" for made in added.values() for new, old in zip(made, texts, strict=True)
     )
     place = "standard output" if out == "-" else out
     log.info(f"Wrote {len(texts):,} rows to {place}. Paraphrases that equal their text: {same:,}.")

@@ -20,6 +20,7 @@ def review(
     out: common.Out = None,
     count: Annotated[int | None, typer.Option("-n", "--count", help=_COUNT, metavar="N")] = None,
     label: common.OtherLabel = None,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: common.NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
@@ -29,20 +30,15 @@ def review(
     fit --add-labels.
     """
     from everyclass.errors import counted, named
-    from everyclass.io.files import check_output
+    from everyclass.labeling.destination import Destination
     from everyclass.labeling.review import check_count, review_labels
-    from everyclass.labeling.sheets import check_sheet
     from everyclass.model import Fitted
 
     check_count(count)
-    check_sheet(out, None, count or 0)
-    if out not in (None, "-"):
-        check_output(out, [data, common.model_folder(model)])
-    log = logging.getLogger("everyclass")
+    inputs, log = [data, common.model_folder(model)], logging.getLogger("everyclass")
+    sheet = Destination.checked(out or "-", None, count, inputs, overwrite, not no_formula_guard)
     found = review_labels(Fitted.load(model), data, label, ReadOptions(**reading))
-    written = found.write(out, count, not no_formula_guard)
-    if out not in (None, "-"):
-        log.info(f"Wrote {counted(written, 'row')} to {out}.")
+    sheet.write_review(found, count)
     pairs = [f"{given!r} as {other!r} ({rows:,})" for given, other, rows in found.confused[:3]]
     log.info(
         f"Another class is likelier for {found.outvoted.sum():,} of "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from pathlib import Path
+from itertools import chain
 from typing import Annotated, Any
 
 from everyclass.cli import common
@@ -20,29 +20,29 @@ def predict(
     keep: Annotated[
         list[str] | None, text("Copy a column to the output. Repeatable.", "COL")
     ] = None,
+    overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
 ) -> None:
     """Write each row's class and class probabilities."""
-    from everyclass.io.files import check_output
-    from everyclass.io.writing import write_predictions
+    from everyclass.data.overwriting import Output
+    from everyclass.data.scoring import REASON
+    from everyclass.io.writing import prediction_table, write_predictions
     from everyclass.model import Fitted
     from everyclass.training.gradient import is_first_rank, sharing_rows
 
-    if out not in (None, "-"):
-        check_output(out, [data, model_folder(model)])
-    loaded = Fitted.load(model)
-    batches = loaded.predict(data, ReadOptions(**reading), keep or ())
+    output = Output.checked(out or "-", [data, model_folder(model)], overwrite)
+    loaded, options = Fitted.load(model), ReadOptions(**reading)
+    plan, batches = loaded.plan, loaded.predict(data, options, keep or ())
     with sharing_rows():
         if not is_first_rank():  # under torchrun the others do their part, and the first writes
-            deque(batches if any(loaded.plan.embedded) else (), maxlen=0)
+            deque(batches if any(plan.embedded) else (), maxlen=0)
             return
-        if out is not None and Path(out).is_file():
-            from everyclass.labeling.pool import keep_if_filled
-
-            keep_if_filled(out, loaded.plan.label, only_numbered=True)
-        guard = not no_formula_guard
-        rows = write_predictions(out, loaded.plan.classes, batches, guard_formulas=guard)
+        first = next(batches)
+        columns = [*prediction_table(plan.classes, *first).column_names, REASON]
+        output.check_table(columns, ["prediction"], [plan.label], copied_from=(data, options))
+        batches = chain([first], batches)
+        rows = write_predictions(out, plan.classes, batches, guard_formulas=not no_formula_guard)
     if out not in (None, "-"):
         logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
 
@@ -53,6 +53,7 @@ def evaluate(
     data: common.DataPath,
     label: OtherLabel = None,
     report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
+    overwrite: common.OverwriteFile = False,
     strict: common.Strict = False,
     as_json: common.AsJson = False,
     **reading: Any,
@@ -64,9 +65,11 @@ def evaluate(
 
     if report is not None:
         check_output(report, [data, model_folder(model)])
+    loaded = load(model)
+    common.check_strict(strict, loaded.report["requirements"])
     with sharing_rows():
         report = report if is_first_rank() else None
-        result = load(model).evaluate(data, label, report=report, **reading)
+        result = loaded.evaluate(data, label, report=report, overwrite=overwrite, **reading)
     if not is_first_rank():
         return
     if report is not None:
@@ -75,7 +78,9 @@ def evaluate(
 
 
 def export(
-    model: common.ModelPath, out: Annotated[str, text("The file to write.", "FILE.onnx")]
+    model: common.ModelPath,
+    out: Annotated[str, text("The file to write.", "FILE.onnx")],
+    overwrite: common.OverwriteFile = False,
 ) -> None:
     """Write a model as one ONNX file.
 
@@ -90,7 +95,7 @@ def export(
 
     check_output(out, [model_folder(model)])
     loaded, log = Fitted.load(model), logging.getLogger("everyclass")
-    Model(loaded).export(out)
+    Model(loaded).export(out, overwrite=overwrite)
     log.info(f"Wrote {out}, which gives 'prediction' and 'probabilities'.")
     for name, columns in loaded.onnx_inputs.describe().items():
         if columns:

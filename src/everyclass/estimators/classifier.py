@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from everyclass import api
+from everyclass.data.alignment import aligned
 from everyclass.data.labels import in_order
 from everyclass.data.stated_goal import read_costs, read_mix
 from everyclass.errors import InputError
@@ -90,6 +91,8 @@ class CSSTClassifier(PartlyLabeledClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one."""
+        y, groups = aligned(y, X, "y"), aligned(groups, X, "groups")
+        sample_weight = aligned(sample_weight, X, "sample_weight")
         table = self._table(X, reset=True)
         targets = read_training_targets(y, self.unlabeled)
         require_two_classes(targets.classes)

@@ -18,6 +18,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state
 
 from everyclass.data import labels
+from everyclass.data.alignment import aligned
 from everyclass.data.labels import UNLABELED
 from everyclass.data.sampling import group_codes
 from everyclass.data.stated_goal import StatedGoal
@@ -166,6 +167,7 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
 
         A row without an answer counts as wrong.
         """
+        y, sample_weight = aligned(y, X, "y"), aligned(sample_weight, X, "sample_weight")
         check_consistent_length(X, y, sample_weight)
         targets = read_targets(y, self.unlabeled)
         rows = targets.labeled

@@ -12,6 +12,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from everyclass.data.alignment import aligned
 from everyclass.data.folds import deal, group_folds
 from everyclass.data.labels import UNLABELED
 from everyclass.data.plan import Plan
@@ -60,6 +61,7 @@ class GoalScorer:
         return request
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        y, sample_weight = aligned(y, X, "y"), aligned(sample_weight, X, "sample_weight")
         targets = read_targets(y, self.unlabeled)
         check_consistent_length(X, targets.codes)
         rows = targets.labeled

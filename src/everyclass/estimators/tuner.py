@@ -13,6 +13,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from everyclass.data.alignment import aligned
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed
@@ -87,6 +88,8 @@ class GoalTuner(PartlyLabeledClassifier):
                 f"{type(self.estimator).__name__} has neither predict_proba nor decision_function, "
                 "so there are no scores to tune a rule on. Give a classifier that has one."
             )
+        y, groups = aligned(y, X, "y"), aligned(groups, X, "groups")
+        sample_weight = aligned(sample_weight, X, "sample_weight")
         targets = read_training_targets(y, self.unlabeled)
         X, _ = indexable(X, targets.codes)
         self._columns = list(getattr(X, "columns", ()))
