@@ -38,7 +38,7 @@ WRITERS = [
     "predict model data.csv --keep label --out out.xlsx",
     *(f"sample data.csv -n 5 --out out.{kind}" for kind in ("csv", "xlsx", "html")),
     "sample data.csv -n 5 --for label-studio --out out.json",
-    "suggest model data.csv -n 5 --out out.csv",
+    "suggest model data.csv -n 5 --for person --out out.csv",
     "audit model data.csv -n 30 --out out.parquet",
     "review model data.csv --out out.html",
     "evaluate model data.csv --report out.html",
@@ -62,7 +62,8 @@ def test_a_command_replaces_its_own_output_and_nothing_else(command, tmp_path, l
 )
 @pytest.mark.parametrize("label", ["label", "intent"])
 def test_a_filled_sheet_stays(command, tmp_path, line, label):
-    command(f"sample data.csv -n 5 --label {label} --out sheet.csv")
+    FRAME.rename(columns={"label": label}).to_csv("pool.csv", index=False)
+    command(f"sample pool.csv -n 5 --label {label} --out sheet.csv")
     filled = pd.read_csv("sheet.csv").assign(**{label: ["rare"] + [None] * 4})
     filled.to_csv("sheet.csv", index=False)
     is_kept_until_overwritten(command, f"{line} --out sheet.csv", tmp_path / "sheet.csv", label)

@@ -156,7 +156,7 @@ def _typed(classes: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
     unlabeled: Any
-    assure = False  # for pickles from before the parameter
+    assure: bool | None = False  # for pickles from before the parameter
 
     def _typed_answers(self, codes: np.ndarray, abstains: bool) -> np.ndarray:
         classes = self.classes_
