@@ -1,5 +1,9 @@
+import json
+
 import blobs
+import numpy as np
 import pandas as pd
+import pytest
 
 import everyclass
 
@@ -23,3 +27,18 @@ def test_predict_frame_keeps_the_type_of_the_labels_and_the_place_of_a_broken_ro
     assert model.predict_frame(frame)["prediction"].dtype.kind == "i"
     (tmp_path / "new.csv").write_text("a,b\n-3,0\n1,2,3\n6,0\n")
     assert list(model.predict_frame(tmp_path / "new.csv")["prediction"]) == [0, None, 7]
+
+
+def test_evaluate_needs_the_weights_of_the_model_unless_told_that_there_are_none(run, tmp_path):
+    frame = blobs.fresh((30, 30, 30))
+    weights = 1.0 + 9 * (frame["a"] > 1)
+    model = everyclass.fit(frame.assign(w=weights), sample_weight="w", learner="linear")
+    is_right = model.predict(frame) == frame["label"]
+    weighted = model.evaluate(frame, sample_weight=weights)["accuracy"]["value"]
+    assert weighted == pytest.approx(np.average(is_right, weights=weights))
+    model.save(tmp_path / "model")
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    line = "evaluate", "model", "new.csv", "--json"
+    assert "--sample-weight none" in run(*line).stderr
+    plain = json.loads(run(*line, "--sample-weight", "none", "--group", "none").stdout)
+    assert plain["accuracy"]["value"] == pytest.approx(is_right.mean())

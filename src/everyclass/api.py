@@ -125,24 +125,32 @@ class Model:
         data: Data,
         label: Any = None,
         *,
+        group: Any = None,
+        sample_weight: Any = None,
         report: Location | None = None,
         overwrite: bool = False,
         **reading: Unpack[ReadingOnDevice],
     ) -> Evaluation:
         """Count the labeled rows of `data`, and judge the goal and the requirements on them.
 
-        A filled audit is weighted, and stands for its whole pool. `report` names an HTML file to
-        write the result to.
+        `group` and `sample_weight` are a column, one value for each row, or "none" for a plain
+        sample. By default they are the model's columns, which `data` must then have. A filled
+        audit is weighted, and stands for its whole pool. `report` names an HTML file to write the
+        result to.
         """
         if report is not None:
             Output.checked(report, [data], overwrite).check_kind("report of evaluate")
         options, fitted = ReadOptions.of(reading), self._fitted
-        data, label = aligned_pair(data, "data"), aligned(label, data, "label")
-        table, label_at = open_labeled(data, fitted.plan, label, options)
+        if label is None and isinstance(data, tuple) and len(data) == 2:
+            data, label = data
+        sampling = {"group": group, "sample_weight": sample_weight}
+        sampling = {name: aligned(values, data, name) for name, values in sampling.items()}
+        table, label_at = open_labeled(data, fitted.plan, aligned(label, data, "label"), options)
         if AUDIT in table.names:
             result = evaluate_audit(fitted, table, label_at, options)
         else:
-            result = fitted.evaluate(labeled_rows(table, label_at, fitted.plan, options, True))
+            rows = labeled_rows(table, label_at, fitted.plan, options, True, **sampling)
+            result = fitted.evaluate(rows)
         tell([], result["warnings"])
         if report is not None:
             with replacing_file(report) as temporary:

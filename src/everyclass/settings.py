@@ -121,9 +121,23 @@ class DataSettings(Declared):
     )
     ignore: Names = setting(DATA, "Leave a column out.", "COL", default=())
     subgroup: str | None = setting(DATA, "Break every metric down by this column.", "COL")
-    group: Any = setting(DATA, "Rows with one value here are one case, such as a patient.", "COL")
-    split_by_time: Any = setting(DATA, "Measure later rows with a model of earlier ones.", "COL")
-    sample_weight: Any = setting(DATA, "What each row counts for, in training and metrics.", "COL")
+    group: Any = setting(
+        DATA,
+        "Rows with one value here are one case, such as a patient. By default it is guessed; "
+        "none: the rows are independent.",
+        "COL|none",
+    )
+    split_by_time: Any = setting(
+        DATA,
+        "Measure later rows with a model of earlier ones. By default a date by which the pool is "
+        "later than the labels; none: never.",
+        "COL|none",
+    )
+    sample_weight: Any = setting(
+        DATA,
+        "What each row counts for, in training and metrics. none: the rows weigh the same.",
+        "COL|none",
+    )
     text: Names = setting(DATA, "Read a column as text.", "COL", default=())
     image: Names = setting(DATA, "Read a column as images: paths or bytes.", "COL", default=())
     category: Names = setting(

@@ -90,6 +90,8 @@ def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> Non
     "group",
     "sample_weight",
     "unlabeled_mark",
+    "classes",
+    "feature",
     "seed",
 )
 def tune(

@@ -11,6 +11,9 @@ from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
 from everyclass.settings import ReadOptions
 
+_GROUP = "The column of cases, by default the model's. none: the rows are independent."
+_WEIGHT = "The column of weights, by default the model's. none: the rows weigh the same."
+
 
 @common.flags("device")
 def predict(
@@ -52,6 +55,8 @@ def evaluate(
     model: common.ModelPath,
     data: common.DataPath,
     label: OtherLabel = None,
+    group: Annotated[str | None, text(_GROUP, "COL|none")] = None,
+    sample_weight: Annotated[str | None, text(_WEIGHT, "COL|none")] = None,
     report: Annotated[str | None, text("Also write the result as a web page.", "FILE.html")] = None,
     overwrite: common.OverwriteFile = False,
     strict: common.Strict = False,
@@ -69,7 +74,15 @@ def evaluate(
     common.check_strict(strict, loaded.report["requirements"])
     with sharing_rows():
         report = report if is_first_rank() else None
-        result = loaded.evaluate(data, label, report=report, overwrite=overwrite, **reading)
+        result = loaded.evaluate(
+            data,
+            label,
+            group=group,
+            sample_weight=sample_weight,
+            report=report,
+            overwrite=overwrite,
+            **reading,
+        )
     if not is_first_rank():
         return
     if report is not None:

@@ -68,6 +68,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
         unlabeled: Any = None,
         random_state: Any = 0,
         assure: bool | None = None,
+        feature: str | Sequence[str] = (),
     ) -> None:
         self.objective = objective
         self.require = require
@@ -88,9 +89,13 @@ class CSSTClassifier(PartlyLabeledClassifier):
         self.unlabeled = unlabeled
         self.random_state = random_state
         self.assure = assure
+        self.feature = feature
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Rows with one value in `groups` are one case: they share a fold, and count as one."""
+        """Rows with one value in `groups` are one case: they share a fold, and count as one.
+
+        By default a column of `X` that looks like such a case is used; "none" overrules that.
+        """
         y, groups = aligned(y, X, "y"), aligned(groups, X, "groups")
         sample_weight = aligned(sample_weight, X, "sample_weight")
         table = self._table(X, reset=True)
@@ -107,6 +112,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
             subgroup=self._subgroup_name(),
             sample_weight=weights,
             group=groups,
+            feature=self.feature,
             text=self.text,
             image=self.image,
             encoder=self.encoder,
