@@ -20,6 +20,7 @@ from step import loop_from
 import everyclass
 from everyclass.modalities.image import augment
 from everyclass.nn.device import best_device, uses_bfloat16
+from everyclass.placement import DEVICE
 from everyclass.settings import PRECISION
 
 HEADER = ["path", "precision", "off the CPU's by", "allowed", "passes"]
@@ -139,7 +140,7 @@ def never_waits(**knobs):
 def checked(paths):
     """The rows of a table under HEADER. A path that raises fails, and the others still run."""
     with tempfile.TemporaryDirectory() as folder:
-        file, no_gpu = Path(folder) / "cpu.json", os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        file, no_gpu = Path(folder) / "cpu.json", os.environ | {DEVICE: "cpu"}
         subprocess.run([sys.executable, __file__, file, *paths], env=no_gpu, check=True)
         expected = json.loads(file.read_text())
 

@@ -1,8 +1,10 @@
 """Devices are asked for, tried and refused. No GPU is needed: torch is told that it has some."""
 
+import copy
 import logging
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import blobs
@@ -16,14 +18,16 @@ from everyclass.modalities.text import TEXT
 from everyclass.nn import device
 from everyclass.placement import on_device
 from everyclass.settings import Settings
-from everyclass.training.gradient.ranks import check_gpus
+from everyclass.training.gradient.loop import load_optimizer
+from everyclass.training.gradient.ranks import Ranks, check_gpus
 
 FEW = {"labeled": (30, 12, 6), "unlabeled": (60, 20, 10)}
 ABSENT = "cuda:99"
 
 
 @pytest.fixture(autouse=True)
-def untried():
+def untried(monkeypatch):
+    monkeypatch.delenv("EVERYCLASS_DEVICE", raising=False)
     device._proven.cache_clear()
 
 
@@ -64,6 +68,40 @@ def test_a_run_may_go_on_on_another_device():
     assert Settings(device="cuda:1").lasting() == Settings().lasting()
 
 
+@pytest.mark.parametrize("ends_fused", [True, False])
+def test_a_run_that_goes_on_in_another_memory_layout_takes_the_same_step(ends_fused):
+    def stepped(weight, is_fused, saved=None):
+        layout = torch.contiguous_format if is_fused else torch.channels_last
+        weight = weight.detach().clone(memory_format=layout).requires_grad_()
+        optimizer = torch.optim.AdamW([weight], 0.1, fused=is_fused or None)
+        if saved:
+            load_optimizer(optimizer, copy.deepcopy(saved))
+        weight.pow(3).sum().backward()
+        optimizer.step()
+        return weight.detach(), optimizer.state_dict()
+
+    weight, saved = stepped(torch.linspace(-1, 2, 54).reshape(2, 3, 3, 3), not ends_fused)
+    moved, unmoved = (stepped(weight, is_fused, saved)[0] for is_fused in (True, False))
+    assert_allclose(moved, unmoved, atol=1e-6)
+
+
+def test_the_gpu_that_is_named_is_seeded_and_asked_about_bfloat16(monkeypatch):
+    current, seeded = [0], []
+
+    @contextmanager
+    def switched(gpu):
+        current.append(gpu.index)
+        yield
+        current.pop()
+
+    monkeypatch.delenv("EVERYCLASS_PRECISION", raising=False)
+    monkeypatch.setattr(torch.cuda, "device", switched)
+    monkeypatch.setattr(torch.cuda, "manual_seed", lambda seed: seeded.append(current[-1]))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: current[-1] == 1)
+    Ranks(second := torch.device("cuda:1")).seed(0)
+    assert seeded == [1] and device.uses_bfloat16(second)
+
+
 def test_more_ranks_than_gpus_are_refused_by_every_rank(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
@@ -85,6 +123,7 @@ def test_more_ranks_than_gpus_are_refused_by_every_rank(monkeypatch):
         RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 9 bytes."),
         RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes."),
         RuntimeError("MPS backend out of memory"),
+        RuntimeError("Invalid buffer size: 24.00 GB"),
         MemoryError(),
     ],
 )

@@ -28,6 +28,7 @@ jobs:
           - { system: ubuntu-latest, task: lowest, python: "3.11" }
     env:
       PYTHONUTF8: ${{ matrix.task == 'demo' && '0' || '1' }} # the tests write files as UTF-8
+      EVERYCLASS_DEVICE: cpu # hosted Macs list an MPS that cannot allocate
       PIP_NO_CACHE_DIR: "1" # torch's GPU libraries would fill the disk twice
     steps:
       - name: Keep the stored models' bytes as they are

@@ -18,8 +18,13 @@ from everyclass.errors import InputError
 
 log = logging.getLogger("everyclass")
 DEVICE, AUTO = "EVERYCLASS_DEVICE", "auto"  # a variable of the environment, and its default
-# How CUDA and MPS, then the CPU on Linux and macOS, then the CPU on Windows say it.
-_SHORTAGES = ("out of memory", "can't allocate memory", "not enough memory", "bad allocation")
+_SHORTAGES = (
+    "out of memory",  # CUDA and MPS
+    "Invalid buffer size",  # MPS, for one tensor that is too large
+    "can't allocate memory",  # the CPU on Linux and macOS
+    "not enough memory",  # and on Windows
+    "bad allocation",
+)
 T = TypeVar("T")
 U = TypeVar("U")
 Function = TypeVar("Function", bound=Callable[..., Any])

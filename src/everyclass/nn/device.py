@@ -86,7 +86,8 @@ def uses_bfloat16(device: torch.device) -> bool:
             raise InputError(f"{PRECISION} is {asked!r}. Set it to float32 or bfloat16.")
         return asked == "bfloat16"
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 

@@ -86,6 +86,16 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
+def load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """The run may have begun on a device that lays weights out otherwise. A fused step goes
+    through memory in order, and would pair each weight with another's moments.
+    """
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["state"]})
+    for weight, state in optimizer.state.items():
+        for name in state.keys() - {"step"}:
+            state[name] = torch.empty_like(weight).copy_(state[name])
+
+
 class Loop:
     """Trains a network that maps a batch to scores of shape (folds, rows, classes).
 
@@ -165,8 +175,9 @@ class Loop:
         return self.ranks.gather([self._pseudo_labeled.cpu(), self._loss_sum.cpu()])
 
     def _restore(self, state: dict[str, Any]) -> int:
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+        for name in ("network", "average", "loss"):
+            getattr(self, name).load_state_dict(state[name])
+        load_optimizer(self.optimizer, state["optimizer"])
         self.average_gain.copy_(state["average_gain"])
         self._pseudo_labeled, self._loss_sum = (
             tally.to(self.device) for tally in state["tallies"][self.ranks.rank]

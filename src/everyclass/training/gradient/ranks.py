@@ -102,8 +102,11 @@ class Ranks:
     def seed(self, seed: int) -> None:
         """On the CPU and this rank's device, and on no other."""
         torch.default_generator.manual_seed(seed)
-        if self.device.type in ("cuda", "mps"):
-            getattr(torch, self.device.type).manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     @contextmanager
     def together(self) -> Iterator[None]:
