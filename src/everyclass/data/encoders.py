@@ -3,78 +3,126 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from everyclass.data.columns import Column
-from everyclass.data.dataset import (
-    find_columns,
-    require_columns,
-)
-from everyclass.data.descriptions import (
-    require_texts,
-)
+from everyclass.data.dataset import find_columns, require_columns
+from everyclass.data.descriptions import require_texts
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io.table import Table
 from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
-from everyclass.modalities.base import (
-    Modality,
-    PretrainedColumn,
-)
+from everyclass.modalities.base import Modality, PretrainedColumn
 from everyclass.modalities.hub import Pin
 from everyclass.modalities.image import IMAGE
+from everyclass.modalities.image.decode import shared_white
 from everyclass.modalities.text import (
+    MULTILINGUAL,
+    STATIC,
     TEXT,
     TFIDF,
     TextStore,
     TfidfColumn,
     texts_of,
 )
+from everyclass.modalities.text.language import foreign_share
 from everyclass.modalities.text.tfidf import Tfidf
 from everyclass.settings import Settings
 
 _TEXTS_PER_TABLE, _CHARACTERS_PER_TEXT = 20_000, 5_000  # that TF-IDF is fitted on
+_TEXTS_JUDGED, _IMAGES_JUDGED = 500, 100  # of each table
+# The English encoder is a little better on English, and at chance on some other languages.
+_FOREIGN_ENOUGH = 0.15
 
 
 class EncoderChoice:
     """`tables` are those of training, each with its number of rows, the labeled one first."""
 
     def __init__(self, tables: Sequence[tuple[Table, int]], paraphrases: Sequence[str]) -> None:
-        self._tables, self._paraphrases, self._source = tables, paraphrases, tables[0][0].source
+        self._tables, self._paraphrases = tables, paraphrases
+        self._source, self._remarks = tables[0][0].source, tables[0][0].remarks
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:
         """With an encoder for each text and image column, or with a network to train on one."""
         require_texts(plan, settings.is_end_to_end)
         if settings.is_end_to_end:
-            column = NetworkColumn.to_train(*_only_column(plan), settings)
-            if isinstance(column.reader, TextStore):
-                self._gather_paraphrases(plan, column.name, column.reader.paraphrases)
-            return replace(plan, columns=(column,))
+            return replace(plan, columns=(self._to_train(plan, settings),))
         present = [one for one in MODALITIES.values() if one in map(modality_of, plan.columns)]
         if settings.image_size and IMAGE not in present:
             raise InputError(
                 f"--image-size is for images, and no column of {self._source} is read as "
                 "such. Name one with --image, or drop it."
             )
-        pins = (
-            {}
-            if settings.encoder is None
-            else self._asked_for(os.fspath(settings.encoder), present)
+        # A bare `static` leaves open which encoder it is distilled from.
+        is_open = settings.encoder is None or (
+            str(settings.encoder).lower() == STATIC and TEXT in present
         )
-        pins |= {one: one.find(one.default_encoder)[0] for one in present if one not in pins}
+        pins = {} if is_open else self._asked_for(os.fspath(settings.encoder), present)
 
         def equip(column: Column) -> Column:
             if not isinstance(column, PretrainedColumn):
                 return column
-            if (pin := pins[column.modality]) is None:
+            if (modality := column.modality) in pins:
+                pin = pins[modality]
+            else:
+                pin = modality.find(self._default_encoder(plan, column.name, modality))[0]
+            if pin is None:
                 return self._fit_tfidf(plan, column.name)
-            return column.equipped(pin, settings)
+            return self._with_white(plan, column.equipped(pin, settings))
 
         return replace(plan, columns=tuple(map(equip, plan.columns)))
+
+    def _to_train(self, plan: Plan, settings: Settings) -> NetworkColumn:
+        name, modality = _only_column(plan)
+        if settings.encoder is None:
+            settings = replace(settings, encoder=self._default_encoder(plan, name, modality))
+        column = NetworkColumn.to_train(name, modality, settings)
+        if isinstance(column.reader, TextStore):
+            self._gather_paraphrases(plan, name, column.reader.paraphrases)
+        return self._with_white(plan, column)
+
+    def _default_encoder(self, plan: Plan, name: str, modality: Modality) -> str:
+        if modality is not TEXT:
+            return modality.default_encoder
+        share = foreign_share(self._texts(plan, name, _TEXTS_JUDGED))
+        if share < _FOREIGN_ENOUGH:
+            return TEXT.default_encoder
+        self._remarks.note(
+            f"{share:.0%} of the texts in {quoted(name)} do not look English, so a multilingual "
+            f"encoder reads them. --encoder {TEXT.default_encoder} is the English one."
+        )
+        return MULTILINGUAL
+
+    def _with_white(self, plan: Plan, column: Any) -> Any:
+        """Deep images get one scale, so that equal values look equal in all of them."""
+        if column.modality is not IMAGE:
+            return column
+        files = (
+            content
+            for table, cells in self._sample(plan, column.name, _IMAGES_JUDGED)
+            for content in IMAGE.contents(cells, table.folder)
+        )
+        if white := shared_white(filter(None, files)):
+            self._remarks.note(f"in images of more than 8 bits, {white:,.0f} is taken as white.")
+        return replace(column, white=white)
+
+    def _sample(self, plan: Plan, name: str, size: int) -> Iterator[tuple[Table, pa.Array]]:
+        """About `size` cells from all through each table, since a table may be sorted by class."""
+        random = np.random.default_rng(0)
+        for table, rows in self._tables:
+            at = _position(plan, table, name)
+            for whole in table.chunks():
+                cells = whole.without_faults().columns[at]
+                yield table, cells.filter(pa.array(random.random(len(cells)) * rows < size))
+
+    def _texts(self, plan: Plan, name: str, size: int) -> list[str]:
+        sample = (cells for _, cells in self._sample(plan, name, size))
+        return [text[:_CHARACTERS_PER_TEXT] for cells in sample for text in texts_of(cells)]
 
     def _asked_for(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
         """`encoder` serves the columns of its own modality. TF-IDF has no pin."""
@@ -97,15 +145,7 @@ class EncoderChoice:
         return {served: pin}
 
     def _fit_tfidf(self, plan: Plan, name: str) -> TfidfColumn:
-        """On rows drawn from all through each table, since a table may be sorted by class."""
-        random, texts = np.random.default_rng(0), []
-        for table, rows in self._tables:
-            at = _position(plan, table, name)
-            for whole in table.chunks():
-                cells = whole.without_faults().columns[at]
-                drawn = random.random(len(cells)) * rows < _TEXTS_PER_TABLE
-                texts += [t[:_CHARACTERS_PER_TEXT] for t in texts_of(cells.filter(pa.array(drawn)))]
-        if (tfidf := Tfidf.fit(texts)) is None:
+        if (tfidf := Tfidf.fit(self._texts(plan, name, _TEXTS_PER_TABLE))) is None:
             raise InputError(
                 f"Column {quoted(name)} of {self._source} holds no words for --encoder "
                 "tfidf to count. Leave it out with --ignore, or name another with --text."

@@ -48,6 +48,7 @@ class NetworkColumn(BlockColumn):
     reader: Store | TrainedEncoder | None = field(
         default=None, compare=False, metadata={"stored": False}
     )
+    white: float = field(default=0.0, metadata={"since": 3})  # as in `ImageColumn`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,7 +88,9 @@ class NetworkColumn(BlockColumn):
         for present in in_blocks(contents, _BLOCK, cells.advance):
             own_keys = {row: _key(content) for row, content in present.items()}
             if isinstance(reader, Store):
-                items, faults = self.modality.decode(list(present.values()), reader.size)
+                items, faults = self.modality.decode(
+                    list(present.values()), reader.size, self.white
+                )
                 sound = [key for at, key in enumerate(own_keys.values()) if at not in faults]
                 reader.add(items, np.array(sound, np.float32))
                 outcomes = [faults.get(at, Entry(np.empty(0))) for at in range(len(present))]
@@ -103,7 +106,7 @@ class NetworkColumn(BlockColumn):
         return result
 
     def _scored(self, reader: TrainedEncoder, contents: list[bytes]) -> list[Outcome]:
-        items, faults = self.modality.decode(contents, reader.size)
+        items, faults = self.modality.decode(contents, reader.size, self.white)
         if not items:
             return [*faults.values()]
         if (scores := reader.scores(items)).shape != (len(items), self.width):

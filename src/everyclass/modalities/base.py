@@ -43,7 +43,8 @@ class Modality(ABC):
 
     `extra` installs `library`, and `section` holds its settings. A frozen encoder gets `block`
     contents at a time, and shows its width on `sample`. Cells may name files that end in `suffix`.
-    `stored_part` is an array that only its own trained networks store.
+    `stored_part` is an array that only its own trained networks store. `version` is raised when
+    the same content would get another vector, so that older entries of the cache go unused.
     """
 
     name: ClassVar[str]
@@ -53,6 +54,7 @@ class Modality(ABC):
     block: ClassVar[int]
     sample: ClassVar[bytes]
     stored_part: ClassVar[str]
+    version: ClassVar[int] = 1
     section: ClassVar[str] = ""
     suffix: ClassVar[str] = ""
     without_download: ClassVar[str] = ""
@@ -89,7 +91,7 @@ class Modality(ABC):
 
     @abstractmethod
     def decode(
-        self, contents: Sequence[bytes], size: Size | None
+        self, contents: Sequence[bytes], size: Size | None, white: float = 0.0
     ) -> tuple[list[Any], dict[int, str]]:
         """The sound contents as a network takes them, and what is wrong with the others."""
 

@@ -20,8 +20,6 @@ from everyclass.settings import PRECISION
 if TYPE_CHECKING:
     from everyclass.modalities.base import Modality
 
-# Raise this when the same content would get another vector, so that older entries go unused.
-_RECIPE = 1
 _MOST_LOADED = 3
 # An entry, or what is wrong with the content, as in "images that are ...".
 Outcome = Entry | str
@@ -54,12 +52,13 @@ class Framing(NamedTuple):
     """What an encoder is shown: by default a text's start, or a whole image at its usual size.
 
     `later_windows` shows that many more of a text's windows instead. Their vectors are added up,
-    each by how full it is.
+    each by how full it is. The others are as in `ImageColumn`.
     """
 
     later_windows: int = 0
     own_processor: bool = False
     side: int = 0
+    white: float = 0.0
 
 
 PLAIN = Framing()
@@ -76,7 +75,7 @@ class FrozenEncoder:
     def __init__(self, pin: Pin, modality: Modality, framing: Framing = PLAIN) -> None:
         self.pin, self.modality, self.framing = pin, modality, framing
         changes = "".join(f" {name}={v}" for name, v in framing._asdict().items() if v)
-        self._cache = Cache(pin.name, f"{modality.name} {pin.revision} {_RECIPE}{changes}")
+        self._cache = Cache(pin.name, f"{modality.name} {pin.revision} {modality.version}{changes}")
 
     @property
     def width(self) -> int:

@@ -6,10 +6,10 @@ import zlib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from everyclass.io.cells import starts_as_image
-from everyclass.modalities.image.decode import DAMAGED, TOO_LARGE, UNKNOWN, decode_all
+from everyclass.modalities.image.decode import DAMAGED, TOO_LARGE, UNKNOWN, decode_all, shared_white
 
 ORANGE = (200, 100, 30)
 # A square of that colour. The HEIC library that we use can only read.
@@ -57,6 +57,54 @@ def test_common_formats(kind):
 )
 def test_colour_modes(image, kind, colour):
     assert_allclose(decoded(saved(image, kind)), np.broadcast_to(colour, (8, 8, 3)), atol=2)
+
+
+def deep(levels, dtype=np.uint16):
+    return saved(Image.fromarray(np.asarray(levels, dtype)), "TIFF")
+
+
+RAMP = np.tile(np.linspace(0.1, 1, 32), (32, 1))
+
+
+@pytest.mark.parametrize(
+    ("top", "hot", "dtype"), [(4000, 65535, np.uint16), (0.9, 1e6, "f"), (4000, -30000, np.int32)]
+)
+def test_a_hot_pixel_leaves_the_others_as_they_were(top, hot, dtype):
+    levels = top * RAMP - 500 * (hot < 0)
+    spoilt = levels.copy()
+    spoilt[5, 9] = hot
+    plain, found = decode_all([deep(levels, dtype), deep(spoilt, dtype)], (32, 32))
+    assert plain.max() > 200 and (plain != found).any(axis=2).sum() == 1
+
+
+def test_a_thin_line_is_no_hot_pixel():
+    (found,) = decode_all([deep(np.where(np.eye(8), 200 * 257, 4 * 257))], (8, 8))
+    assert set(found.ravel()) == {4, 200}
+
+
+def test_deep_images_share_one_white_whatever_a_few_hold():
+    glare = np.where(RAMP > 0.9, 65535, 3000 * RAMP)
+    files = [deep(200 * RAMP), deep(3000 * RAMP), deep(5000 * RAMP), deep(glare)]
+    assert shared_white([*files, b"broken"]) == 8191
+    found = decode_all(files, (32, 32), white=8191)
+    assert [pixels[0, 16, 0] for pixels in found] == [3, 53, 88, 53]
+    assert shared_white([saved(Image.new("L", (9, 9)))]) == 0
+
+
+def test_an_image_of_a_deeper_range_than_the_rest_is_not_blank():
+    assert decode_all([deep(65535 * RAMP)], (32, 32), white=4095)[0][0, 16, 0] == 144
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    ("fill", "outline", "ground"),
+    [("white", None, 0), ("#eee", None, 0), ("navy", "white", 255), ("white", "black", 255)],
+)
+def test_a_shape_on_a_transparent_ground_is_visible(mode, fill, outline, ground):
+    image = Image.new("RGBA", (64, 64))
+    ImageDraw.Draw(image).ellipse((8, 8, 56, 56), fill, outline)
+    (found,) = decode_all([saved(image.convert(mode))], (64, 64))
+    assert (found[0, 0] == ground).all() and np.ptp(found) > 200
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -224,6 +224,22 @@ def test_paths_bytes_and_structs_give_what_the_folder_gives(photos, tmp_path):
         assert (data.labels.tolist(), data.rejected) == (expected.labels.tolist(), 1)
 
 
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_model_keeps_one_white_for_its_deep_images(tmp_path, is_frozen):
+    levels = np.random.default_rng(0).integers(200, 3000, (9, 16, 16)).astype(np.uint16)
+    levels[8] = levels[0]
+    levels[8, :2, :2] = 65535  # a glare, which no image could tell from its range by itself
+    pictures = list(map(Image.fromarray, levels))
+    network = {"encoder": "small", "image_size": 16, "steps": 1}
+    settings = {"encoder": tiny_encoder("resnet", tmp_path / "e")} if is_frozen else network
+    model = everyclass.fit(pictures, list("ababababa"), method="erm", **settings)
+    assert any("4,095 is taken as white" in note for note in model.report["notes"])
+    model.save(tmp_path / "model")
+    clipped = Image.fromarray(levels[8].clip(max=4095))
+    (seen,) = everyclass.load(tmp_path / "model").export_inputs([pictures[8], clipped]).values()
+    assert_allclose(seen[0], seen[1], atol=1e-6)
+
+
 def test_the_wrong_kind_of_encoder_and_a_missing_extra_are_named(photos, monkeypatch):
     with pytest.raises(InputError, match="tfidf is no image encoder"):
         read_training(photos, encoder="tfidf")

@@ -106,11 +106,23 @@ def test_other_languages_are_told_from_english(text, is_foreign):
     assert foreign_share([text, ""]) == is_foreign
 
 
-def test_texts_that_are_not_english_get_a_note_that_names_an_encoder():
-    german = ["Wo bleibt meine Bestellung?", "Die Rechnung ist nicht richtig."]
-    notes = read_training(pd.DataFrame({"text": german, "label": ["a", "b"]}))[1].notes
-    assert sum(f"Try --encoder {MULTILINGUAL}." in note for note in notes) == 1
-    assert not any("English" in note for note in read_training(tickets()[:8])[1].notes)
+def test_each_column_gets_the_encoder_of_its_language_unless_one_is_named():
+    chinese = [
+        "你们多收了我的钱请退款",
+        "这个月的发票金额不对",
+        "我的包裹到现在还没有到",
+        "快递送到了错误的地址",
+    ]
+    frame = pd.DataFrame({"text": chinese, "label": ["billing"] * 2 + ["shipping"] * 2})
+    model = everyclass.fit(frame, learner="linear")
+    thai = ["ฉันถูกเรียกเก็บเงินเกิน ขอเงินคืน", "พัสดุของฉันยังมาไม่ถึง"]
+    assert model.predict(thai).tolist() == ["billing", "shipping"]
+    assert sum("so a multilingual encoder reads them" in n for n in model.report["notes"]) == 1
+
+    both = frame.assign(text=thai * 2, body=MONEY)
+    for encoder, expected in (None, [MULTILINGUAL, DEFAULT]), (DEFAULT, [DEFAULT] * 2):
+        plan = read_training(both, text=["text", "body"], encoder=encoder)[0]
+        assert [column.encoder for column in plan.columns] == expected
 
 
 def test_static_vectors_come_from_the_tokens_and_need_no_torch_later(tiny_encoder, tmp_path):

@@ -27,6 +27,16 @@ def strong_views(monkeypatch):
     return seen
 
 
+def test_the_model_holds_no_text_of_its_rows(bert, tmp_path):
+    data = shapes.texts().assign(again="my card is 5500005555555559")
+    data.loc[[0, 35], "text"] = "card 4111111111111111 of Zebulon " * 20  # one has no label
+    everyclass.fit(data, encoder=bert, steps=2, paraphrases="again", **QUICK).save(tmp_path)
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir()).lower()
+    assert b"truncated" in stored and b"courier" in stored  # the encoder's own vocabulary
+    for private in ("41111111", "55000055", "zebulon", *data["text"]):
+        assert private.lower().encode() not in stored
+
+
 @pytest.mark.parametrize("method", ["auto", "uda"])
 def test_it_learns_and_the_folder_is_complete(bert, tmp_path, monkeypatch, method):
     data = pd.concat(

@@ -51,6 +51,7 @@ class Images(Modality):
     name, extra, library, section = "image", "images", "transformers", IMAGE_NETWORK
     default_encoder, stored_part, suffix = "facebook/dinov2-small", "size", SUFFIX
     block, sample = 32, b"P6 1 1 255 \x80\x80\x80"  # few at a time, as each may be large
+    version = 2
 
     @property
     def columns(self) -> Sequence[type[Any]]:
@@ -96,11 +97,11 @@ class Images(Modality):
         return result
 
     def decode(
-        self, contents: Sequence[bytes], size: Size | None
+        self, contents: Sequence[bytes], size: Size | None, white: float = 0.0
     ) -> tuple[list[Any], dict[int, str]]:
         from everyclass.modalities.image.decode import decode_all
 
-        outcomes = decode_all(contents, size or (8, 8))
+        outcomes = decode_all(contents, size or (8, 8), white=white)
         faults = {at: why for at, why in enumerate(outcomes) if isinstance(why, str)}
         return [pixels for pixels in outcomes if not isinstance(pixels, str)], faults
 
@@ -146,11 +147,15 @@ def _files(cells: pa.Array, folder: Path) -> Iterator[bytes | str | None]:
 
 @dataclass(frozen=True)
 class ImageColumn(PretrainedColumn):
-    """`side` is the size that images are scaled to, if that is not the encoder's usual one."""
+    """`side` is the size that images are scaled to, if that is not the encoder's usual one.
+
+    `white` is the value that is white in images of more than 8 bits. At 0 each has its own.
+    """
 
     kind, modality = IMAGE.name, IMAGE
     own_processor: bool = field(default=False, metadata={"since": 2})
     side: int = field(default=0, metadata={"since": 2})
+    white: float = field(default=0.0, metadata={"since": 3})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,7 +164,7 @@ class ImageColumn(PretrainedColumn):
 
     @property
     def framing(self) -> Framing:
-        return Framing(own_processor=self.own_processor, side=self.side)
+        return Framing(own_processor=self.own_processor, side=self.side, white=self.white)
 
     def equipped(self, pin: Pin, settings: Settings) -> Self:
         with IMAGE.running(pin.name):

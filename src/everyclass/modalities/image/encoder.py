@@ -84,7 +84,7 @@ class ImageEncoder:
         scaling = self._own if framing.own_processor else self._stated
         size = (framing.side, framing.side) if framing.side else scaling.size
         processor = self._processor if framing.own_processor and not framing.side else None
-        decoded = list(enumerate(decode_all(contents, size, keeps_shape=processor is not None)))
+        decoded = list(enumerate(decode_all(contents, size, processor is not None, framing.white)))
         yield from ((row, fault) for row, fault in decoded if isinstance(fault, str))
         sound = [
             (row, _processed(processor, picture) if processor else picture)

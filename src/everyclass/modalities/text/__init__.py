@@ -37,7 +37,6 @@ from everyclass.modalities.frozen import (
     in_blocks,
 )
 from everyclass.modalities.hub import Pin
-from everyclass.modalities.text.language import foreign_share
 from everyclass.modalities.text.stored import StoredTextNetwork
 from everyclass.modalities.text.tfidf import UNSPACED, Tfidf
 from everyclass.settings import TEXT_NETWORK, Settings
@@ -45,7 +44,6 @@ from everyclass.settings import TEXT_NETWORK, Settings
 TFIDF, STATIC = "tfidf", "static"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_WINDOWS = 16
-_FOREIGN_ENOUGH = 0.25
 _TEXT_NAME = re.compile(
     r"(.*[\W_])?(text|sentence|review|comment|message|body|query|question|utterance|tweet)s?",
     re.IGNORECASE,
@@ -78,7 +76,7 @@ class Text(Modality):
         return result.vectors
 
     def decode(
-        self, contents: Sequence[bytes], size: Size | None
+        self, contents: Sequence[bytes], size: Size | None, white: float = 0.0
     ) -> tuple[list[Any], dict[int, str]]:
         return [content.decode() for content in contents], {}
 
@@ -153,15 +151,6 @@ class TextColumn(PretrainedColumn):
                 result.vectors[long] = whole / np.linalg.norm(whole, axis=1, keepdims=True)
                 result.truncated[long] = rest.truncated
         return result
-
-    def encode(self, cells: Cells) -> np.ndarray:
-        is_english = self.encoder == TEXT.default_encoder
-        if cells.training and is_english and foreign_share(_texts(cells)) >= _FOREIGN_ENOUGH:
-            cells.spelling.table.remarks.note(
-                f"many texts in {quoted(self.name)} do not look English, which the encoder is made "
-                f"for. Try --encoder {STATIC + ':' if self.is_static else ''}{MULTILINGUAL}."
-            )
-        return super().encode(cells)
 
 
 def distilled_from(encoder: object) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-_MOST_TEXTS, _MOST_CHARACTERS = 500, 400
+_MOST_CHARACTERS = 400
 _WORD = re.compile(r"[^\W\d_]+")
 _LAST_LATIN = "\u024f"
 _ENGLISH = frozenset(
@@ -31,7 +31,7 @@ _OTHER = frozenset(
 
 def foreign_share(texts: Sequence[str]) -> float:
     """The share that is plainly in another language. Names and codes count as English."""
-    some = [text for text in texts[:: len(texts) // _MOST_TEXTS + 1] if text.strip()]
+    some = [text for text in texts if text.strip()]
     return sum(_is_foreign(text[:_MOST_CHARACTERS].lower()) for text in some) / max(1, len(some))
 
 

@@ -25,6 +25,7 @@ class TextTable:
     def __init__(self, data: str, column: str | None, options: ReadOptions) -> None:
         expected = Expected(names=[column] if column else [], every_row=True)
         self._table = open_table(data, options, expected)
+        self.names = self._table.names
         if (first := self._table.first_chunk) is None:
             raise self._table.no_rows()
         self._at = (
