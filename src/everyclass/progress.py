@@ -6,15 +6,17 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich import progress as bars
 from rich.console import Console
 
+from everyclass.errors import printable
+
 Listener = Callable[[str, float], None]
-_SECONDS_BETWEEN_LINES = 30.0
-log = logging.getLogger("everyclass.embedding")
+log = logging.getLogger("everyclass")
 FIRST_SECONDS, MOST_SECONDS_BETWEEN = 3.0, 30.0
+_display: bars.Progress | None = None  # rich draws one at a time
 
 
 class Clock:
@@ -83,42 +85,65 @@ class Clock:
 
 
 @contextmanager
-def progress_bar(is_shown: bool) -> Iterator[Listener | None]:
-    """Yields a function to call with a stage's name and the share of all work that is done."""
-    console = Console(stderr=True, highlight=False)
-    if not is_shown or not (console.is_terminal or console.is_jupyter):
-        yield _in_lines(console) if is_shown else None
+def showing_progress(is_shown: bool) -> Iterator[Listener | None]:
+    """Put all progress within the block on standard error: a bar on a terminal, and else lines.
+
+    Yields a listener for a `Clock`. Outside such a block, progress goes to the logger. No time
+    left is given, as the costs of stages are too rough for that.
+    """
+    global _display
+    if not is_shown:
+        yield None
         return
-    columns = (
+    display = bars.Progress(
         bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("{task.description}"),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, highlight=False),
+        transient=True,
+        redirect_stdout=False,
     )
-    with bars.Progress(*columns, console=console, transient=True, speed_estimate_period=600) as bar:
-        task = bar.add_task("starting", total=1.0)
-        yield lambda stage, done: bar.update(task, description=stage, completed=done)
+    display.add_task("Reading", total=None)
+    outer, _display = _display, display
+    try:
+        with display if _is_live(display) else nullcontext():
+            yield _Stages()
+    finally:
+        _display = outer
 
 
-def _in_lines(console: Console) -> Listener:
-    """For a log file: a line per stage, and now and then within a long one."""
-    began = last_time = time.monotonic()
-    last_stage = ""
+def _is_live(display: bars.Progress) -> bool:
+    return display.console.is_terminal or display.console.is_jupyter
 
-    def listen(stage: str, done: float) -> None:
-        nonlocal last_stage, last_time
-        now = time.monotonic()
-        if stage != last_stage or now - last_time > _SECONDS_BETWEEN_LINES:
-            is_known = done and now - began > 1
-            left = f", about {(now - began) * (1 - done) / done:.0f} s left" if is_known else ""
-            console.print(f"Training: {stage} ({done:.0%} done{left})", markup=False)
-            last_stage, last_time = stage, now
 
-    return listen
+def _show(state: str, share: float | None, is_line_due: bool) -> None:
+    if _display is not None and _is_live(_display):
+        (task,) = _display.task_ids
+        percent = min(100 * (share or 0), 99)  # at 100 rich would stop its clock
+        _display.update(task, description=printable(state), completed=percent, total=100)
+    elif is_line_due and _display is not None:
+        _display.console.out(printable(state))
+    elif is_line_due:
+        log.info(state)
+
+
+class _Stages:
+    """Hears a fit's stages. A line is due for each, and now and then within a long one."""
+
+    def __init__(self) -> None:
+        self._stage, self._due = "", 0.0
+
+    def __call__(self, stage: str, done: float) -> None:
+        if is_due := stage != self._stage or time.monotonic() > self._due:
+            self._stage, self._due = stage, time.monotonic() + MOST_SECONDS_BETWEEN
+        _show(f"Training: {stage} ({done:.0%} done)", done, is_due)
 
 
 class Progress:
-    """Call it with each count of rows that are done. A stream has no `total`."""
+    """Call it with each count of rows that are done. A stream has no `total`.
+
+    Lines come ever more seldom, and a short job has none.
+    """
 
     def __init__(self, what: str, total: int | None = None, doing: str = "Embedding") -> None:
         self.what, self.total, self.done, self.doing = what, total, 0, doing
@@ -129,30 +154,13 @@ class Progress:
         self.done += count
         self._began = self._began or time.monotonic()
         elapsed = time.monotonic() - self._began
-        if elapsed < self._due or not self.done:
-            return
-        self._due = elapsed + min(elapsed, MOST_SECONDS_BETWEEN)
-        state = f"{self.done:,} rows so far"
-        if self.total:
-            left = elapsed * (self.total - self.done) / self.done
-            estimate = f"{left:.0f} s" if left < 120 else f"{left / 60:.0f} min"
-            state = f"{self.done:,} of {self.total:,} rows, about {estimate} left"
-        log.info(f"{self.doing} {self.what}: {state}")
+        if is_due := elapsed >= self._due and self.done > 0:
+            self._due = elapsed + min(elapsed, MOST_SECONDS_BETWEEN)
+        rows = f"{self.done:,} of {self.total:,} rows" if self.total else f"{self.done:,} rows"
+        share = self.done / self.total if self.total else None
+        _show(f"{self.doing} {self.what}: {rows}", share, is_due)
 
 
 @contextmanager
-def showing_progress(is_shown: bool) -> Iterator[None]:
-    """Put the lines on standard error, unless logging already shows them."""
-    if not is_shown or log.isEnabledFor(logging.INFO):
-        yield
-        return
-    handler, level = logging.StreamHandler(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-        log.propagate = True
+def progress_bar(is_shown: bool) -> Iterator[Listener | None]:
+    yield _Stages() if is_shown else None

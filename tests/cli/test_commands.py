@@ -42,7 +42,7 @@ def test_fit_predict_and_evaluate_a_messy_table(run, tmp_path):
     assert record["rows"] == {"labeled": 1000, "unlabeled": 1200, "rejected": 0}
     assert sorted(record["classes"]) == ["-1", "007", "NA"]
     assert np.sum(record["confusion"]) == 1000
-    assert "'same'" in fitted.stderr and "'id'" in fitted.stderr and "s left" in fitted.stderr
+    assert "'same'" in fitted.stderr and "'id'" in fitted.stderr and "% done" in fitted.stderr
 
     assert (
         run("predict", "model", "new.parquet", "--out", "out.csv", "--keep", "id").returncode == 0
