@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from everyclass import renamed
+from everyclass import migrations
 from everyclass.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _HOMES = {
     "GoalTuner": "estimators.tuner",
     "LabeledKFold": "estimators.selection",
 }
-renamed.install()
+migrations.install()
 
 
 def __getattr__(name: str) -> Any:

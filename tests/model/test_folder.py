@@ -1,9 +1,9 @@
 import contextlib
+import hashlib
 import itertools
 import json
 import os
 import pickle
-import random
 import resource
 import shutil
 import subprocess
@@ -89,7 +89,7 @@ def test_another_tools_model_json_is_never_replaced(blob_model, tmp_path):
     assert (tmp_path / "model.json").read_text() == '{"layers": []}'
 
 
-@pytest.mark.parametrize("renames", range(6))
+@pytest.mark.parametrize("renames", range(3))
 def test_an_interrupted_save_leaves_one_whole_model(
     blob_model, other_model, copy, monkeypatch, renames
 ):
@@ -103,7 +103,7 @@ def test_an_interrupted_save_leaves_one_whole_model(
     monkeypatch.setattr(os, "replace", failing)
     with pytest.raises(KeyboardInterrupt):
         other_model.save(copy, overwrite=True)
-    assert holds(copy, other_model if renames > 3 else blob_model)
+    assert holds(copy, other_model if renames > 1 else blob_model)
 
 
 def test_a_full_disk_leaves_the_earlier_model(blob_model, other_model, tmp_path):
@@ -121,17 +121,18 @@ def test_a_full_disk_leaves_the_earlier_model(blob_model, other_model, tmp_path)
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("weights.safetensors", lambda content: content[:-100], "weights.safetensors is cut off"),
+        ("weights-*", lambda content: content[:-100], "safetensors is cut off"),
         ("model.json", lambda content: content[:-100], "model.json is cut off"),
         (
             "model.json",
-            lambda c: c.replace(b'"format_version": 2', b'"format_version": 99'),
+            lambda c: c.replace(b'"format_version": 3', b'"format_version": 99'),
             "newer",
         ),
     ],
 )
 def test_damaged_and_newer_models_say_which(copy, file, change, message):
-    (copy / file).write_bytes(change((copy / file).read_bytes()))
+    (file,) = copy.glob(file)
+    file.write_bytes(change(file.read_bytes()))
     with pytest.raises(everyclass.InputError, match=message):
         everyclass.load(copy)
 
@@ -143,14 +144,14 @@ def leaves(value, path=()):
             yield from leaves(value[key], (*path, key))
 
 
-def test_no_value_of_the_manifest_can_go_or_change_its_type(other_model, tmp_path):
+def test_no_value_that_predictions_need_can_go_or_change_its_type(other_model, tmp_path):
     other_model.save(tmp_path)
     text = (tmp_path / "model.json").read_text()
-    paths = [path for path in leaves(json.loads(text)) if path and path[0] != "outline_sha256"]
-    for *parents, key in random.Random(0).sample(paths, 100):
+    paths = [path for path in leaves(json.loads(text)) if path[:1] in [("plan",), ("members",)]]
+    for *parents, key in paths:
         holder = reduce(getitem, parents, manifest := json.loads(text))
-        other = 7 if isinstance(holder[key], str) else "7"
-        for change in (partial(holder.__setitem__, key, other), partial(holder.pop, key)):
+        changes = [partial(holder.__setitem__, key, [[7]])]
+        for change in changes + [partial(holder.pop, key)] * isinstance(key, str):
             change()
             (tmp_path / "model.json").write_text(json.dumps(manifest))
             with pytest.raises(everyclass.InputError, match="damaged"):
@@ -162,6 +163,13 @@ def test_no_value_of_the_manifest_can_go_or_change_its_type(other_model, tmp_pat
 
 
 FIXTURE = Path(__file__).parents[1] / "stored" / "format-1"
+
+
+def write_first_format(path, manifest, arrays):
+    weights = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+    (path / "weights.safetensors").write_bytes(weights)
+    checksum = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    (path / "model.json").write_text(json.dumps(manifest | checksum))
 
 
 @given(st.data())
@@ -182,9 +190,8 @@ def test_any_damage_gives_a_working_model_or_our_own_error(tmp_path_factory, dat
         changes = [np.ravel, np.flip, np.negative, lambda a: a[:-1], lambda a: a + 9999, np.float16]
         with np.errstate(all="ignore"):
             arrays[name] = np.asarray(data.draw(st.sampled_from(changes))(arrays[name]))
-    del manifest["weights_sha256"]
     path = tmp_path_factory.mktemp("damaged")
-    folder.write_folder(path, manifest, arrays)
+    write_first_format(path, manifest, arrays)
     with contextlib.suppress(everyclass.InputError), np.errstate(all="ignore"):
         assert_works(everyclass.load(path))
 
@@ -199,17 +206,15 @@ def assert_works(model):
 
 def test_the_folder_that_is_damaged_above_works_when_it_is_only_rewritten(tmp_path):
     manifest = json.loads((FIXTURE / "model.json").read_text())
-    del manifest["weights_sha256"]
     arrays = safetensors.numpy.load_file(FIXTURE / "weights.safetensors")
-    folder.write_folder(tmp_path, manifest, arrays)
+    write_first_format(tmp_path, manifest, arrays)
     assert_works(everyclass.load(tmp_path))
 
 
 def test_a_learner_with_its_outputs_regrouped_is_refused(tmp_path):
     manifest, arrays = folder.read_folder(FIXTURE)
     for name in (name for name in arrays if name.endswith("/shape")):
-        del (changed := dict(manifest))["weights_sha256"]
-        folder.write_folder(tmp_path, changed, arrays | {name: np.array([arrays[name].prod(), 1])})
+        write_first_format(tmp_path, manifest, arrays | {name: np.array([arrays[name].prod(), 1])})
         with pytest.raises(everyclass.InputError, match="one output for each class"):
             everyclass.load(tmp_path)
     assert list(tmp_path.iterdir())
@@ -218,8 +223,7 @@ def test_a_learner_with_its_outputs_regrouped_is_refused(tmp_path):
 @pytest.mark.parametrize("key", ["confusion", "class_mix", "training", "requirements"])
 def test_a_first_format_report_without_its_counts_is_refused(tmp_path, key):
     manifest, arrays = folder.read_folder(FIXTURE)
-    del manifest["weights_sha256"]
     manifest["report"][key] = type(manifest["report"][key])()
-    folder.write_folder(tmp_path, manifest, arrays)
+    write_first_format(tmp_path, manifest, arrays)
     with pytest.raises(everyclass.InputError, match="damaged"):
         everyclass.load(tmp_path)

@@ -1,9 +1,12 @@
 """Saves that meet other saves, loads, kills and damage."""
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import blobs
 import pytest
@@ -12,7 +15,8 @@ import everyclass
 from everyclass.model import folder
 from everyclass.report import page
 
-FILES = {"model.json", "weights.safetensors", "report.html"}
+FILES = ["model.json", "report.html", "weights"]
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,7 @@ def target(models, tmp_path):
 
 
 def names(path):
-    return {entry.name for entry in path.iterdir()}
+    return sorted(re.sub(r"-\w{16}\.safetensors", "", entry.name) for entry in path.iterdir())
 
 
 def test_every_load_beside_two_savers_gets_a_whole_model(models, target):
@@ -62,7 +66,7 @@ def test_a_load_starts_again_when_a_save_overtakes_it(models, target, monkeypatc
     new, read = everyclass.load(models / "new"), folder._read
 
     def overtaken(file, most):
-        if file.name == folder.WEIGHTS:
+        if file.suffix == ".safetensors":
             monkeypatch.setattr(folder, "_read", read)
             new.save(target, overwrite=True)
         return read(file, most)
@@ -71,7 +75,9 @@ def test_a_load_starts_again_when_a_save_overtakes_it(models, target, monkeypatc
     assert everyclass.load(target).classes == new.classes
 
 
-def test_a_kill_at_any_rename_leaves_a_model_with_its_own_report(models, target, monkeypatch):
+def test_a_kill_at_any_rename_leaves_a_whole_model_and_no_report_of_another(
+    models, target, monkeypatch
+):
     """A copy of the folder before each rename is what a kill there would leave."""
     new, left, replace = everyclass.load(models / "new"), [], os.replace
 
@@ -85,17 +91,40 @@ def test_a_kill_at_any_rename_leaves_a_model_with_its_own_report(models, target,
     found = []
     for path in left:
         found.append(name := everyclass.load(path).classes[0])
-        assert f"{name}est" in (path / page.FILE_NAME).read_text()
+        report = path / page.FILE_NAME
+        assert not report.exists() or f"{name}est" in report.read_text()
         new.save(path, overwrite=True)
         assert names(path) == FILES and everyclass.load(path).classes == new.classes
-    assert found == ["old"] * 4 + ["new"] * 2
+    assert found == ["old", "old", "new"]
 
 
-def test_a_save_that_the_first_release_left_half_done_is_loaded(models, target):
-    shutil.copy(models / "new" / "model.json", target / ".model.pending.json")
+def test_a_save_that_an_earlier_release_left_half_done_is_loaded(models, tmp_path):
+    target = shutil.copytree(STORED / "format-1", tmp_path / "target")
+    shutil.copy(STORED / "format-2/model.json", target / ".model.pending.json")
+    assert everyclass.load(target).report["objective"]["name"] == "min-subgroup-recall"
+    shutil.copy(STORED / "format-2/weights.safetensors", target)
+    assert everyclass.load(target).report["objective"]["name"] == "min-recall"
+    everyclass.load(models / "new").save(target, overwrite=True)
+    assert names(target) == sorted([*FILES, "predictions.csv", "rows.csv"])
+
+
+def test_a_private_model_stays_private(models, target):
+    for file in target.iterdir():
+        file.chmod(0o600)
+    everyclass.load(models / "new").save(target, overwrite=True)
+    assert [file.stat().st_mode & 0o777 for file in target.iterdir()] == [0o600] * 3
+
+
+def test_sigterm_during_a_save_leaves_the_earlier_model_and_nothing_else(models, target):
+    script = (
+        "import os, signal, sys, everyclass\n"
+        "model, syncs = everyclass.load(sys.argv[1]), iter([0, signal.SIGTERM])\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), next(syncs))\n"  # once the weights are written
+        "model.save(sys.argv[2], overwrite=True)"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, models / "new", target])
+    assert ended.returncode == -signal.SIGTERM and names(target) == FILES
     assert everyclass.load(target).classes[0] == "old"
-    shutil.copy(models / "new" / "weights.safetensors", target)
-    assert everyclass.load(target).classes[0] == "new"
 
 
 def test_a_load_writes_nothing(target):
@@ -134,13 +163,14 @@ def test_a_fit_is_refused_at_once_while_another_runs_there(run, tmp_path):
         {"model.json": b""},
         {"model.json": b"{}"},
         {"model.json": None},
-        {"model.json": b'{\n "format": "everyclass", "for', "weights.safetensors": None},
-        {"model.json": bytes(99), "weights.safetensors": b""},
+        {"model.json": b'{\n "format": "everyclass", "for', "weights-*": None},
+        {"model.json": bytes(99), "weights-*": b""},
     ],
     ids=str,
 )
 def test_overwrite_replaces_a_damaged_model(models, target, damage):
     for name, content in damage.items():
-        (target / name).unlink() if content is None else (target / name).write_bytes(content)
+        (file,) = target.glob(name)
+        file.unlink() if content is None else file.write_bytes(content)
     everyclass.load(models / "new").save(target, overwrite=True)
     assert everyclass.load(target).classes[0] == "new" and names(target) == FILES

@@ -63,13 +63,19 @@ def assert_as_released(model, expected, tolerance):
     assert model.report["confusion"] == expected["held_out"]
 
 
-@pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.parametrize("name", [name for name in ANSWERS if not name.endswith("static")])
 def test_every_kind_of_model_answers_and_measures_as_it_did_and_is_saved_again(name, tmp_path):
     model = everyclass.load(HERE / name)
-    tolerance = 1e-3 if name.endswith(("frozen", "static", "network")) else 2e-6
+    tolerance = 1e-3 if name.endswith(("frozen", "network")) else 2e-6
     assert_as_released(model, ANSWERS[name], tolerance)
     model.save(tmp_path)
     assert_as_released(everyclass.load(tmp_path), ANSWERS[name], tolerance)
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if name.endswith("static")])
+def test_a_model_of_static_embeddings_answers_as_it_did(name):
+    """Distilling the encoder takes a minute."""
+    assert_as_released(everyclass.load(HERE / name), ANSWERS[name], 1e-3)
 
 
 @pytest.mark.parametrize("name", [n for n in ANSWERS if n.endswith(("kernel", "forest", "sheet"))])

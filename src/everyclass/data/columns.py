@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -61,16 +61,18 @@ class NumberColumn:
     name: str
     shift: float = 0.0  # taken off before rounding to float32
     unit: str = ""
-    currency: str = field(default="", metadata={"since": 3})  # of the training cells, as "USD"
+    currency: str = ""  # of the training cells, as "USD"
+
+    def __post_init__(self) -> None:
+        if not abs(self.shift) < _LARGEST:
+            raise ValueError(f"the shift of {self.name!r} is no usable number")
 
     @property
     def features(self) -> dict[str, int]:
         return {self.name: 0}
 
     def encode(self, cells: Cells) -> np.ndarray:
-        values, strays = cells.spelling.numbers(cells.index, cells.values, cells.lines, self.unit)
-        cells.flag_strays(strays, values, "numbers")
-        values = values - self.shift
+        values = cells.numbers(self.unit) - self.shift
         too_large = np.abs(values) > _LARGEST
         if too_large.any():
             cells.flag(too_large, "infinite or enormous values, which are treated as missing")
@@ -129,7 +131,7 @@ class CategoryColumn:
         if unseen.any():
             codes[unseen] = np.nan
             if not cells.training:
-                cells.flag(unseen, "categories unseen in training, which are treated as missing")
+                cells.flag(unseen, "categories rare or unseen in training, which count as missing")
         if cells.training and self._words_among_numbers:
             words = np.isin(codes, self._words_among_numbers)
             cells.flag(words, "words among its numbers, so all its values are read as categories")

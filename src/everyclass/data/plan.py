@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any, get_type_hints
+
+import msgspec
 
 from everyclass.data.columns import KINDS, Column, DimensionColumn
 from everyclass.data.labels import ClassIndex
 from everyclass.errors import InputError
 from everyclass.modalities import NetworkColumn
-from everyclass.modalities.base import (
-    BlockColumn,
-    Store,
-    TrainedEncoder,
-)
-from everyclass.modalities.text import (
-    TfidfColumn,
-)
-
-# A field with this may be absent from a stored model, and then has its default.
-SINCE_FORMAT_2 = {"since": 2}
+from everyclass.modalities.base import BlockColumn, Store, TrainedEncoder
+from everyclass.modalities.text import TfidfColumn
 
 
 @dataclass(frozen=True)
@@ -41,11 +34,12 @@ class Plan:
     decimal: str | None = None  # how the training table was spelled, for files that do not show it
     date_order: str | None = None
     label_type: str = "str"  # or "int" or "bool", where the labels came typed so
-    group: str | None = field(default=None, metadata=SINCE_FORMAT_2)
-    time: str | None = field(default=None, metadata=SINCE_FORMAT_2)
-    weight: str | None = field(default=None, metadata=SINCE_FORMAT_2)
-    unlabeled_mark: str | None = field(default=None, metadata=SINCE_FORMAT_2)
-    numbered: bool = field(default=False, metadata=SINCE_FORMAT_2)  # as in `Table`
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    unlabeled_mark: str | None = None
+    numbered: bool = False  # as in `Table`
+    hashes_features: bool = False  # its rows' ids are hashes of their features, not their cells
     # Pairs of a class and what the user says of it. Only training reads them.
     descriptions: tuple[tuple[str, str], ...] = field(default=(), metadata={"stored": False})
 
@@ -109,7 +103,8 @@ class Plan:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Plan:
         try:
-            plan = cast(Plan, _from_json(cls, stored))
+            columns = tuple(_from_json(KINDS[one["kind"]], one) for one in stored["columns"])
+            plan = replace(_from_json(cls, stored | {"columns": []}), columns=columns)
             plan._check()
         except (KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
@@ -137,34 +132,17 @@ class Plan:
             raise ValueError("the decimal mark or the date order is unknown")
 
 
-def _stored(record: Any) -> list[Field[Any]]:
-    return [one for one in fields(record) if one.metadata.get("stored", True)]
+def _stored_fields(record: Any) -> list[str]:
+    return [one.name for one in fields(record) if one.metadata.get("stored", True)]
 
 
 def _to_json(value: Any) -> Any:
     if is_dataclass(value):
-        return {one.name: _to_json(getattr(value, one.name)) for one in _stored(value)}
+        return {name: _to_json(getattr(value, name)) for name in _stored_fields(value)}
     return list(map(_to_json, value)) if isinstance(value, tuple) else value
 
 
-def _from_json(record_type: Any, stored: Any) -> Any:
-    """Build a dataclass, checking each stored value against its field's annotation."""
-    wanted = [f for f in _stored(record_type) if f.name in stored or "since" not in f.metadata]
-    return record_type(**{f.name: _checked(f.name, str(f.type), stored[f.name]) for f in wanted})
-
-
-def _checked(name: str, annotation: str, value: Any) -> Any:
-    if annotation.endswith(" | None"):
-        return None if value is None else _checked(name, annotation.removesuffix(" | None"), value)
-    if annotation.startswith("tuple[") and isinstance(value, list):
-        item = annotation.removeprefix("tuple[").removesuffix(", ...]")
-        return tuple(_checked(name, item, entry) for entry in value)
-    if annotation == "Column":
-        return _from_json(KINDS[value["kind"]], value)
-    if annotation == "LeftOut":
-        return _from_json(LeftOut, value)
-    if annotation == "float" and type(value) in (int, float) and abs(value) < 1e300:
-        return float(value)
-    if annotation in ("str", "bool", "int") and type(value).__name__ == annotation:
-        return value
-    raise ValueError(f"{name!r} has a value of the wrong kind")
+def _from_json(record_type: Any, stored: dict[str, Any]) -> Any:
+    """Field by field, as msgspec refuses a whole class for the type of one that is not stored."""
+    types, names = get_type_hints(record_type), set(_stored_fields(record_type)) & stored.keys()
+    return record_type(**{name: msgspec.convert(stored[name], types[name]) for name in names})

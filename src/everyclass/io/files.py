@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import secrets
-import shutil
+import signal
+import stat
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,12 +17,17 @@ from everyclass.errors import InputError
 
 # On Windows a rename fails while a virus scanner, an indexer or a reader has either file open.
 _SECONDS_BEFORE_RETRIES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
+_terminated = threading.Event()
 
 
 @contextmanager
-def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
-    with writing(path):
+def replacing_file(path: str | os.PathLike[str], sources: Iterable[object] = ()) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which takes its place if the block succeeds.
+
+    A file that is replaced hands on its mode. A new one is as private as the files among
+    `sources`, whose rows it holds.
+    """
+    with writing(path), exiting_on_sigterm():
         if _is_stream(Path(path)):
             yield Path(path)
             return
@@ -27,17 +35,58 @@ def replacing_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         # The suffix stays last because some writers choose their format by it.
         temporary = target.with_name(f".{target.stem[:40]}.{secrets.token_hex(4)}{target.suffix}")
+        kept_mode = _mode(target) if target.is_file() else None
         try:
-            temporary.touch(exist_ok=False)
-            fresh_mode = temporary.stat().st_mode
+            temporary.touch(_private_as([target, *sources]), exist_ok=False)
+            mode = _mode(temporary) if kept_mode is None else kept_mode
             yield temporary
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-            temporary.chmod(fresh_mode)  # some writers make their file private
-            rename(temporary, target)
+            temporary.chmod(mode)  # some writers set one of their own
+            _rename(temporary, target)
         finally:
             with suppress(OSError):
                 temporary.unlink()
+
+
+def _mode(file: Path) -> int:
+    return stat.S_IMODE(file.stat().st_mode)
+
+
+def _private_as(sources: Iterable[object]) -> int:
+    """The mode that shuts out whoever may not read one of the sources that are paths."""
+    mode = 0o666
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            with suppress(OSError):
+                readers = _mode(Path(source).expanduser()) & 0o044
+                mode &= 0o600 | readers | readers >> 1
+    return mode
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python at once, and no `finally` removes a temporary file."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, _unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _unwind(number: int, frame: object) -> None:
+    _terminated.set()
+    raise SystemExit(128 + number)
+
+
+@atexit.register  # early, so that it runs after the libraries have removed their temporary files
+def _end_by_sigterm() -> None:
+    if _terminated.is_set():
+        signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager
@@ -55,10 +104,8 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         ) from error
 
 
-def rename(source: Path, target: Path) -> None:
-    """In one step that lasts through a power cut. A file that is replaced hands on its mode."""
-    if target.is_file():
-        shutil.copymode(target, source)
+def _rename(source: Path, target: Path) -> None:
+    """In one step that lasts through a power cut."""
     for seconds in (*_SECONDS_BEFORE_RETRIES, None):
         try:
             source.replace(target)
@@ -85,7 +132,8 @@ def locked(file: Path, refusal: str, seconds: float) -> Iterator[None]:
         except Timeout:
             raise InputError(refusal) from None
     try:
-        yield
+        with exiting_on_sigterm():
+            yield
     finally:
         with suppress(OSError):  # on Windows it is open, and the release removes it
             file.unlink()  # while held, so that filelock sends a waiter on to a new file
@@ -119,18 +167,6 @@ def check_output(path: str | os.PathLike[str], inputs: Iterable[object]) -> None
             raise InputError(f"Cannot write {path}: permission denied. Choose another path.")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
-
-
-def check_suffix(path: str | os.PathLike[str], *suffixes: str) -> None:
-    """For an output of one format: a slip must not put it in place of a file of another."""
-    target = Path(path)
-    if path == "-" or (_has_content(target) and target.suffix.lower() not in suffixes):
-        what = "is no file" if path == "-" else "exists and is another kind of file"
-        raise InputError(f"The output {path} {what}. Give a name that ends in {suffixes[0]}.")
-
-
-def _has_content(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
 
 
 def _overwrites(target: Path, source: Path) -> bool:

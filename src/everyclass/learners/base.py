@@ -73,9 +73,10 @@ class Learner:
 
 
 class Predictor:
-    """A trained learner. One with a `kind` is stored under that name, and can be exported."""
+    """A trained learner. It is stored under its `kind`; if it `is_code`, only in a pickle."""
 
-    kind: ClassVar[str] = ""
+    kind: ClassVar[str] = "probabilities"
+    is_code: ClassVar[bool] = False
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         """Those of a model whose inputs already are class probabilities."""

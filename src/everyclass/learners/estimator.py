@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 
 from everyclass.data.folds import Rows
+from everyclass.errors import InputError
 from everyclass.learners.base import Learner, Lesson, Predictor
 from everyclass.learners.trees import TreeInputs
 
 
 @dataclass(frozen=True, eq=False)
 class Estimators(Predictor):
+    kind: ClassVar[str] = "estimator"
+    is_code: ClassVar[bool] = True
+
     inputs: TreeInputs
     fitted: tuple[Any, ...]
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         features = self.inputs(inputs)
         return np.mean([estimator.predict_proba(features) for estimator in self.fitted], axis=0)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return vars(self.inputs) | {"fitted": np.fromiter(self.fitted, object)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Estimators:
+        inputs = TreeInputs(*(arrays[field.name] for field in fields(TreeInputs)))
+        return cls(inputs, tuple(arrays["fitted"]))
 
 
 class EstimatorRefit:
@@ -58,6 +70,8 @@ def weight_keyword(estimator: Any) -> str | None:
     from sklearn.utils.validation import has_fit_parameter
 
     if hasattr(estimator, "steps"):
+        if any(hasattr(step, "fit_resample") for _, step in estimator.steps):
+            return None  # a sampler such as SMOTE changes the rows, and leaves the weights behind
         name, last = estimator.steps[-1]
         return (keyword := weight_keyword(last)) and f"{name}__{keyword}"
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
@@ -68,7 +82,15 @@ def fit_weighted(
 ) -> Any:
     from sklearn import config_context
 
-    if weights is None or (keyword := weight_keyword(estimator)) is None:
-        return estimator.fit(inputs, labels)
-    with config_context(enable_metadata_routing=False):  # these weights are ours to route
-        return estimator.fit(inputs, labels, **{keyword: weights})
+    keyword = None if weights is None else weight_keyword(estimator)
+    try:
+        if keyword is None:
+            return estimator.fit(inputs, labels)
+        with config_context(enable_metadata_routing=False):  # these weights are ours to route
+            return estimator.fit(inputs, labels, **{keyword: weights})
+    except ValueError as error:
+        rarest = np.unique(labels, return_counts=True)[1].min(initial=len(labels))
+        raise InputError(
+            f"{type(estimator).__name__} failed on {len(labels):,} rows, of which the rarest class "
+            f"has {rarest:,}: {error} Change the estimator's parameters, or label more rows."
+        ) from error

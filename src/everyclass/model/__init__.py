@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,12 +21,11 @@ from everyclass.errors import InputError
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
 from everyclass.io.table import Data
-from everyclass.model import folder
-from everyclass.model.classifier import GOAL, Classifier, pack, unpack
+from everyclass.model import storage
+from everyclass.model.classifier import GOAL, Classifier
 from everyclass.model.onnx_inputs import Inputs, Pixels
-from everyclass.model.parts import Groups, HeldOut, Part
+from everyclass.model.parts import Groups, Part
 from everyclass.model.reference import Reference, watched
-from everyclass.report import page
 from everyclass.report.record import Evaluation, Outcomes, evaluate
 from everyclass.report.withholding import told, withhold
 from everyclass.settings import Location, ReadOptions
@@ -35,7 +33,6 @@ from everyclass.settings import Location, ReadOptions
 log = logging.getLogger("everyclass")
 NO_ANSWER = -1  # for a row that could not be read
 UNSURE = "not sure enough to answer"
-_PARTS = "parts/"
 Kept = TypeVar("Kept", bound=Part)
 
 
@@ -144,66 +141,11 @@ class Fitted:
         return Inputs.of(self.plan, self.by_subgroup)
 
     def save(self, path: Location, overwrite: bool) -> None:
-        folder.check_destination(path, overwrite)
-        members, arrays = pack(self.classifier)
-        arrays["trained_on"] = np.unique(self.trained_on)
-        arrays |= {_PARTS + name: array for name, array in self.parts.items()}
-        manifest = {
-            "written_by": version("everyclass"),
-            "plan": self.plan.to_json(),
-            "goal": self.goal.to_json(),
-            "members": members,
-            # A test file is only ever reported on, so it leaves no trace in the model.
-            "report": {name: part for name, part in self.record.items() if name != "test"},
-        }
-        folder.write_folder(path, manifest, arrays, page.as_page(self.record), overwrite)
+        storage.save(self, path, overwrite)
 
     @classmethod
     def load(cls, path: Location) -> Fitted:
-        manifest, arrays = folder.read_folder(path)
-        plan = Plan.from_json(manifest.get("plan", {}))
-        try:
-            goal = Goal.from_json(manifest["goal"], plan.classes, len(plan.subgroups))
-            classifier = unpack(manifest["members"], arrays)
-            plan = plan.reading_with(classifier.encoder)
-            _try_out(classifier, plan, goal)
-            record = Evaluation(manifest["report"])
-            if tuple(record["classes"]) != plan.classes or not str(record):
-                raise ValueError("its report is of other classes")
-            if manifest["format_version"] == 1:
-                _check_counts(record, goal)
-            parts = {n.removeprefix(_PARTS): a for n, a in arrays.items() if n.startswith(_PARTS)}
-            if (held := HeldOut.among(parts)) and held.scores.shape[1] != len(plan.classes):
-                raise ValueError("its held-out scores are of other classes")
-            return cls(plan, goal, classifier, record, arrays["trained_on"].astype(np.int64), parts)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            cause = f"{folder.MANIFEST} does not describe a whole model ({str(error).rstrip('.')})"
-            raise folder.damaged(path, cause) from error
-
-
-def _try_out(classifier: Classifier, plan: Plan, goal: Goal) -> None:
-    """One empty row shows whether the parts fit together."""
-    row, n_classes = np.full((1, len(plan.categories)), np.nan, np.float32), len(plan.classes)
-    # The blend would broadcast a single output over all classes.
-    if any(m.predictor.probabilities(row).shape != (1, n_classes) for m in classifier.members):
-        raise ValueError("a learner does not have one output for each class")
-    _, probabilities = classifier.predict(row)
-    widths = n_classes, n_classes + goal.abstains
-    shapes = {(size, n_classes, width) for size in (1, goal.n_subgroups) for width in widths}
-    if probabilities.shape != (1, n_classes) or not np.isfinite(probabilities).all():
-        raise ValueError("its weights give no probability for each class")
-    if any(gain.shape not in shapes for gain in classifier.rules.values()):
-        raise ValueError("its decision rule does not fit its classes")
-
-
-def _check_counts(record: Evaluation, goal: Goal) -> None:
-    """What `suggest` computes with. Format 1 has no checksum that would vouch for it."""
-    by_class = record["class_mix"], record["training"]["labels"]
-    rows = [*record["confusion"], *([one[name] for name in goal.classes] for one in by_class)]
-    counts, n_classes = np.array(rows), len(goal.classes)
-    is_whole = counts.shape == (n_classes + 2, n_classes) and counts.dtype.kind in "if"
-    if not is_whole or len(record["requirements"]) != len(goal.requirements):
-        raise ValueError("its report does not fit its classes and requirements")
+        return cls(**storage.load(path))
 
 
 def require_subgroups(plan: Plan, goal: Goal, dataset: Dataset, role: str) -> None:

@@ -6,28 +6,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from everyclass.errors import InputError
 from everyclass.goals.calibration import Blend, Recovery, softmax
 from everyclass.goals.decision import decide
 from everyclass.learners import LEARNERS
-from everyclass.learners.base import Member
+from everyclass.learners.base import Member, Predictor
 from everyclass.learners.end_to_end import EndToEnd
+from everyclass.learners.estimator import Estimators
 from everyclass.modalities.base import TrainedEncoder
 
 GOAL, ORDINARY, SHARED = "goal", "ordinary", "shared"
 _BLOCK_ROWS = 4096
-_KINDS = {learner.stores.kind: learner.stores for learner in LEARNERS} | {EndToEnd.kind: EndToEnd}
+_PREDICTORS = Predictor, EndToEnd, Estimators, *(learner.stores for learner in LEARNERS)
+_KINDS = {predictor.kind: predictor for predictor in _PREDICTORS}
 Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
     """`rules` holds gain matrices for probabilities under `mix`: the one tuned to the goal, and
-    those that reports compare it with. Without a goal rule, the one member's own choice stands.
+    those that reports compare it with. Without a goal rule, the one member's choice stands.
     """
 
     members: tuple[Member, ...]
@@ -43,9 +44,9 @@ class Classifier:
         With `may_abstain`, a row that the rule leaves unanswered has the code past the last class.
         Without, it gets the class that comes nearest to being its answer.
         """
-        own_choices, probabilities = map(np.concatenate, zip(*self._blocks(inputs), strict=True))
+        choices, probabilities = map(np.concatenate, zip(*self._blocks(inputs), strict=True))
         if GOAL not in self.rules:
-            return own_choices, probabilities
+            return choices, probabilities
         gain = self.rules[GOAL][..., : None if may_abstain else len(self.mix)]
         return decide(probabilities, gain, subgroups), probabilities
 
@@ -65,7 +66,13 @@ class Classifier:
             yield outputs[0].argmax(axis=1), probabilities.astype(np.float32).astype(float)
 
 
-def pack(classifier: Classifier) -> tuple[list[dict[str, Any]], Arrays]:
+class StoredMember(TypedDict):
+    name: str
+    kind: str
+    floor: float
+
+
+def pack(classifier: Classifier) -> tuple[list[StoredMember], Arrays]:
     members = []
     arrays = {
         "blend/weights": classifier.blend.weights,
@@ -74,33 +81,26 @@ def pack(classifier: Classifier) -> tuple[list[dict[str, Any]], Arrays]:
         **{f"rules/{name}": gain for name, gain in classifier.rules.items()},
     }
     for number, member in enumerate(classifier.members):
-        if not member.predictor.kind:
-            raise InputError(
-                f"The learner {member.name!r} cannot be stored without running its code on loading."
-                " Pickle the estimator instead, or fit with one of the built-in learners."
-            )
-        members.append(
-            {"name": member.name, "kind": member.predictor.kind, "floor": member.recovery.floor}
-        )
-        own = member.predictor.arrays() | {"recovery": member.recovery.undo}
-        arrays |= {f"members/{number}/{name}": array for name, array in own.items()}
+        predictor, recovery = member.predictor, member.recovery
+        members.append(StoredMember(name=member.name, kind=predictor.kind, floor=recovery.floor))
+        learned = predictor.arrays() | {"recovery": recovery.undo}
+        arrays |= {f"members/{number}/{name}": array for name, array in learned.items()}
     return members, arrays
 
 
-def unpack(members: list[dict[str, Any]], arrays: Arrays) -> Classifier:
-    def under(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    unpacked = []
-    for number, member in enumerate(members):
-        own = under(f"members/{number}/")
-        predictor = _KINDS[member["kind"]].from_arrays(own)
-        unpacked.append(
-            Member(
-                str(member["name"]), predictor, Recovery(own["recovery"], float(member["floor"]))
-            )
+def unpack(stored: list[StoredMember], arrays: Arrays) -> Classifier:
+    members = []
+    for number, member in enumerate(stored):
+        learned = under(f"members/{number}/", arrays)
+        recovery = Recovery(learned["recovery"], member["floor"])
+        members.append(
+            Member(member["name"], _KINDS[member["kind"]].from_arrays(learned), recovery)
         )
-    blend = Blend(arrays["blend/weights"], arrays["blend/bias"])
-    if len(blend.weights) != len(unpacked) or ORDINARY not in under("rules/"):
+    blend, rules = Blend(arrays["blend/weights"], arrays["blend/bias"]), under("rules/", arrays)
+    if len(blend.weights) != len(members) or ORDINARY not in rules:
         raise ValueError("its learners or rules are incomplete")
-    return Classifier(tuple(unpacked), blend, arrays["mix"], under("rules/"))
+    return Classifier(tuple(members), blend, arrays["mix"], rules)
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}

@@ -12,7 +12,7 @@ from google.protobuf.message import EncodeError
 
 from everyclass.errors import InputError
 from everyclass.goals.calibration import Recovery
-from everyclass.io.files import check_output, check_suffix, replacing_file
+from everyclass.io.files import replacing_file
 from everyclass.io.onnx import Graph, open_session
 from everyclass.learners.base import Member
 from everyclass.model.classifier import GOAL, Classifier
@@ -26,8 +26,6 @@ _TRIAL_ROWS, _TRIAL_IMAGES, _TOLERANCE = 200, 4, 1e-4
 def write_onnx(
     path: Location, classifier: Classifier, inputs: Inputs | Pixels, objective: str
 ) -> None:
-    check_output(path, ())
-    check_suffix(path, ".onnx")
     if not inputs.plan.columns:
         raise InputError(
             "The model reads no column and gives every row the same answer, so there is nothing "
@@ -136,7 +134,7 @@ def _support(graph: Graph, recovery: Recovery, outputs: str, n_classes: int) -> 
 
 
 def _outputs(graph: Graph, member: Member, inputs: str) -> str:
-    if not member.predictor.kind:
+    if member.predictor.is_code:
         raise InputError(
             f"The learner {member.name!r} is Python code, which an ONNX file cannot hold. "
             "Fit with one of the built-in learners."

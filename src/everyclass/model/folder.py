@@ -1,8 +1,8 @@
-"""A model's folder, which holds one whole model and its report whatever fails or runs beside it.
+"""A model's folder, which holds one whole model whatever fails or runs beside it.
 
-A save first writes its three files under pending names. Renaming the report is the one step that
-makes it count: from then on a load takes the pending files for as long as they are there. Saves
-take turns by a lock. Loads need none, so a folder may be read-only.
+The weights are named by their content, so a save can write them beside the old ones. Replacing
+the manifest is then the one step that counts. Saves take turns by a lock. Loads need none, so a
+folder may be read-only.
 """
 
 from __future__ import annotations
@@ -17,23 +17,25 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from everyclass import migrations
 from everyclass.errors import InputError
-from everyclass.io.files import check_output, locked, rename, replacing_file, writing
+from everyclass.io.files import check_output, locked, replacing_file, writing
+from everyclass.migrations import FORMAT_VERSION, OLD_WEIGHTS
 from everyclass.report import page
 from everyclass.settings import Location
 
-MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
+PRODUCT, MANIFEST = "everyclass", "model.json"
+WEIGHTS = OLD_WEIGHTS
 CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
-_PENDING, _PENDING_WEIGHTS = ".model.pending.json", ".weights.pending.safetensors"
-_PENDING_REPORT = ".report.pending.html"
+MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
 _SAVE_LOCK, _RUN_LOCK = ".everyclass-save.lock", ".everyclass-run.lock"
 _SECONDS_TO_WAIT = 600
-# What `replacing_file` leaves of these files when its process is killed.
-_LITTER = re.compile(r"\.\.?(model|weights|report|everyclass)[\w.-]*\.[0-9a-f]{8}\.\w+")
-PRODUCT, FORMAT_VERSION = "everyclass", 2
-MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
-_OUTLINE = "outline_sha256"
-_MARKS = {MANIFEST: b'"format": "everyclass"', WEIGHTS: b'"blend/weights"'}
+# Weights that no manifest may name any more, and the temporary files of a killed process.
+_LEFTOVER = re.compile(
+    r"weights-[0-9a-f]{16}\.safetensors"
+    r"|\.\.?(model|weights|report|everyclass)[\w.-]*\.([0-9a-f]{8}|pending)\.\w+"
+)
+_MANIFEST_MARK, _WEIGHTS_MARK = b'"format": "everyclass"', b'"blend/weights"'
 
 
 def claimed(path: Location) -> AbstractContextManager[None]:
@@ -48,14 +50,15 @@ def check_destination(path: Location, overwrite: bool) -> None:
     check_output(folder / MANIFEST, ())
     names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
     # What an interrupted fit or save left behind is no reason to refuse.
-    ours = (CHECKPOINT, HISTORY, ".everyclass-", ".model.", ".weights.", ".report.")
-    if all(name.startswith(ours) or _LITTER.fullmatch(name) for name in names):
+    if all(
+        n in (CHECKPOINT, HISTORY, _SAVE_LOCK, _RUN_LOCK) or _LEFTOVER.fullmatch(n) for n in names
+    ):
         return
     holds_model = _holds_model(folder)
-    if not holds_model and names & {MANIFEST, WEIGHTS}:
+    if not holds_model and MANIFEST in names:
         raise InputError(
-            f"{path} holds a {MANIFEST} or {WEIGHTS} that is not from {PRODUCT}, and "
-            "--overwrite replaces nothing else. Choose another folder, or move those files away."
+            f"{path} holds a {MANIFEST} that is not from {PRODUCT}, and --overwrite replaces "
+            "nothing else. Choose another folder, or move that file away."
         )
     if not overwrite:
         content = "already holds a model" if holds_model else "exists and is not empty"
@@ -70,8 +73,8 @@ def _holds_model(folder: Path) -> bool:
     manifest = _parsed(folder / MANIFEST)
     return (
         _is_ours(manifest)
-        or _is_ours(_parsed(folder / _PENDING))
-        or any(mark in _start(folder / name) for name, mark in _MARKS.items())
+        or _MANIFEST_MARK in _start(folder / MANIFEST)
+        or any(_WEIGHTS_MARK in _start(file) for file in folder.glob("weights*.safetensors"))
         or (not manifest and page._FIT_MARK in _start(folder / page.FILE_NAME))
     )
 
@@ -80,139 +83,124 @@ def write_folder(
     path: Location,
     manifest: dict[str, Any],
     arrays: dict[str, np.ndarray],
-    report: bytes | None = None,
+    report: bytes,
     overwrite: bool = True,
 ) -> None:
     folder = Path(path)
     # safetensors would silently scramble an array that is not C-contiguous.
     weights = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
     stamp = {"format": PRODUCT, "format_version": FORMAT_VERSION, "weights_sha256": _sum(weights)}
-    stored = json.loads(json.dumps(stamp | manifest, allow_nan=False))
-    text = json.dumps(stored | {_OUTLINE: _outline_sum(stored)}, indent=1) + "\n"
-    contents = {_PENDING_REPORT: report, _PENDING_WEIGHTS: weights, _PENDING: text.encode()}
-    check_output(folder / MANIFEST, ())
+    text = json.dumps(stamp | manifest | stamp, allow_nan=False, indent=1) + "\n"
+    weights_file, manifest_file = folder / _weights_name(stamp), folder / MANIFEST
+    check_output(manifest_file, ())
     refusal = f"Another program is still saving a model to {path}. End it, or save elsewhere."
     with locked(folder / _SAVE_LOCK, refusal, _SECONDS_TO_WAIT), writing(path):
         check_destination(path, overwrite)
-        _settle(folder)
-        for entry in folder.iterdir():
-            if _LITTER.fullmatch(entry.name):
-                entry.unlink(missing_ok=True)
+        old_files = [manifest_file, *folder.glob("weights*.safetensors")]
+        report_file = page.place_in(folder)
         try:
-            for name, content in contents.items():
-                if content is not None:
-                    with replacing_file(folder / name) as temporary:
-                        temporary.write_bytes(content)
-            if report is not None:
-                rename(folder / _PENDING_REPORT, page.place_in(folder))
-        finally:
-            with suppress(OSError):  # loads cope, and the next save tries again
-                _settle(folder)
+            with replacing_file(weights_file, sources=old_files) as temporary:
+                temporary.write_bytes(weights)
+            with replacing_file(report_file, sources=old_files) as new_report:
+                new_report.write_bytes(report)
+                with replacing_file(manifest_file) as new_manifest:
+                    new_manifest.write_bytes(text.encode())
+                    report_file.unlink(missing_ok=True)  # it must never outlive its model
+        except BaseException:
+            is_named = _sum(weights).encode() in _start(manifest_file)
+            if not is_named and weights_file not in old_files:
+                weights_file.unlink(missing_ok=True)
+            raise
+        _sweep(folder, weights_file)
 
 
-def _settle(folder: Path) -> None:
-    """Finish a save that counts, and drop one that does not."""
-    pending, weights = _pending(folder), _weights_for(folder, _PENDING)
-    if pending and weights.is_file() and _names(pending, _sum(weights.read_bytes())):
-        if weights.name != WEIGHTS:
-            rename(weights, folder / WEIGHTS)
-        rename(folder / _PENDING, folder / MANIFEST)
-    for name in (_PENDING, _PENDING_WEIGHTS, _PENDING_REPORT):  # the report's going would commit
-        (folder / name).unlink(missing_ok=True)
-
-
-def _pending(folder: Path) -> Any:
-    return None if (folder / _PENDING_REPORT).exists() else _parsed(folder / _PENDING)
-
-
-def _weights_for(folder: Path, manifest: str) -> Path:
-    is_pending = manifest == _PENDING and (folder / _PENDING_WEIGHTS).exists()
-    return folder / (_PENDING_WEIGHTS if is_pending else WEIGHTS)
+def _sweep(folder: Path, weights_file: Path) -> None:
+    for file in set(folder.iterdir()) - {weights_file}:
+        is_old_weights = file.name == OLD_WEIGHTS and _WEIGHTS_MARK in _start(file)
+        if is_old_weights or _LEFTOVER.fullmatch(file.name):
+            with suppress(OSError):  # on Windows a load may have it open
+                file.unlink()
 
 
 def read_folder(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Starts again if a save has moved any file meanwhile."""
+    """The manifest and the arrays, in the format that they were written in."""
     folder = Path(path)
     folder = folder.parent if folder.name == MANIFEST and folder.is_file() else folder
     while True:
-        before = _state(folder)
+        before = _identity(folder / MANIFEST)
         try:
             return _read_once(folder, path)
         except InputError:
-            if _state(folder) == before:
+            if _identity(folder / MANIFEST) == before:  # or else a save has taken the weights away
                 raise
 
 
-def _state(folder: Path) -> dict[str, tuple[int, int]]:
-    state = {}
-    for name in (_PENDING_REPORT, _PENDING_WEIGHTS, _PENDING, WEIGHTS, MANIFEST):
-        with suppress(OSError):
-            found = (folder / name).stat()
-            state[name] = found.st_ino, found.st_mtime_ns
-    return state
+def _identity(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = file.stat()
+        return found.st_ino, found.st_mtime_ns
+    return None
 
 
 def _read_once(folder: Path, path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    found = {_PENDING: _pending(folder), MANIFEST: _parsed(folder / MANIFEST)}
-    manifests = {name: manifest for name, manifest in found.items() if _is_ours(manifest)}
-    if not manifests and not (folder / MANIFEST).exists():
+    manifest = _parsed(folder / MANIFEST)
+    is_current = _is_ours(manifest) and manifest.get("format_version") == FORMAT_VERSION
+    if not is_current and (files := migrations.interrupted_save(folder)):
+        with suppress(InputError):
+            pending = _checked(_parsed(files[0]), path)
+            return pending, _arrays(files[1], pending, path)
+    if not (folder / MANIFEST).exists():
         raise InputError(
             f"There is no model at {path}: it has no {MANIFEST}. "
             "Give the folder that `everyclass fit --out` wrote."
         )
-    if not manifests:
+    manifest = _checked(manifest, path)
+    return manifest, _arrays(folder / _weights_name(manifest), manifest, path)
+
+
+def _checked(manifest: Any, path: Location) -> dict[str, Any]:
+    if not _is_ours(manifest):
         raise damaged(path, f"{MANIFEST} is cut off, unreadable or not from {PRODUCT}")
-    for name, manifest in manifests.items():
-        _check_version(path, manifest.get("format_version"))
-        try:
-            weights = _read(_weights_for(folder, name), MAX_WEIGHTS_BYTES)
-        except OSError as error:
-            raise damaged(path, f"{WEIGHTS} cannot be read ({error.strerror})") from error
-        if _names(manifest, _sum(weights)):
-            _check_outline(path, manifest)
-            try:
-                return manifest, safetensors.numpy.load(weights)
-            except (safetensors.SafetensorError, KeyError) as error:
-                raise damaged(path, f"{WEIGHTS} is not a safetensors file") from error
-    raise damaged(path, f"{WEIGHTS} is cut off, changed or from another model")
+    version = manifest.get("format_version")
+    if type(version) is not int or version < 1:
+        raise damaged(path, f"{MANIFEST} has no format version")
+    check_version(version, f"The model at {path}")
+    if not re.fullmatch(r"[0-9a-f]{64}", str(manifest.get("weights_sha256"))):
+        raise damaged(path, f"{MANIFEST} does not name its weights")
+    return manifest
 
 
-def _check_outline(path: Location, manifest: dict[str, Any]) -> None:
-    """A value may be edited. One that is gone or of another type would fail far from here."""
-    if manifest["format_version"] > 1 and _OUTLINE in manifest:
-        with suppress(RecursionError):
-            if manifest[_OUTLINE] == _outline_sum(manifest):
-                return
-        raise damaged(path, f"a value in {MANIFEST} was removed, added or changed in type")
+def check_version(version: int, model: str) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{model} has the newer format version {version}; this {PRODUCT} reads "
+            f"up to version {FORMAT_VERSION}. Upgrade {PRODUCT} to open it."
+        )
 
 
-def _outline_sum(manifest: dict[str, Any]) -> str:
-    def outline(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: outline(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            is_numbers = set(map(type, value)) <= {int, float}
-            return f"{len(value)} numbers" if is_numbers else list(map(outline, value))
-        return "float" if type(value) is int else type(value).__name__
+def _weights_name(manifest: dict[str, Any]) -> str:
+    if manifest["format_version"] < 3:
+        return OLD_WEIGHTS
+    return f"weights-{str(manifest['weights_sha256'])[:16]}.safetensors"
 
-    outlined = outline({key: value for key, value in manifest.items() if key != _OUTLINE})
-    return _sum(json.dumps(outlined, sort_keys=True).encode())
+
+def _arrays(file: Path, manifest: dict[str, Any], path: Location) -> dict[str, np.ndarray]:
+    try:
+        weights = _read(file, MAX_WEIGHTS_BYTES)
+    except OSError as error:
+        raise damaged(path, f"{file.name} cannot be read ({error.strerror})") from error
+    if _sum(weights) != manifest["weights_sha256"]:
+        raise damaged(path, f"{file.name} is cut off, changed or from another model")
+    try:
+        return safetensors.numpy.load(weights)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise damaged(path, f"{file.name} is not a safetensors file") from error
 
 
 def damaged(path: Location, cause: str) -> InputError:
     return InputError(
         f"The model at {path} is damaged: {cause}. Restore it from a copy, or fit it again."
     )
-
-
-def _check_version(path: Location, version: Any) -> None:
-    if type(version) is not int or version < 1:
-        raise damaged(path, f"{MANIFEST} has no format version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"The model at {path} has the newer format version {version}; this {PRODUCT} reads "
-            f"up to version {FORMAT_VERSION}. Upgrade {PRODUCT} to open it."
-        )
 
 
 def _read(file: Path, most: int) -> bytes:
@@ -239,10 +227,6 @@ def _parsed(file: Path) -> Any:
 
 def _is_ours(manifest: Any) -> bool:
     return isinstance(manifest, dict) and manifest.get("format") == PRODUCT
-
-
-def _names(manifest: Any, checksum: str) -> bool:
-    return _is_ours(manifest) and manifest.get("weights_sha256") == checksum
 
 
 def _sum(content: bytes) -> str:
