@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -13,19 +14,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from everyclass import api
-from everyclass.data.alignment import aligned
 from everyclass.data.labels import in_order
 from everyclass.data.stated_goal import read_costs, read_mix
 from everyclass.errors import InputError
-from everyclass.estimators.common import (
-    PartlyLabeledClassifier,
+from everyclass.estimators.base import PartlyLabeledClassifier, tail_names
+from everyclass.estimators.inputs import (
     class_names,
+    in_order_of,
     read_training_targets,
     read_weights,
     require_two_classes,
     seed_of,
-    tail_names,
-    warn_if_not_met,
 )
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.io.cells import is_picture
@@ -34,6 +33,7 @@ from everyclass.io.table import position_name
 _MOST_DENSE_CELLS = 250_000_000
 
 
+@dataclass(eq=False, repr=False)
 class CSSTClassifier(PartlyLabeledClassifier):
     """Train for a goal from labeled and unlabeled rows.
 
@@ -46,58 +46,26 @@ class CSSTClassifier(PartlyLabeledClassifier):
     `everyclass.Model`, which can be saved.
     """
 
-    def __init__(
-        self,
-        objective: ObjectiveLike | None = None,
-        *,
-        require: str | Sequence[str] = (),
-        estimator: Any = None,
-        costs: Any = None,
-        class_mix: Any = "unlabeled",
-        tail: Any = (),
-        subgroup: str | int | None = None,
-        text: str | Sequence[str] = (),
-        image: str | Sequence[str] = (),
-        encoder: str | None = None,
-        method: str = "auto",
-        steps: int | None = None,
-        time_limit: float | None = None,
-        mask: str | None = None,
-        threshold: float | None = None,
-        learning_rate: float | None = None,
-        unlabeled: Any = None,
-        random_state: Any = 0,
-        assure: bool | None = None,
-        feature: str | Sequence[str] = (),
-    ) -> None:
-        self.objective = objective
-        self.require = require
-        self.estimator = estimator
-        self.costs = costs
-        self.class_mix = class_mix
-        self.tail = tail
-        self.subgroup = subgroup
-        self.text = text
-        self.image = image
-        self.encoder = encoder
-        self.method = method
-        self.steps = steps
-        self.time_limit = time_limit
-        self.mask = mask
-        self.threshold = threshold
-        self.learning_rate = learning_rate
-        self.unlabeled = unlabeled
-        self.random_state = random_state
-        self.assure = assure
-        self.feature = feature
+    objective: ObjectiveLike | None = None
+    _: KW_ONLY
+    estimator: Any = None
+    feature: str | Sequence[str] = ()
+    text: str | Sequence[str] = ()
+    image: str | Sequence[str] = ()
+    encoder: str | None = None
+    method: str = "auto"
+    steps: int | None = None
+    time_limit: float | None = None
+    mask: str | None = None
+    threshold: float | None = None
+    learning_rate: float | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one.
 
         By default a column of `X` that looks like such a case is used; "none" overrules that.
         """
-        y, groups = aligned(y, X, "y"), aligned(groups, X, "groups")
-        sample_weight = aligned(sample_weight, X, "sample_weight")
+        y, sample_weight, groups = in_order_of(X, y=y, sample_weight=sample_weight, groups=groups)
         table = self._table(X, reset=True)
         targets = read_training_targets(y, self.unlabeled)
         require_two_classes(targets.classes)
@@ -130,8 +98,8 @@ class CSSTClassifier(PartlyLabeledClassifier):
                 "y holds whole numbers as text with a decimal point, such as '1.0', which a model "
                 "spells '1'. Give them as numbers, or without the point."
             )
-        self.classes_, self.model_, self.report_ = targets.classes, model, model.report
-        warn_if_not_met(self.report_)
+        self.classes_, self.model_ = targets.classes, model
+        self._keep_report(model.report)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -146,7 +114,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
             for row in np.flatnonzero(np.isnan(self.model_.predict_proba(table)[:, 0]))[:1]:
                 raise InputError(f"Row {row} of X cannot be read. Correct it or leave it out.")
         found = np.array([codes[name] for name in predicted])
-        return self._typed_answers(found, "answered" in self.report_)
+        return self._answers(found)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, in the order of `classes_`."""
@@ -179,9 +147,8 @@ class CSSTClassifier(PartlyLabeledClassifier):
     def _by_class(self, names: tuple[str, ...]) -> dict[str, Any]:
         """A model sorts the texts "2" and "10" by value and `classes_` does not, so go by name."""
         objective, costs, mix = self.objective, self.costs, self.class_mix
-        own = in_order(names)
-        order = [names.index(name) for name in own]
-        if callable(objective) and own != names:
+        order = [names.index(name) for name in in_order(names)]
+        if callable(objective) and order != sorted(order):
             objective = partial(_in_other_order, objective, np.argsort(order).tolist())
         if costs is not None:
             costs = _in_other_order(np.asarray, order, read_costs(costs, names))

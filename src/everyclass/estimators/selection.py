@@ -12,20 +12,20 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from everyclass.data.alignment import aligned
 from everyclass.data.folds import deal, group_folds
 from everyclass.data.labels import UNLABELED
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.errors import InputError
-from everyclass.estimators.common import (
+from everyclass.estimators.base import stated_goal
+from everyclass.estimators.inputs import (
     Targets,
     class_names,
+    in_order_of,
     read_groups,
     read_subgroups,
     read_targets,
     seed_of,
-    stated_goal,
 )
 from everyclass.goals.confusion import Confusion, tally
 from everyclass.goals.goal import ObjectiveLike
@@ -61,7 +61,7 @@ class GoalScorer:
         return request
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        y, sample_weight = aligned(y, X, "y"), aligned(sample_weight, X, "sample_weight")
+        y, sample_weight = in_order_of(X, y=y, sample_weight=sample_weight)
         targets = read_targets(y, self.unlabeled)
         check_consistent_length(X, targets.codes)
         rows = targets.labeled
@@ -74,12 +74,13 @@ class GoalScorer:
         known = class_names(getattr(estimator, "classes_", ()))
         names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
         labels = targets.codes_among(names)[rows]
-        subgroups, groups = (0, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
+        subgroups, levels = read_subgroups(X, self.subgroup)
         goal, mix = stated_goal(self).checked(
-            Plan("label", names, subgroups=groups), labels, weights
+            Plan("label", names, subgroups=levels), labels, weights
         )
         decisions = predicted.codes_among(names) % (len(names) + 1)  # none is past the last class
-        counts = tally(labels, decisions, len(names), subgroups, len(groups) or 1, weights)
+        subgroup_codes = 0 if subgroups is None else subgroups
+        counts = tally(labels, decisions, len(names), subgroup_codes, len(levels) or 1, weights)
         measured = Confusion.of(counts, mix.shares if mix else None)
         closeness, value = Lagrangian(goal, measured.mix, measured.mix).assess(measured)
         assert goal.metric is not None

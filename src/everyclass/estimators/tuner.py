@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,22 +13,20 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from everyclass.data.alignment import aligned
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed
-from everyclass.estimators.common import (
-    PartlyLabeledClassifier,
+from everyclass.estimators.base import PartlyLabeledClassifier, stated_goal
+from everyclass.estimators.inputs import (
     Targets,
     class_names,
+    in_order_of,
     read_groups,
     read_subgroups,
     read_training_targets,
     read_weights,
     require_two_classes,
     seed_of,
-    stated_goal,
-    warn_if_not_met,
 )
 from everyclass.estimators.selection import LabeledKFold
 from everyclass.goals.calibration import softmax
@@ -37,6 +35,7 @@ from everyclass.learners.estimator import fit_weighted
 from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
 
 
+@dataclass(eq=False, repr=False)
 class GoalTuner(PartlyLabeledClassifier):
     """Calibrate a classifier's scores and choose the decision rule that serves a goal.
 
@@ -52,34 +51,11 @@ class GoalTuner(PartlyLabeledClassifier):
     Attributes: `classes_`; `estimator_`; and `report_`, the figures from held-out rows.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        objective: ObjectiveLike | None = None,
-        *,
-        require: str | Sequence[str] = (),
-        costs: Any = None,
-        class_mix: Any = "unlabeled",
-        tail: Any = (),
-        subgroup: str | int | None = None,
-        exact: bool | None = None,
-        cv: Any = 5,
-        unlabeled: Any = None,
-        random_state: Any = 0,
-        assure: bool | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.objective = objective
-        self.require = require
-        self.costs = costs
-        self.class_mix = class_mix
-        self.tail = tail
-        self.subgroup = subgroup
-        self.exact = exact
-        self.cv = cv
-        self.unlabeled = unlabeled
-        self.random_state = random_state
-        self.assure = assure
+    estimator: Any
+    objective: ObjectiveLike | None = None
+    _: KW_ONLY
+    exact: bool | None = None
+    cv: Any = 5
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one."""
@@ -88,8 +64,7 @@ class GoalTuner(PartlyLabeledClassifier):
                 f"{type(self.estimator).__name__} has neither predict_proba nor decision_function, "
                 "so there are no scores to tune a rule on. Give a classifier that has one."
             )
-        y, groups = aligned(y, X, "y"), aligned(groups, X, "groups")
-        sample_weight = aligned(sample_weight, X, "sample_weight")
+        y, sample_weight, groups = in_order_of(X, y=y, sample_weight=sample_weight, groups=groups)
         targets = read_training_targets(y, self.unlabeled)
         X, _ = indexable(X, targets.codes)
         self._columns = list(getattr(X, "columns", ()))
@@ -99,8 +74,9 @@ class GoalTuner(PartlyLabeledClassifier):
         names = class_names(classes)
         codes = targets.codes_among(names)
         weights, cases = read_weights(sample_weight, targets), read_groups(groups, targets)
-        subgroups, parts = (None, ()) if self.subgroup is None else read_subgroups(X, self.subgroup)
-        plan = Plan("label", names, subgroups=parts)
+        groups = None if cases is None else groups
+        subgroups, levels = read_subgroups(X, self.subgroup)
+        plan = Plan("label", names, subgroups=levels)
         goal, mix = stated_goal(self, self.assure).checked(plan, codes, weights)
         if is_fitted:
             estimator, scores = self.estimator, _scores(self.estimator, X, names)
@@ -116,10 +92,10 @@ class GoalTuner(PartlyLabeledClassifier):
             data, unscored = data.take(weights > 0), unscored[weights > 0]
         exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
         tuned = tune_scores(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
-        self._rule, self.report_ = tuned.classifier, tuned.record
-        self._scale, self._subgroups = scale, parts if goal.n_subgroups > 1 else None
+        self._rule, self._scale = tuned.classifier, scale
+        self._subgroups = levels if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
-        warn_if_not_met(self.report_)
+        self._keep_report(tuned.record)
         return self
 
     def _train(
@@ -151,7 +127,7 @@ class GoalTuner(PartlyLabeledClassifier):
         check_is_fitted(self, "estimator_")
         X = _in_order(X, getattr(self, "_columns", []))
         scores, subgroups = _scores(self.estimator_, X, class_names(self.classes_)), None
-        if self._subgroups is not None and self.subgroup is not None:
+        if self._subgroups is not None:
             subgroups, _ = read_subgroups(X, self.subgroup, self._subgroups)
         return self._rule.predict(_probabilities(scores, self._scale), subgroups, may_abstain=True)
 
@@ -161,7 +137,7 @@ class GoalTuner(PartlyLabeledClassifier):
         Under a goal that names `answered`, a row without an answer gets None.
         """
         codes, _ = self._predict(X)
-        return self._typed_answers(codes, "answered" in self.report_)
+        return self._answers(codes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, in the order of `classes_`."""
@@ -200,45 +176,43 @@ def _is_fitted(estimator: Any) -> bool:
     return True
 
 
-def _own_classes(estimator: Any) -> Any:
+def _known_classes(estimator: Any) -> Any:
     return getattr(estimator, "classes_", getattr(estimator, "classes", None))
 
 
 def _classes_to_predict(estimator: Any, targets: Targets) -> np.ndarray:
     """Those of `y`, in its type, unless the fitted estimator knows more."""
-    own = _own_classes(estimator)
-    if own is None or set(class_names(own)) == set(targets.names):
+    known = _known_classes(estimator)
+    if known is None or set(class_names(known)) == set(targets.names):
         return targets.classes
-    if unknown := sorted(set(targets.names) - set(class_names(own))):
+    if unknown := sorted(set(targets.names) - set(class_names(known))):
         raise InputError(
             f"y has {listed(unknown)}, but the fitted classifier only knows "
-            f"{listed(class_names(own))}. Spell the labels as in its training."
+            f"{listed(class_names(known))}. Spell the labels as in its training."
         )
-    return np.unique(
-        np.asarray(own).astype(
-            object if targets.classes.dtype.kind in "OU" else targets.classes.dtype
-        )
-    )
+    dtype = object if targets.classes.dtype.kind in "OU" else targets.classes.dtype
+    return np.unique(np.asarray(known).astype(dtype))
 
 
 def _scores(estimator: Any, X: Any, names: tuple[str, ...]) -> np.ndarray:
     """A column for each of `names`. A class that the estimator never saw gets the least score."""
-    own = names if (known := _own_classes(estimator)) is None else class_names(known)
+    known = _known_classes(estimator)
+    known = names if known is None else class_names(known)
     has_probabilities = hasattr(estimator, "predict_proba")
     method = "predict_proba" if has_probabilities else "decision_function"
     given = np.asarray(getattr(estimator, method)(X), dtype=float)
-    if len(own) == 2 and given.shape[1:] in ((), (1,)):
+    if len(known) == 2 and given.shape[1:] in ((), (1,)):
         given = np.column_stack([has_probabilities - given * has_probabilities, given])
     is_valid = np.isfinite(given).all() and not (has_probabilities and (given < 0).any())
-    if given.shape[1:] != (len(own),) or not is_valid:
+    if given.shape[1:] != (len(known),) or not is_valid:
         raise InputError(
             f"{type(estimator).__name__}.{method} must give a finite "
-            f"{'probability' if has_probabilities else 'score'} for each of {len(own)} classes, "
+            f"{'probability' if has_probabilities else 'score'} for each of {len(known)} classes, "
             f"and its output of shape {given.shape} does not. Check the classifier and X."
         )
     least = 0.0 if has_probabilities else given.min(axis=1, keepdims=True)
     scores = np.zeros((len(given), len(names))) + least
-    scores[:, [names.index(name) for name in own]] = given
+    scores[:, [names.index(name) for name in known]] = given
     return scores
 
 

@@ -1,5 +1,5 @@
-"""What the estimators share, above all a scikit-learn `y`: which rows are unlabeled, and the
-classes in the type they came in.
+"""What scikit-learn hands to an estimator: `y`, with its unlabeled rows and its classes in the type
+they came in, and each row's weight, group and subgroup.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state
 
@@ -21,11 +20,9 @@ from everyclass.data import labels
 from everyclass.data.alignment import aligned
 from everyclass.data.labels import UNLABELED
 from everyclass.data.sampling import group_codes
-from everyclass.data.stated_goal import StatedGoal
-from everyclass.errors import InputError, named
+from everyclass.errors import InputError
 from everyclass.io import frames
 from everyclass.io.cells import as_text, clean
-from everyclass.report.verdicts import NOT_MET
 
 
 def class_name(value: Any) -> str:
@@ -36,11 +33,6 @@ def class_name(value: Any) -> str:
 
 def class_names(values: Iterable[Any]) -> tuple[str, ...]:
     return tuple(map(class_name, values))
-
-
-def tail_names(tail: Any) -> tuple[str, ...]:
-    """One class or several, in the type of `y` or by name."""
-    return () if tail is None else class_names(tail if np.ndim(tail) else [tail])
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,39 +146,9 @@ def _typed(classes: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return classes
 
 
-class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
-    unlabeled: Any
-    assure: bool | None = False  # for pickles from before the parameter
-
-    def _typed_answers(self, codes: np.ndarray, abstains: bool) -> np.ndarray:
-        classes = self.classes_
-        return (np.array([*classes.tolist(), None], dtype=object) if abstains else classes)[codes]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the labeled rows, as for any classifier. `GoalScorer` scores the goal.
-
-        A row without an answer counts as wrong.
-        """
-        y, sample_weight = aligned(y, X, "y"), aligned(sample_weight, X, "sample_weight")
-        check_consistent_length(X, y, sample_weight)
-        targets = read_targets(y, self.unlabeled)
-        rows = targets.labeled
-        answers = self.predict(_safe_indexing(X, rows))
-        predicted = np.array(["" if one is None else class_name(one) for one in answers])
-        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
-        truth = np.array(targets.names)[targets.codes[rows]]
-        return float(np.average(predicted == truth, weights=weights))
-
-
-def stated_goal(of: Any, assure: bool | None = False) -> StatedGoal:
-    """From the parameters that the estimators and the scorer have in common."""
-    return StatedGoal(of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail), assure)
-
-
-def warn_if_not_met(report: dict[str, Any]) -> None:
-    """Inside a pipeline nobody reads the report."""
-    if missed := [one["rule"] for one in report["requirements"] if one["verdict"] == NOT_MET]:
-        warnings.warn(f"Not met on held-out rows: {named(missed)}. See report_.", stacklevel=3)
+def in_order_of(X: Any, **values: Any) -> list[Any]:
+    """Each of `values`, with a pandas Series in the order of the rows of `X`."""
+    return [aligned(value, X, name) for name, value in values.items()]
 
 
 def seed_of(random_state: Any) -> int:
@@ -196,9 +158,11 @@ def seed_of(random_state: Any) -> int:
 
 
 def read_subgroups(
-    X: Any, column: str | int, names: tuple[str, ...] | None = None
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's code among `names`, which by default are the column's own values."""
+    X: Any, column: str | int | None, names: tuple[str, ...] | None = None
+) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    """Each row's code among `names`, which by default are the column's values."""
+    if column is None:
+        return None, ()
     try:
         cells = as_text(frames.label_cells(_safe_indexing(X, column, axis=1)))
     except (LookupError, ValueError, TypeError) as error:
@@ -223,18 +187,22 @@ def read_weights(sample_weight: Any, targets: Targets) -> np.ndarray | None:
             f"{len(targets.codes):,} rows."
         )
     weights[targets.codes == UNLABELED] = 1
-    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
-        raise InputError(f"sample_weight is {weights[row]} in row {row}. Give 0 or more.")
-    for code in np.setdiff1d(targets.codes, targets.codes[weights > 0])[:1]:
+    is_sound = (weights == 0) | ((weights >= 1e-30) & (weights <= 1e30))
+    if not is_sound.all():
+        row = is_sound.argmin()
         raise InputError(
-            f"Every weight of the class {targets.names[code]!r} is zero. "
+            f"sample_weight is {weights[row]} in row {row}. Give 0, or from 1e-30 to 1e30."
+        )
+    if len(weightless := np.setdiff1d(targets.codes, targets.codes[weights > 0])):
+        raise InputError(
+            f"Every weight of the class {targets.names[weightless[0]]!r} is zero. "
             "Give some of its rows a weight, or leave them out."
         )
     return weights
 
 
 def read_groups(groups: Any, targets: Targets) -> np.ndarray | None:
-    if groups is None:
+    if groups is None or (isinstance(groups, str) and groups == "none"):
         return None
     check_consistent_length(groups, targets.codes)
     return group_codes(frames.label_cells(groups))
