@@ -1,4 +1,4 @@
-"""The commands that pick rows to label: `sample`, `suggest` and `audit`."""
+"""The commands that pick rows to label: `sample`, `suggest`, `audit` and `review`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
-from everyclass.errors import named
+from everyclass.errors import counted, named
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
+_REVIEWED = "How many rows; by default all, and 200 on a page."
 PoolPath = Annotated[
     str, typer.Argument(metavar="POOL", help="A table or folder. Labeled rows are skipped.")
 ]
@@ -118,6 +119,42 @@ def audit(
     sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
     sheet.write(audit_rows(Fitted.load(model), pool, count, label, seed, ReadOptions(**reading)))
     _next("evaluate", model, _filled(out))
+
+
+@common.flags("device")
+def review(
+    model: common.ModelPath,
+    data: common.DataPath,
+    out: Out = None,
+    count: Annotated[int | None, typer.Option("-n", "--count", help=_REVIEWED, metavar="N")] = None,
+    label: OtherLabel = None,
+    overwrite: common.OverwriteFile = False,
+    no_formula_guard: NoFormulaGuard = False,
+    **reading: Any,
+) -> None:
+    """Write the labeled rows, the likeliest wrong label first.
+
+    Correct the label column of the sheet, or click through the .html page, and give the result to
+    fit --add-labels.
+    """
+    from everyclass.labeling.destination import Destination
+    from everyclass.labeling.review import check_count, review_labels
+    from everyclass.model import Fitted
+
+    check_count(count)
+    inputs = [data, model_folder(model)]
+    sheet = Destination.checked(out or "-", None, count, inputs, overwrite, not no_formula_guard)
+    found = review_labels(Fitted.load(model), data, label, ReadOptions(**reading))
+    sheet.write_review(found, count)
+    pairs = [f"{given!r} as {other!r} ({rows:,})" for given, other, rows in found.confused[:3]]
+    log.info(
+        f"Another class is likelier for {found.outvoted.sum():,} of "
+        f"{counted(len(found.given), 'label')}{f', most often {named(pairs)}' if pairs else ''}."
+    )
+    log.info(
+        "The model errs too, so judge each row yourself. Correct the wrong labels in the sheet, "
+        "and fit again with --add-labels SHEET."
+    )
 
 
 def _filled(out: str | None) -> str:

@@ -1,4 +1,4 @@
-"""The commands on a model: `predict`, `evaluate` and `export`."""
+"""The commands on a model: `predict`, `evaluate`, `export` and `monitor`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from collections import deque
 from itertools import chain
 from typing import Annotated, Any
 
+import typer
+
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
+from everyclass.errors import listed
 from everyclass.settings import ReadOptions
 
+log = logging.getLogger("everyclass")
 _GROUP = "The column of cases, by default the model's. none: the rows are independent."
 _WEIGHT = "The column of weights, by default the model's. none: the rows weigh the same."
 
@@ -47,7 +51,7 @@ def predict(
         batches = chain([first], batches)
         rows = write_predictions(out, plan.classes, batches, guard_formulas=not no_formula_guard)
     if out not in (None, "-"):
-        logging.getLogger("everyclass").info(f"Wrote {rows:,} rows to {out}.")
+        log.info(f"Wrote {rows:,} rows to {out}.")
 
 
 @common.flags("device")
@@ -65,11 +69,9 @@ def evaluate(
 ) -> None:
     """Judge a model's goal and requirements on labeled rows."""
     from everyclass.api import load
-    from everyclass.io.files import check_output
     from everyclass.training.gradient import is_first_rank, sharing_rows
 
-    if report is not None:
-        check_output(report, [data, model_folder(model)])
+    _spare_the_model(report, model)
     loaded = load(model)
     common.check_strict(strict, loaded.report["requirements"])
     with sharing_rows():
@@ -86,7 +88,7 @@ def evaluate(
     if not is_first_rank():
         return
     if report is not None:
-        logging.getLogger("everyclass").info(f"Wrote the report to {report}.")
+        log.info(f"Wrote the report to {report}.")
     common.finish(result, model, as_json, strict)
 
 
@@ -102,14 +104,47 @@ def export(
     outside.
     """
     from everyclass.api import Model
-    from everyclass.errors import listed
-    from everyclass.io.files import check_output
     from everyclass.model import Fitted
 
-    check_output(out, [model_folder(model)])
-    loaded, log = Fitted.load(model), logging.getLogger("everyclass")
+    _spare_the_model(out, model)
+    loaded = Fitted.load(model)
     Model(loaded).export(out, overwrite=overwrite)
     log.info(f"Wrote {out}, which gives 'prediction' and 'probabilities'.")
     for name, columns in loaded.onnx_inputs.describe().items():
         if columns:
             log.info(f"Its input {name!r} takes {listed(list(columns))}.")
+
+
+@common.flags("device")
+def monitor(
+    model: common.ModelPath,
+    data: common.DataPath,
+    report: Annotated[
+        str | None, text("Also draw before and after on a web page.", "FILE.html")
+    ] = None,
+    overwrite: common.OverwriteFile = False,
+    as_json: common.AsJson = False,
+    **reading: Any,
+) -> None:
+    """Check new unlabeled rows for drift. Exit 3 on an alarm."""
+    from everyclass.api import load
+    from everyclass.report.terminal import console
+
+    _spare_the_model(report, model)
+    result = load(model).monitor(data, report=report, overwrite=overwrite, **reading)
+    if report is not None:
+        log.info(f"Wrote the report to {report}.")
+    if as_json:
+        common.print_json(result)
+    else:
+        result.show(console())
+    if result["alarms"]:
+        raise typer.Exit(3)
+
+
+def _spare_the_model(out: str | None, model: str) -> None:
+    """A loaded `Model` does not know its folder, which is an input of the command."""
+    from everyclass.io.files import check_output
+
+    if out is not None:
+        check_output(out, [model_folder(model)])
