@@ -16,7 +16,7 @@ from everyclass.data.scoring import read_batches, read_labeled
 from everyclass.errors import InputError
 from everyclass.io import folders
 from everyclass.io.formats import open_table
-from everyclass.io.table import Expected
+from everyclass.io.table import Expected, without_cells
 from everyclass.settings import ReadOptions
 
 Image.new("RGB", (4, 4)).save(_file := io.BytesIO(), "PNG")
@@ -51,6 +51,16 @@ def test_subfolders_are_classes_and_loose_files_are_unlabeled(tree):
     assert "1 other file is passed over: 'cat/list.xml'" in data.warnings[0]
     assert kept(root, plan, "file") == ["cat/2.png", "cat/10.png", "dog/old/bare", "loose.png"]
     assert kept(root / "loose.png", plan, "file") == ["loose.png"]
+
+
+def test_many_files_of_another_kind_stop_a_fit_unless_they_are_captions(tree):
+    root = tree(*(f"p/{name}/{at}.png" for name in "ab" for at in range(15)))
+    tree(*(f"p/{name}/{at}.xml" for name in "ab" for at in range(15)), content=b"<a/>")
+    (warning,) = inspect(root)[1].warnings
+    assert without_cells(warning).endswith("30 other files are passed over.")
+    tree(*(f"p/a/scan-{at}.pdf" for at in range(21)), content=b"%PDF-")
+    with pytest.raises(InputError, match=r"30 image files and 21 others.*'a/scan-0\.pdf'"):
+        inspect(root)
 
 
 def test_a_pool_inside_the_folder_is_no_class(tree):

@@ -4,8 +4,10 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import subprocess
 import sys
+import tempfile
 import zipfile
 
 import numpy as np
@@ -19,6 +21,8 @@ from reading import read_training
 from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
 from everyclass.io import delimited
+from everyclass.io.formats import open_table
+from everyclass.io.table import Expected
 from everyclass.settings import ReadOptions
 
 HEADER = "unit price,city,label\n"
@@ -151,10 +155,63 @@ def test_standard_input(monkeypatch):
     assert_array_equal(read_training("-")[1].inputs, INPUTS)
 
 
-def test_another_encoding_by_flag(write):
-    path = write("x,label\n1,日本\n2,猫\n".encode("shift-jis"))
-    assert "--encoding" in read_training(path)[1].warnings[0]
-    assert read_training(path, options=ReadOptions(encoding="sjis"))[0].classes == ("日本", "猫")
+def test_copies_of_a_piped_or_packed_input_have_no_name(monkeypatch, tmp_path):
+    """So no other user can open them, and no kill can leave them behind."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(SAVED_AS["gzipped parquet"])))
+    table = open_table("-", ReadOptions(), Expected())
+    assert [len(chunk) for _ in range(2) for chunk in table.chunks()] == [4, 4]
+    assert os.name == "nt" or not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp1252", ("I’m", "don’t")),
+        ("cp1252", ("naïve", "£5")),
+        ("cp1252", ("éa", "éé")),
+        ("shift-jis", ("日本", "猫")),
+        ("gbk", ("发货", "退款")),
+    ],
+)
+def test_encodings_that_need_no_flag(write, encoding, classes):
+    path = write("x,label\n1,{}\n2,{}\n".format(*classes).encode(encoding))
+    plan, data = read_training(path)
+    assert plan.classes == classes and "--encoding" in data.notes[0]
+
+
+def test_text_that_would_be_garbled_asks_for_the_encoding(write):
+    russian = write("x,label\n1,возврат денег\n2,доставка\n".encode("cp1251"), "russian.csv")
+    broken = write(CLEAN.encode() + ROWS.encode() * 3 + ROWS.encode("cp1252"))
+    for path in (russian, broken):
+        with pytest.raises(InputError, match="--encoding"):
+            read_training(path)
+    assert (
+        read_training(russian, options=ReadOptions(encoding="cp1251"))[0].classes[1] == "доставка"
+    )
+
+
+@pytest.mark.parametrize("joint", [" ", "; ", " | "])
+def test_texts_of_as_many_words_stay_one_column(write, joint):
+    texts = [f"my {word} card came late{joint}and has no label" for word in ("new", "old", "red")]
+    path = write("\n".join(["text", *texts]))
+    for names in (["text"], ["text", "label"], *([[], ["label"]] if joint == " " else [])):
+        table = open_table(path, ReadOptions(), Expected(names))
+        assert (table.names, table.first_chunk.columns[0].to_pylist()) == (["text"], texts)
+
+
+def test_a_separator_beyond_ascii(write):
+    text = CLEAN.replace(",", "§").replace("Paris", '"Pa§ris"')
+    plan, _ = read_training(write(text), options=ReadOptions(separator="§"))
+    assert plan.columns[1].levels == ("Pa§ris", "New York", "Zürich")
+
+
+def test_many_broken_rows_stop_a_fit_and_keep_their_place_in_predictions(write):
+    path = write(HEADER + (ROWS + "5,Paris, Texas,dog\n") * 30)
+    with pytest.raises(InputError, match=r"line 6: 30 of 150 rows are ragged.*quotes"):
+        read_training(path)
+    (batch,) = read_batches(path, read_training(FRAME)[0])
+    assert batch.unreadable.tolist() == [0, 0, 0, 0, 1] * 30
 
 
 def test_a_file_without_a_header_asks_for_the_flag(write):
@@ -217,6 +274,9 @@ def test_a_bad_json_line_is_rejected_and_late_keys_are_found(write):
         (SAVED_AS["gzip"][:-12], "cut off"),
         (SAVED_AS["parquet"][:-12], "cut off"),
         (FRAME.to_parquet(compression=None).replace(b"Paris", b"Par\xffs"), "damaged"),
+        (b"SQLite format 3\0\x10\0\x01\x01", "is an SQLite database"),
+        ("% Iris\n\n@RELATION iris\n@attribute x real\n@data\n1,a\n", "is an ARFF file"),
+        ("<!DOCTYPE html>\n<title>Sign in</title>", "is a web page"),
         (bytes(range(256)) * 4, "not a table"),
         ("x,label\n1,a\n" + "y" * 1_000_001 + ",b\n", "line 3 has a cell longer"),
         ("c," * 20_000 + "label\n", "limit is 20,000"),

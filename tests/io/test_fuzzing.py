@@ -1,4 +1,4 @@
-"""Any file gives a result or an InputError. FUZZ_ROUNDS=3000 looks for longer."""
+"""A damaged file gives a result or an InputError. FUZZ_ROUNDS=3000 looks for longer."""
 
 import gzip
 import io
@@ -6,6 +6,7 @@ import json
 import os
 import random
 import zipfile
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -116,31 +117,46 @@ def train(source):
     assert set(data.labels) - {-1} == set(range(len(plan.classes)))
 
 
+@pytest.mark.parametrize("kind", FILES)
+def test_each_file_is_read_before_it_is_damaged(write, kind):
+    plan, data = read_training(write(FILES[kind]))
+    x = data.inputs[:, 0]
+    if kind == "npy":
+        assert (plan.classes, x.tolist()) == (("0", "1"), [0.5, 2.5])
+    else:
+        assert (plan.classes, data.labels.tolist()) == (("a", "b"), [0, 1, -1, 0])
+        np.testing.assert_array_equal(x, FRAME["x"])
+
+
 @pytest.mark.parametrize("kind", MAKERS)
-def test_any_input_gives_a_result_or_an_input_error(write, tmp_path, kind):
+def test_damaged_input_gives_a_result_or_an_input_error(write, tmp_path, kind):
     plan, _ = read_training(FRAME)
 
     def predict(source):
         batches = read_batches(source, plan, keep=["town", "x"])
         chunks = ((b.kept, b.rows.labels, np.ones((len(b.rows), 2))) for b in batches)
-        write_predictions(
-            tmp_path / rng.choice(["o.csv", "o.json", "o.parquet"]), plan.classes, chunks
-        )
+        out = tmp_path / rng.choice(["o.csv", "o.json", "o.parquet"])
+        assert write_predictions(out, plan.classes, chunks) > 0
 
-    uses = (
-        train,
-        predict,
-        lambda file: read_labeled(file, plan),
-        lambda file: read_costs(file, plan.classes),
-    )
+    uses = {
+        "train": train,
+        "predict": predict,
+        "evaluate": lambda file: read_labeled(file, plan),
+        "costs": lambda file: read_costs(file, plan.classes),
+    }
+    results = Counter()
     for seed in range(ROUNDS):
         made = MAKERS[kind](rng := random.Random(seed))
         source = write(made) if isinstance(made, bytes) else made
-        for use in uses:
+        for name, use in uses.items():
             try:
                 use(source)
+                results[name] += 1
             except InputError:
                 pass
             except BaseException as error:
                 error.add_note(f"The seed was {seed}.")
                 raise
+    # Refusing everything is no pass, unless a checksum or a strict syntax shows any damage.
+    if kind not in ("json", "gzip", "parquet", "feather", "npy", "xlsx"):
+        assert min(results[name] for name in ("train", "predict", "evaluate")) >= ROUNDS / 5

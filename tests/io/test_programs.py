@@ -18,7 +18,10 @@ from reading import read_training
 from everyclass.data.scoring import read_batches, read_labeled
 from everyclass.errors import InputError
 from everyclass.io import json_lines
+from everyclass.io.formats import open_table
+from everyclass.io.table import Expected
 from everyclass.io.writing import write_tables
+from everyclass.settings import ReadOptions
 
 FROM_R = """"size" "home town" "old" "label"
 "1" 1e+05 "New York" TRUE "a cat"
@@ -83,9 +86,7 @@ def test_a_workbooks_errors_are_counted_and_named(tmp_path):
         assert "row 9 ('#DIV/0!')" in data.warnings[1]
 
 
-@pytest.mark.parametrize(
-    "places", [["B1048576"], ["XFD1"], ["IV4"], ["XFD7", "XFD1048576", "A70000"]]
-)
+@pytest.mark.parametrize("places", [["B1048576"], ["XFD1"], ["IV4"], ["IV7", "A70000"]])
 def test_a_stray_cell_is_named_and_changes_nothing(tmp_path, places):
     plan, data = read_training(workbook(tmp_path / "t.xlsx", **dict.fromkeys(places, "oops")))
     assert plan == read_training(workbook(tmp_path / "clean.xlsx"))[0] and len(data) == 30
@@ -102,7 +103,7 @@ def test_a_workbook_with_a_zip_flag_that_python_lacks_is_left_to_calamine(write,
 def test_many_cells_far_off_are_data_up_to_a_limit(tmp_path):
     rows = {f"A{9000 + at}": at for at in range(25)}
     assert len(read_training(workbook(tmp_path / "t.xlsx", **rows))[1]) == 55
-    with pytest.raises(InputError, match="spreads 87 cells over 9,024 rows and 16,384 columns"):
+    with pytest.raises(InputError, match=r"limit.*Delete the cells that lie far"):
         read_training(workbook(tmp_path / "t.xlsx", **{f"XFD{9000 + at}": at for at in range(25)}))
 
 
@@ -114,12 +115,42 @@ def test_a_workbook_gets_long_numbers_as_text_and_a_cut_is_told(tmp_path, caplog
     assert "1 text had to be cut: see row 3" in caplog.text
 
 
+def test_a_text_that_looks_like_a_workbooks_escape_is_read_back(tmp_path):
+    texts = ["a_x0041_b", "_x005F_", "_x000D__x0041_", "_x41_"]
+    write_tables(tmp_path / "t.xlsx", iter([pa.table({"_x0020_": texts})]), True)
+    table = open_table(tmp_path / "t.xlsx", ReadOptions(), Expected())
+    assert (table.names, table.first_chunk.columns[0].to_pylist()) == (["_x0020_"], texts)
+
+
+def test_of_two_sheets_that_may_be_the_table_neither_is_taken(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        for name, rows in (("Key", 1), ("January", 30), ("February", 1)):
+            frame = pd.DataFrame({"x": np.arange(2 * rows) / 4, "label": ["a", "b"] * rows})
+            frame.iloc[:, int(name == "Key") :].to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(InputError, match=r"sheets 'January', 'February' of.*--sheet"):
+        read_training(path)
+    assert len(read_training(path, options=ReadOptions(sheet="February"))[1]) == 2
+    book = openpyxl.load_workbook(path)
+    book["February"].sheet_state = "hidden"
+    book.save(path)
+    assert len(read_training(path)[1]) == 60
+
+
 def test_a_json_line_past_the_limit_is_named(write, monkeypatch):
     monkeypatch.setattr(json_lines, "MAX_LINE_CHARACTERS", 22)
     lines = '{"x": 1, "label": "a"}\n\n{"x": 5, "label": "b"}\n'
     assert len(read_training(write(lines))[1]) == 2
     with pytest.raises(InputError, match="line 3 is longer than the limit of 22"):
         read_training(write(lines.replace("5", "55")))
+
+
+def test_a_column_that_mixes_currencies_stops_a_fit_and_a_stray_one_is_missing(write):
+    for other in ("¥5", "5 EUR"):
+        with pytest.raises(InputError, match=r"line 3: column 'price' mixes .* USD, .*--ignore"):
+            read_training(write(f"price,label\n$7,a\n{other},b\n"))
+    _, data = read_training(write("price,label\n" + "$7,a\nUSD 5,b\n6,b\n" * 10 + "€5,a\n"))
+    assert_array_equal(data.inputs[-4:, 0], [7, 5, 6, np.nan])
+    assert "another currency, which are treated as missing. See line 32" in data.warnings[0]
 
 
 DAYS = pd.to_datetime(["2024-01-31", "2024-03-01", "2024-03-02"])

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -68,6 +72,25 @@ def test_a_failure_midway_leaves_the_earlier_file(tmp_path):
     with pytest.raises(InputError, match="bad row"):
         write_predictions(tmp_path / "out.csv", CLASSES, failing())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a limit on the size of files stands for a full disk")
+@pytest.mark.parametrize("rows", [1, 3000], ids=["the workbook", "its temporary sheet"])
+def test_a_full_disk_under_a_workbook_is_one_clear_error(tmp_path, rows):
+    code = f"""
+import resource, sys, openpyxl, pyarrow
+from everyclass.errors import InputError
+from everyclass.io.writing import write_tables
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+try:
+    write_tables("out.xlsx", iter([pyarrow.table({{"x": range({rows})}})]), True)
+except InputError as error:
+    sys.exit(str(error))
+"""
+    line, env = [sys.executable, "-B", "-c", code], os.environ | {"TMPDIR": str(tmp_path)}
+    shown = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, env=env).stderr
+    assert shown.startswith("Cannot write out.xlsx") and shown.count("\n") == 1
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_format_that_cannot_be_written_is_refused(tmp_path):

@@ -1,13 +1,11 @@
-"""CSV and its kin. Arrow reads each regular block; the csv module reads the rest, line by line."""
+"""CSV and its kin: which character separates the cells, and Arrow's parser over blocks of lines."""
 
 from __future__ import annotations
 
 import csv
-import math
+import io
 import re
-from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import IO
 
@@ -17,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from everyclass.errors import InputError
+from everyclass.io.frames import plain
 from everyclass.io.layout import (
     RECORDS_SNIFFED,
     Layout,
@@ -26,7 +25,10 @@ from everyclass.io.layout import (
     names_found,
     tidy,
     to_chunk,
+    usual_width,
+    within_names,
 )
+from everyclass.io.parsing import is_number
 from everyclass.io.streams import File
 from everyclass.io.table import MAX_CELL_CHARACTERS, Chunk, Expected, Remarks, Table
 from everyclass.settings import ReadOptions
@@ -35,33 +37,31 @@ BLOCK_CHARACTERS = 1 << 22
 # On a tie the earlier wins: commas also turn up inside numbers, and spaces inside words.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _LONGEST_LINE = 1 << 25
+_QUOTED_LINE = r'"(?:[^"\n]++|"")*+"'
 
 
 def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Table:
     remarks = Remarks(file.name, "line")
-    if options.encoding is None and file.is_windows_1252():
-        remarks.warn("it is not UTF-8, so it is read as Windows-1252. --encoding names another.")
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    with file.text(options.encoding) as stream:
+    with file.text() as stream:
         start = stream.read(4096)
     if len(re.findall(r"[\x01-\x06\x0e-\x19]|\0\0\0", start)) > len(start) / 50 + 2:
         raise InputError(
             f"{file.name} is not a table in a known format. Save it as CSV, Parquet, Excel or "
             "JSON Lines, or name its encoding with --encoding."
         )
+    if options.encoding is None and not file.encoding.startswith("utf"):
+        remarks.note(f"it is not UTF-8, and is read as {file.encoding}; --encoding names another.")
 
     def head(separator: str) -> list[NumberedRow]:
-        with file.text(options.encoding) as stream:
-            records = Lines(stream, remarks).records(separator, stop_after=1 << 20)
-            rows = (record for record in records if filled(record[1]))
-            return list(islice(rows, RECORDS_SNIFFED))
+        with file.text() as stream:
+            return list(islice(_first_records(stream, separator, remarks), RECORDS_SNIFFED))
 
     declared = re.match(r'"?sep=(.)"?\s*\n', start, re.IGNORECASE)
     if given := options.separator or (declared and declared[1].strip('"\0')):
         separator, records = given, head(given)[bool(declared) :]
     else:
         heads = {s: head(s) for s in _SEPARATORS if s == "," or s in start}
-        separator = max(heads, key=lambda s: _fit(s, heads[s], expected, start))
+        separator = max(heads, key=lambda s: _suitability(s, heads[s], expected, start))
         records = heads[separator]
         if separator != ",":
             remarks.note(f"cells are separated by {_SEPARATORS[separator]}.")
@@ -69,14 +69,28 @@ def open_delimited(file: File, options: ReadOptions, expected: Expected) -> Tabl
         records[0][1].insert(0, "")
         remarks.note("the first cell of each row is its name, as R writes it.")
     layout = find_layout(records, options.no_header, expected, remarks)
+    width = max(len(layout.names), usual_width(records))  # rows may end in separators
+    # Wide tables get larger blocks, or each column would hold only a few cells.
+    size = BLOCK_CHARACTERS * min(8, 1 + width // 200)
 
     def chunks() -> Iterator[Chunk]:
-        with file.text(options.encoding) as stream:
-            blocks = _blocks(Lines(stream, remarks, is_from_r), separator, layout)
-            yield from tidy(blocks, layout, remarks, keep_empty=expected.every_row)
+        with file.text() as stream:
+            blocks = _blocks(stream, separator, remarks, size, layout.data_line, is_from_r)
+            parsed = (_parse(*block, separator, width, layout, remarks) for block in blocks)
+            yield from tidy(parsed, layout, remarks, keep_empty=expected.every_row)
 
     named = layout.header_line is not None
     return Table(layout.names, chunks, remarks, named, separator, layout.header_line)
+
+
+def _first_records(stream: IO[str], separator: str, remarks: Remarks) -> Iterator[NumberedRow]:
+    """The filled rows of the first million characters, and of a dozen lines at the least."""
+    characters = 0
+    for first_line, text in _blocks(stream, separator, remarks, 1 << 16):
+        if characters > 1 << 20 and first_line > 12:
+            return
+        characters += len(text)
+        yield from (record for record in _records(first_line, text, separator) if filled(record[1]))
 
 
 def _has_row_names(records: list[NumberedRow], separator: str, start: str) -> bool:
@@ -96,151 +110,159 @@ def _has_row_names(records: list[NumberedRow], separator: str, start: str) -> bo
     return bool(is_plausible) and len(header) > 1 and len(names) == len(longer)
 
 
-def _fit(
+def _suitability(
     separator: str, records: list[NumberedRow], expected: Expected, start: str
-) -> tuple[bool, int, float]:
-    """How well a separator suits: it gives the expected names, and rows of one width."""
+) -> tuple[int, float]:
+    """A separator suits if it gives the expected names, and rows of one width."""
     if not records:
-        return False, 0, 0.0
-    width, rows = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0]
-    share = 1.0 if _has_row_names(records, separator, start) else rows / len(records)
-    found = max(names_found(cells, expected) for _, cells in records[:50])
+        return 0, 0.0
+    width, is_from_r = usual_width(records), _has_row_names(records, separator, start)
+    share = 1.0 if is_from_r else sum(len(cells) == width for _, cells in records) / len(records)
+    # A header of one cell does not speak for a character that splits every text below it.
+    rows = [cells for _, cells in records if len(cells) > 1 or width == 1]
+    found = max(names_found(cells, expected) for cells in rows[:50])
+    if separator != " ":
+        return found, share if width > 1 else 0.01 * (separator == ",")
+    # Texts may all have nine words, so spaces need a header or numbers to speak for them.
+    is_headed = found > 1 or (share == 1 and names_found(rows[0], expected) > 0)
+    sample = [cell for cells in rows[-10:] for cell in cells[:100]]
+    has_numbers = sum(map(is_number, sample)) >= len(sample) / 3
+    is_table = width > 1 and share > 0.9 and (is_from_r or is_headed or has_numbers)
+    return (found, 0.5) if is_table else (0, -1.0)
+
+
+def _blocks(
+    stream: IO[str],
+    separator: str,
+    remarks: Remarks,
+    size: int,
+    line: int = 1,
+    has_escapes: bool = False,
+) -> Iterator[tuple[int, str]]:
+    """Whole rows in standard CSV, from `line` on, and the line on which each block starts.
+
+    `has_escapes` says that a quote within quotes follows a backslash, as R writes it.
+    """
+    for _ in range(line - 1):
+        stream.readline()
+    rest = ""
+    while (text := stream.read(size)) or rest:
+        is_last, end = not text, stream.readline(_LONGEST_LINE)
+        if len(end) == _LONGEST_LINE:
+            raise _too_long(remarks, line + (rest + text).count("\n"))
+        text += end if is_last or (end or text).endswith("\n") else end + "\n"
+        text = text.replace('\\"', '""') if has_escapes else text
+        text, rest = _requoted(rest + _reseparated(text, separator), _delimiter(separator), is_last)
+        if text:
+            yield line, text
+            line += text.count("\n")
+
+
+def _delimiter(separator: str) -> str:
+    return separator if separator.isascii() else "\x1f"
+
+
+def _reseparated(text: str, separator: str) -> str:
+    """Arrow takes one ASCII character, and not the runs of spaces of UCI's `yeast.data`."""
     if separator == " ":
-        regular = width > 1 and share > 0.9
-        return regular and found > 0, found * regular, 0.5 if regular else -1.0
-    return found > 0, found, share if width > 1 else 0.01 * (separator == ",")
+        surplus = rf"((?<![^ \n]){_QUOTED_LINE})|(?<![^\n]) +| +(?=[ \n])"
+        return "".join(filter(None, re.split(surplus, text.replace("\t", " "))))
+    if separator.isascii():
+        return text
+    return re.sub(f"({_QUOTED_LINE})|{separator}", lambda m: m[1] or _delimiter(separator), text)
 
 
-def _blocks(lines: Lines, separator: str, layout: Layout) -> Iterator[Chunk]:
-    while lines.number < layout.data_line and lines.next():
-        pass
-    # Wide tables get larger blocks, or each column would hold only a few cells.
-    characters = BLOCK_CHARACTERS * min(8, 1 + len(layout.names) // 200)
+def _requoted(text: str, delimiter: str, is_last: bool) -> tuple[str, str]:
+    """The rows with standard quotes, and the rest, in which a quote may close in the next block.
 
-    def start_next() -> tuple[str, Future[list[pa.Array] | None]]:
-        block = lines.block(characters)
-        return block, worker.submit(_parse_regular, block, separator, len(layout.names))
-
-    # The next block is parsed while the caller works on this one.
-    with ThreadPoolExecutor(1) as worker:
-        block, parsed = start_next()
-        while block:
-            if columns := parsed.result():
-                chunk = Chunk(columns, np.arange(len(columns[0])) + lines.number)
-                lines.number += len(chunk)
-            else:
-                lines.waiting.extend(line + "\n" for line in block.removesuffix("\n").split("\n"))
-                last_line = lines.number + len(lines.waiting) - 1
-                chunk = to_chunk(lines.records(separator, last_line), layout, lines.remarks)
-            _check_lengths(chunk, lines)
-            block, parsed = start_next()
-            yield chunk
+    This is why Arrow gets blocks and not the file. In a TSV of comments, one that starts with a
+    lone quote would swallow the rows after it. It also splits `1, "Smith, Jo"` at each comma.
+    """
+    ends = rf"\x{ord(delimiter):02x}\n"
+    standard = rf'^(?:(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)[{ends}])*$'
+    if '"' not in text or pc.match_substring_regex(text, standard).as_py():
+        return text, ""
+    quoted = rf'"(?:[^"]++|"")*+"(?= *[{ends}])|{_QUOTED_LINE}|"'
+    pieces = re.split(rf"([{ends}]) *({quoted})", "\n" + text)  # text, an end, a quoted cell, ...
+    rest = ""
+    if '"' in pieces and not is_last:
+        lone = len(pieces) - 1 - pieces[::-1].index('"')
+        at = next(at for at in reversed(range(lone)) if at % 3 < 2 and "\n" in pieces[at])
+        before, _, after = pieces[at].rpartition("\n")
+        if len(unfinished := after + "".join(pieces[at + 1 :])) < MAX_CELL_CHARACTERS:
+            pieces, rest = [*pieces[:at], before + "\n"], unfinished
+    pieces[2::3] = ['""""' if cell == '"' else cell for cell in pieces[2::3]]
+    return "".join(pieces)[1:], rest
 
 
-def _check_lengths(chunk: Chunk, lines: Lines) -> None:
+def _records(line: int, text: str, separator: str) -> Iterator[NumberedRow]:
+    """Rows of any width, which Arrow does not split: titles, and those that it finds invalid."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text), delimiter=_delimiter(separator), skipinitialspace=True)
+    passed = 0
+    for cells in reader:
+        yield line + passed, cells
+        passed = reader.line_num
+
+
+def _parse(
+    line: int, text: str, separator: str, width: int, layout: Layout, remarks: Remarks
+) -> Chunk:
+    """A block that starts on `line`. Most of its rows have `width` cells."""
+    invalid: dict[int, str] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        invalid[row.number - 1] = row.text + "\n"
+        return "skip"
+
+    names, content = [str(index) for index in range(width)], text.encode(errors="replace")
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content)),
+        pyarrow.csv.ParseOptions(
+            delimiter=_delimiter(separator),
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    columns = [plain(column) for column in table.columns]
+
+    # Arrow counts rows, and a row may take several lines.
+    heights = np.ones(len(table) + len(invalid), np.int64)
+    valid = np.delete(np.arange(len(heights)), list(invalid))
+    line_ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+    if len(line_ends) > len(heights):
+        heights[list(invalid)] = [row.count("\n") for row in invalid.values()]
+        for column in columns:
+            heights[valid] += pc.count_substring(column, "\n").fill_null(0).to_numpy()
+    starts = np.cumsum(heights) - heights
+    is_blank = (np.diff(line_ends, prepend=-1) == 1)[starts[valid]] & (len(layout.names) > 1)
+    chunk = within_names(Chunk(columns, line + starts[valid]).select(~is_blank), layout)
+    if invalid:
+        rows = (cells for _, cells in _records(line, "".join(invalid.values()), separator))
+        records = zip((line + starts[list(invalid)]).tolist(), rows, strict=True)
+        chunk = chunk.merged(to_chunk(records, layout, remarks))
+    _check_lengths(chunk, remarks)
+    return chunk
+
+
+def _check_lengths(chunk: Chunk, remarks: Remarks) -> None:
     for column in chunk.columns:
         if column.nbytes > MAX_CELL_CHARACTERS:
             lengths = pc.utf8_length(column).fill_null(0).to_numpy()
             if lengths.max(initial=0) > MAX_CELL_CHARACTERS:
-                raise lines.too_long(chunk.lines[lengths.argmax()])
+                raise _too_long(remarks, chunk.lines[lengths.argmax()])
 
 
-def _parse_regular(block: str, separator: str, width: int) -> list[pa.Array] | None:
-    """The block's columns, if each of its lines is one full row."""
-    if separator == " " or not separator.isascii() or block.startswith("\ufeff"):
-        return None
-    if '"' in block:
-        last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        if last_line.count('"') % 2 or f'{separator} "' in block:
-            return None
-    # An export that ends every row in a separator has one more, empty, column.
-    spare = block.count(separator, 0, block.find("\n")) == width and f"{separator}\n" in block
-    names = [str(index) for index in range(width + spare)]
-    content = block.encode(errors="replace")
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(content) + 1
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    lines = np.count_nonzero(np.frombuffer(content, np.uint8)[:-1] == ord("\n")) + 1
-    if table.num_rows != lines or (spare and table.column(width).null_count != lines):
-        return None
-    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns[:width]]
-
-
-class Lines:
-    """Numbered lines, which can be put back to be read another way."""
-
-    def __init__(self, stream: IO[str], remarks: Remarks, has_escapes: bool = False) -> None:
-        """`has_escapes` says that a quote within quotes follows a backslash, as R writes it."""
-        self.stream, self.remarks, self.has_escapes = stream, remarks, has_escapes
-        self.waiting: deque[str] = deque()
-        self.number = 1  # of the next line
-
-    def next(self) -> str:
-        line = self.waiting.popleft() if self.waiting else self.stream.readline(_LONGEST_LINE)
-        if len(line) >= _LONGEST_LINE:
-            raise self.too_long(self.number)
-        self.number += bool(line)
-        return line
-
-    def put_back(self, lines: list[str]) -> None:
-        self.waiting.extendleft(reversed(lines))
-        self.number -= len(lines)
-
-    def block(self, characters: int) -> str:
-        """The next whole lines. The caller either counts them or leaves them `waiting`."""
-        text = "".join(self.waiting) + self.stream.read(characters)
-        self.waiting.clear()
-        text += self.stream.readline(_LONGEST_LINE)
-        return text.replace('\\"', '""') if self.has_escapes else text
-
-    def too_long(self, line: int) -> InputError:
-        return InputError(
-            f"{self.remarks.place(line)} has a cell longer than the limit of "
-            f"{MAX_CELL_CHARACTERS:,} characters. Shorten it, or check --separator."
-        )
-
-    def records(
-        self, separator: str, last_line: float = math.inf, stop_after: float = math.inf
-    ) -> Iterator[NumberedRow]:
-        """Rows up to `last_line`, or, from the twelfth line, up to `stop_after` characters."""
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            while line := self.next():
-                taken.append(line)
-                yield line.replace("\t", " ").strip() + "\n" if separator == " " else line
-
-        reader = csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True)
-        while self.number <= last_line and (stop_after > 0 or self.number < 12):
-            number = self.number
-            taken.clear()
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error:
-                # A quote that never closes properly must not swallow the lines after it.
-                self.put_back(taken[1:])
-                cells = _split_loosely(taken[0].rstrip("\n"), separator)
-                reader = csv.reader(feed(), reader.dialect)
-            stop_after -= len(taken[0])
-            yield number, cells
-
-
-def _split_loosely(line: str, separator: str) -> list[str]:
-    if line.count('"') % 2 == 0 and len(line) <= MAX_CELL_CHARACTERS:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return line.split(None if separator == " " else separator)
+def _too_long(remarks: Remarks, line: int) -> InputError:
+    return InputError(
+        f"{remarks.place(line)} has a cell longer than the limit of "
+        f"{MAX_CELL_CHARACTERS:,} characters. Shorten it, or check --separator."
+    )

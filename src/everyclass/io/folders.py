@@ -12,10 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from everyclass.errors import InputError, counted, listed
-from everyclass.io.cells import SUFFIX, encodable, starts_as_image
+from everyclass.io.cells import MAX_FILE_BYTES, SUFFIX, encodable, starts_as_image
 from everyclass.io.parquet import natural_order
-from everyclass.io.streams import as_text_stream
-from everyclass.io.table import MAX_CELL_CHARACTERS, Chunk, Expected, Remarks, Table
+from everyclass.io.streams import File, text_encoding
+from everyclass.io.table import (
+    MAX_CELL_CHARACTERS,
+    MOST_BROKEN_ROWS,
+    MOST_BROKEN_SHARE,
+    Chunk,
+    Expected,
+    Remarks,
+    Table,
+)
 from everyclass.settings import ReadOptions
 
 FILE, IMAGE, TEXT = "file", "image", "text"
@@ -41,6 +49,8 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
             "Give the path of a table, or a folder with a subfolder for each class."
         )
     if others := [encodable(file) for group in files.values() for file in group]:
+        if not expected.every_row:
+            _check_passed_over(others, chosen, kind, name)
         remarks.warn(
             f"it is read as {kind} files, so {counted(len(others), 'other file')} "
             f"{'is' if len(others) == 1 else 'are'} passed over: {listed(others, 3)}."
@@ -48,6 +58,18 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
     if not expected.every_row and (empty := _empty_subfolders(folder, chosen, expected.apart)):
         remarks.warn(f"there are no {kind} files in {listed(empty)}, so it has no such class.")
     return _table(folder, chosen, kind, remarks, options, expected)
+
+
+def _check_passed_over(others: list[str], chosen: list[str], kind: str, source: str) -> None:
+    """A file with the name of one that is read, such as its caption, is no lost example."""
+    stems = {Path(file).name.partition(".")[0] for file in chosen}
+    lost = [f for f in others if "/" in f and Path(f).name.partition(".")[0] not in stems]
+    if len(lost) > max(MOST_BROKEN_ROWS, MOST_BROKEN_SHARE * (len(chosen) + len(lost))):
+        raise InputError(
+            f"The subfolders of {source} hold {counted(len(chosen), f'{kind} file')} and "
+            f"{len(lost):,} others, which is too many to pass over: {listed(lost, 3)}. Convert "
+            "them, or move them out."
+        )
 
 
 def _empty_subfolders(folder: Path, files: list[str], apart: Path | None) -> list[str]:
@@ -62,9 +84,22 @@ def _empty_subfolders(folder: Path, files: list[str], apart: Path | None) -> lis
     ]
 
 
-def open_image(path: Path, name: str, options: ReadOptions, expected: Expected) -> Table:
-    """One image file, as a table of one row."""
-    return _table(path.parent, [path.name], IMAGE, Remarks(name, "file"), options, expected)
+def open_image(file: File, expected: Expected) -> Table:
+    """One image file, which may have been piped, as a table of one row."""
+    with file.content() as stream:
+        content = pa.array([stream.read(MAX_FILE_BYTES)], pa.large_binary())
+    columns = [pa.array([encodable(Path(file.name).name)]), content, pa.nulls(1, pa.string())]
+    chunk = Chunk(columns, np.array([1]))
+    remarks = Remarks(file.name, "file")
+    return Table(_names(IMAGE, expected), lambda: iter([chunk]), remarks, files=IMAGE)
+
+
+def _names(kind: str, expected: Expected) -> list[str]:
+    return [
+        FILE,
+        kind,
+        str(expected.label if expected.label not in (None, FILE, kind) else "label"),
+    ]
 
 
 def _table(
@@ -86,7 +121,7 @@ def _table(
                     content = _read_text(folder / file, options)
             except (OSError, UnicodeError) as error:
                 cause = getattr(error, "strerror", None) or "its encoding; see --encoding"
-                content, faults[len(rows)] = "", f"files such as {shown!r}, unreadable ({cause}),"
+                content, faults[len(rows)] = "", f"unreadable files ({cause})"
             rows.append((shown, content, shown.partition("/")[0] if "/" in shown else None))
             characters += len(content)
             is_full = len(rows) == _FILES_PER_CHUNK or characters > _CHARACTERS_PER_CHUNK
@@ -95,8 +130,7 @@ def _table(
                 yield Chunk(columns, np.arange(number - len(rows), number) + 1, faults)
                 rows, faults, characters = [], {}, 0
 
-    label = expected.label if expected.label not in (None, FILE, kind) else "label"
-    return Table([FILE, kind, str(label)], chunks, remarks, folder=folder, files=kind)
+    return Table(_names(kind, expected), chunks, remarks, folder=folder, files=kind)
 
 
 def check_class_folders(table: Table, classes: list[str]) -> None:
@@ -161,5 +195,5 @@ def _read_text(path: Path, options: ReadOptions) -> str:
         raise OSError(0, "no such file")
     with path.open("rb") as stream:
         content = stream.read(4 * MAX_CELL_CHARACTERS)
-    text = as_text_stream(io.BytesIO(content), content[:8], options.encoding)
+    text = io.TextIOWrapper(io.BytesIO(content), text_encoding(content, options.encoding))
     return encodable(text.read(MAX_CELL_CHARACTERS))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,30 @@ import numpy as np
 from everyclass.errors import InputError
 from everyclass.io import delimited, folders, frames, json_lines, parquet, spreadsheets
 from everyclass.io.cells import starts_as_image
-from everyclass.io.streams import File, reading
-from everyclass.io.table import Chunk, Data, Expected, Remarks, Table
+from everyclass.io.layout import REPEATED_HEADERS
+from everyclass.io.streams import ZIP, File, reading
+from everyclass.io.table import (
+    MOST_BROKEN_ROWS,
+    MOST_BROKEN_SHARE,
+    Chunk,
+    Data,
+    Expected,
+    Remarks,
+    Table,
+)
 from everyclass.settings import ReadOptions
+
+_NOT_READ = {
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"(?i)(\xef\xbb\xbf)?(%[^\n]*+|\s)*+@relation\s": "an ARFF file",
+    rb"%PDF-": "a PDF document",
+    rb"(?i)(\xef\xbb\xbf)?\s*(<!doctype html|<html|<\?xml)": "a web page or an XML file",
+    rb"\x80[\x04\x05]\x95": "a pickle",
+    rb"\x89HDF\r\n": "an HDF5 file",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"<stata_dta>": "a Stata file",
+    rb"(RDX.\n)?X\n\0\0\0": "a data file of R",
+}
 
 
 def open_table(
@@ -32,11 +54,27 @@ def open_table(
 
     def chunks() -> Iterator[Chunk]:
         with reading(name):
-            yield from table.chunks()
+            for chunk in table.chunks():
+                if not expected.every_row:  # or else each broken row shows in the output
+                    _check_broken_rows(chunk, table.remarks)
+                yield chunk
 
     path = Path(data).expanduser()
     folder = table.folder if table.files else path if path.is_dir() else path.parent
     return replace(table, chunks=chunks, folder=folder)
+
+
+def _check_broken_rows(chunk: Chunk, remarks: Remarks) -> None:
+    broken = [row for row, why in chunk.faults.items() if why != REPEATED_HEADERS]
+    if len(broken) > max(MOST_BROKEN_ROWS, MOST_BROKEN_SHARE * len(chunk)):
+        first = min(broken)
+        remedy = "Correct or remove them"
+        if chunk.faults[first].startswith("ragged"):
+            remedy = "Put quotes around cells that hold the separator, or check --separator"
+        raise InputError(
+            f"{remarks.place(chunk.lines[first])}: {len(broken):,} of {len(chunk):,} rows are "
+            f"{chunk.faults[first].rstrip(',')}, which is too many to leave out. {remedy}."
+        )
 
 
 def _open_path(
@@ -48,19 +86,22 @@ def _open_path(
         if parts and not _lies_beside_classes(parts, folder, expected):
             return parts
         return folders.open_files(folder, name, options, expected)
-    file = File(data, name)
+    file = File(data, name, options.encoding)
+    for start, what in _NOT_READ.items():
+        if re.match(start, file.start):
+            raise InputError(f"{name} is {what}, which is not read. Export it as CSV or Parquet.")
     if starts_as_image(file.start):
-        return folders.open_image(file.unpacked().path, name, options, expected)
+        return folders.open_image(file, expected)
     if file.start.startswith(b"PAR1"):
-        return parquet.open_file(file.unpacked(), expected)
+        return parquet.open_file(file, expected)
     if file.start.startswith((b"ARROW1", parquet.ARROW_STREAM)):
-        return parquet.open_feather(file.unpacked(), expected)
-    if file.start.startswith(b"\x93NUMPY"):
-        return frames.open_npy(file.unpacked())
-    if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return parquet.open_feather(file, expected)
+    if file.start.startswith(frames.NPY):
+        return frames.open_frame(frames.load_array(file), Remarks(name), Expected())
+    if file.start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
         return spreadsheets.open_workbook(file, options, expected)
-    if json_lines.looks_like_json(file, options):
-        return json_lines.open_json(file, options, expected)
+    if json_lines.looks_like_json(file):
+        return json_lines.open_json(file, expected)
     return delimited.open_delimited(file, options, expected)
 
 
@@ -99,10 +140,10 @@ def open_with_labels(
 def _labels_in(path: str, options: ReadOptions) -> Any:
     """The labels of an array's rows, from a file of their own: `.npy`, or one on each line."""
     with reading(path):
-        file = File(path, path)
-        if file.start.startswith(b"\x93NUMPY"):
-            return frames.load_array(file.unpacked())
-        with file.text(options.encoding) as stream:
+        file = File(path, path, options.encoding)
+        if file.start.startswith(frames.NPY):
+            return frames.load_array(file)
+        with file.text() as stream:
             return list(stream)
 
 
@@ -125,6 +166,5 @@ def add_column(table: Table, values: Any, name: str = "label") -> tuple[Table, i
             )
 
     appended = table.appended + (what != "labels")
-    return replace(table, names=[*table.names, name], chunks=chunks, appended=appended), len(
-        table.names
-    )
+    widened = replace(table, names=[*table.names, name], chunks=chunks, appended=appended)
+    return widened, len(table.names)

@@ -19,6 +19,7 @@ from everyclass.io.cells import encodable, is_picture, picture_cells
 from everyclass.io.streams import File
 from everyclass.io.table import Chunk, Expected, Remarks, Table, position_name, rows_per_chunk
 
+NPY = b"\x93NUMPY"
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PICTURES_PER_CHUNK = 64
 
@@ -107,13 +108,12 @@ def as_declared(table: Table, schema: pa.Schema, expected: Expected) -> Table:
     return replace(table, chunks=chunks) if coded else table
 
 
-def open_npy(file: File) -> Table:
-    return open_frame(load_array(file), Remarks(file.name), Expected())
-
-
 def load_array(file: File) -> Any:
+    source = file.unpacked()
     try:
-        return np.load(file.path, mmap_mode="r", allow_pickle=False)
+        if isinstance(source, pa.Buffer):
+            return np.load(pa.BufferReader(source), allow_pickle=False)
+        return np.load(source, mmap_mode="r", allow_pickle=False)
     except (ValueError, SyntaxError, TypeError, TokenError) as error:
         raise InputError(f"Cannot read {file.name}: {error}. Save a plain array.") from error
 
@@ -209,11 +209,8 @@ def _needs_spelling(values: Any) -> bool:
     """Arrow would read 7 beside a date as a date, and a month or a range as a record."""
     from pandas.api.types import infer_dtype
 
-    return values.dtype.kind == "O" and infer_dtype(values) in (
-        "mixed-integer",
-        "period",
-        "interval",
-    )
+    misread = ("mixed-integer", "period", "interval")
+    return values.dtype.kind == "O" and infer_dtype(values) in misread
 
 
 def label_cells(labels: Any) -> pa.Array:

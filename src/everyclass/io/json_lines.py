@@ -23,7 +23,6 @@ from everyclass.io.table import (
     name_key,
     rows_per_chunk,
 )
-from everyclass.settings import ReadOptions
 
 # Numbers stay as typed, so that the labels 1.10 and 1.1 stay apart.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
@@ -31,29 +30,28 @@ _RECORDS_WEIGHED = 1_000
 MAX_LINE_CHARACTERS = 100_000_000
 
 
-def looks_like_json(file: File, options: ReadOptions) -> bool:
+def looks_like_json(file: File) -> bool:
     # A comment or a code fence may come first; it is then reported like any other bad line.
-    return bool(re.match(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*["}]', _start(file, options)))
+    return bool(re.match(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*["}]', _start(file)))
 
 
-def _start(file: File, options: ReadOptions) -> str:
-    with file.text(options.encoding) as stream:
+def _start(file: File) -> str:
+    with file.text() as stream:
         return stream.read(1024)
 
 
-def open_json(file: File, options: ReadOptions, expected: Expected) -> Table:
-    is_array = _start(file, options).lstrip().startswith("[")
+def open_json(file: File, expected: Expected) -> Table:
+    is_array = _start(file).lstrip().startswith("[")
     remarks = Remarks(file.name, "record" if is_array else "line")
-    array = _read_array(file, options) if is_array else []
+    array = _read_array(file) if is_array else []
 
     def records() -> Iterator[tuple[int, dict[str, Any] | None]]:
         if is_array:
             yield from ((number, _flat(entry)) for number, entry in enumerate(array, 1))
             return
-        with file.text(options.encoding) as stream:
-            for number, line in enumerate(
-                iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1
-            ):
+        with file.text() as stream:
+            lines = iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), "")
+            for number, line in enumerate(lines, 1):
                 if len(line) > MAX_LINE_CHARACTERS + 1:
                     raise InputError(
                         f"{remarks.place(number)} is longer than the limit of "
@@ -100,8 +98,8 @@ def _items(value: Any) -> int:
     return len(value) if isinstance(value, list) else 1
 
 
-def _read_array(file: File, options: ReadOptions) -> list[Any]:
-    with file.text(options.encoding) as stream:
+def _read_array(file: File) -> list[Any]:
+    with file.text() as stream:
         try:
             return list(_DECODER.decode(stream.read()))
         except (json.JSONDecodeError, RecursionError) as error:

@@ -25,7 +25,7 @@ _UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥%]|°.?|[kcm]?[gm]|USD|EUR|years|days
 _NO_NUMBER = re.compile(
     r"#.+|[<>≤≥~]=?\s*[-+.\d].*|unknown|error|pending|tbd|n\.?d\.?|not .+", re.IGNORECASE
 )
-TOTALS = "rows of totals"
+TOTALS, REPEATED_HEADERS = "rows of totals", "rows that repeat the header"
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
 
 
@@ -36,9 +36,19 @@ class Layout:
     data_line: int  # rows start on this line or later
     label_last: bool = False
 
+    @property
+    def ragged(self) -> str:
+        """The fault of a row with too few or too many cells."""
+        return f"ragged rows, without the table's {counted(len(self.names), 'cell')},"
+
 
 def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def usual_width(records: Sequence[NumberedRow]) -> int:
+    """On a tie the later rows win, since titles come first."""
+    return Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0][0]
 
 
 def names_found(cells: Sequence[str], expected: Expected) -> int:
@@ -53,7 +63,7 @@ def find_layout(
     records = [record for record in records if filled(record[1])]
     if not records:
         raise InputError(f"{remarks.source} is empty. Give a table with a header and rows.")
-    width = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0][0]
+    width = usual_width(records)
     at, found = _first_row(records, width, expected, no_header)
     line, header = records[at]
     below = [cells for _, cells in records[at + 1 :]]
@@ -90,9 +100,8 @@ def _first_row(
     """The index of the header (or first row), and how many expected names it has."""
     rows = [cells for _, cells in records]
     if no_header:
-        return next(
-            i for i, cells in enumerate(rows) if filled(cells) > 1 or len(cells) == width
-        ), 0
+        is_row = (filled(cells) > 1 or len(cells) == width for cells in rows)
+        return list(is_row).index(True), 0
     usual = float(np.median([filled(cells) for cells in rows]))
     first_full = next(i for i, cells in enumerate(rows) if filled(cells) > 0.6 * usual)
     scores = [
@@ -159,23 +168,29 @@ def to_chunk(records: Iterable[NumberedRow], layout: Layout, remarks: Remarks) -
     """Rows as columns. A row with too few or too many cells is a fault."""
     width = len(layout.names)
     rows: list[list[str]] = []
-    lines, faults = [], {}
+    lines, unlabeled, faults = [], [], {}
     for line, cells in records:
-        if width == 1 and not cells:
-            cells = [""]  # in a table of one column, a blank line is an empty cell
         if len(cells) != width:
             if (cells and cells[0].startswith("```")) or (len(cells) < width and not filled(cells)):
                 continue
             if len(cells) == width - 1 and layout.label_last and width > 2:
-                remarks.flag("rows that end before the label cell are read as unlabeled.", [line])
+                unlabeled.append(line)
             elif len(cells) < width or filled(cells[width:]):
-                faults[len(rows)] = f"ragged rows, without the table's {counted(width, 'cell')},"
+                faults[len(rows)] = layout.ragged
             cells = (cells + [""] * width)[:width]
         rows.append(cells)
         lines.append(line)
+    remarks.flag("rows that end before the label cell are read as unlabeled.", unlabeled)
     columns = zip(*rows, strict=True) if rows else [()] * width
     text = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
     return Chunk(text, np.array(lines, dtype=np.int64), faults)
+
+
+def within_names(chunk: Chunk, layout: Layout) -> Chunk:
+    """Without the columns past the last name. A row with something in them is a fault."""
+    columns, spare = chunk.columns[: len(layout.names)], chunk.columns[len(layout.names) :]
+    overfull = np.flatnonzero(~_empty_rows(Chunk(spare, chunk.lines))).tolist()
+    return Chunk(columns, chunk.lines, dict.fromkeys(overfull, layout.ragged))
 
 
 def tidy(
@@ -194,7 +209,7 @@ def tidy(
         if layout.header_line:
             repeats = np.flatnonzero(_rows_equal_to(chunk, layout.names)).tolist()
             if repeats and not all(map(is_number, layout.names)):
-                chunk.faults |= dict.fromkeys(repeats, "rows that repeat the header")
+                chunk.faults |= dict.fromkeys(repeats, REPEATED_HEADERS)
         if not empty.all():
             yield from held
             held = []

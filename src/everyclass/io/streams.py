@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
-import bz2
 import codecs
-import gzip
 import io
 import lzma
+import mmap
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -16,24 +15,23 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
 from everyclass.errors import InputError, choices_hint
 
+Source: TypeAlias = "Path | pa.Buffer"
+ZIP = b"PK\x03\x04"
 _SNIFFED_BYTES = 1 << 20
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-# The first byte that is not UTF-8 may come a million lines in, so the choice is made per byte.
-codecs.register_error("everyclass-cp1252", _as_windows_1252)
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_EAST_ASIAN = ["cp932", "euc-jp", "gb18030", "big5", "cp949"]
+# Only to be told from the East Asian ones. Among themselves they are too easily mistaken.
+_ALPHABETS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
 
 
 @contextmanager
@@ -45,7 +43,8 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: permission denied. Check its owner.") from error
     except UnicodeError as error:
         raise InputError(
-            f"Cannot read {name} as text: {error}. Name its encoding with --encoding."
+            f"Cannot read {name} as text: {error}. Name its encoding with --encoding, or save it "
+            "again as UTF-8."
         ) from error
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:200].rstrip(".")
@@ -55,59 +54,71 @@ def reading(name: str) -> Iterator[None]:
 
 
 class File:
-    def __init__(self, path: str | os.PathLike[str], name: str) -> None:
-        self.name = name
-        self.path = _readable_again(path)
-        with self.path.open("rb") as stream:
-            self._magic = stream.read(10)
-        self._member = self._zip_member()
+    """`start` has the first bytes of the content. `encoding` is the user's word on its text."""
+
+    def __init__(self, path: str | os.PathLike[str], name: str, encoding: str | None = None):
+        self.name, self._given_encoding = name, encoding
+        self._source = _readable_again(path)
+        with self._stored() as stream:
+            self._magic = stream.read(8)
+        self._member = self._zip_member() if self._magic.startswith(ZIP) else None
         with self.content() as stream:
             self.start = stream.read(_SNIFFED_BYTES)
 
-    def content(self) -> IO[Any]:
+    def _stored(self) -> IO[bytes]:
+        if isinstance(self._source, Path):
+            return self._source.open("rb")
+        return io.BufferedReader(pa.BufferReader(self._source))
+
+    @contextmanager
+    def content(self) -> Iterator[IO[Any]]:
         """The content, decompressed."""
-        opened: Any
-        if self._magic.startswith(b"\x1f\x8b"):
-            opened = gzip.open(self.path)  # noqa: SIM115
-        elif self._magic.startswith(b"BZh") and self._magic[4:] == b"1AY&SY":
-            opened = bz2.open(self.path)  # noqa: SIM115
-        elif self._magic.startswith(b"\xfd7zXZ"):
-            opened = lzma.open(self.path)  # noqa: SIM115
-        elif self._magic.startswith(b"\x28\xb5\x2f\xfd"):
-            opened = io.BufferedReader(pa.input_stream(self.path, compression="zstd"))
-        elif self._member:
-            try:
-                with zipfile.ZipFile(self.path) as archive:
-                    opened = archive.open(self._member)
-            except RuntimeError as error:  # a password, or a method that Python lacks
-                raise InputError(f"Cannot read {self.name}: {error}. Unpack it first.") from error
-        else:
-            opened = self.path.open("rb")
-        return opened
+        codec = next((c for m, c in _COMPRESSIONS.items() if self._magic.startswith(m)), None)
+        with self._stored() as stored:
+            if codec:
+                yield io.BufferedReader(pa.CompressedInputStream(stored, codec))
+            elif self._magic.startswith(b"\xfd7zXZ"):
+                with lzma.open(stored) as stream:
+                    yield stream
+            elif self._member:
+                with zipfile.ZipFile(stored) as archive:
+                    yield self._open_member(archive, self._member)
+            else:
+                yield stored
 
-    def unpacked(self) -> File:
-        """The same content in a plain file, for formats that are not read front to back."""
-        if self.start.startswith(self._magic):
-            return self
-        with self.content() as stream:
-            return File(_spool(stream), self.name)
-
-    def text(self, encoding: str | None) -> IO[str]:
-        return as_text_stream(self.content(), self.start, encoding)
-
-    def is_windows_1252(self) -> bool:
+    def _open_member(self, archive: zipfile.ZipFile, member: str) -> IO[bytes]:
         try:
-            codecs.getincrementaldecoder("utf-8")().decode(self.start)
-        except UnicodeDecodeError:
-            return not _wide_encoding(self.start)
-        return False
+            return archive.open(member)
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise InputError(f"Cannot read {self.name}: {error}. Unpack it first.") from error
+
+    def unpacked(self) -> Source:
+        """The content as it is, for formats that are not read front to back."""
+        if self.start.startswith(self._magic) and not self._member:
+            return self._source
+        with self.content() as stream:
+            return _copied(stream)
+
+    @cached_property
+    def encoding(self) -> str:
+        """Excel's Windows-1252 may be plain ASCII for a million lines, so the search goes on."""
+        if self._given_encoding or b"\0" in self.start[:8]:
+            return text_encoding(self.start, self._given_encoding)
+        with self.content() as stream:
+            blocks = iter(lambda: stream.read(_SNIFFED_BYTES), b"")
+            block = next((block for block in blocks if not block.isascii()), b"")
+            return text_encoding(block + stream.read(1024), None)
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        """The content with every kind of line end as a newline, and no byte-order mark."""
+        with self.content() as stream, io.TextIOWrapper(stream, self.encoding) as text:
+            yield text
 
     def _zip_member(self) -> str | None:
         """The one file in a zip archive. A workbook is a zip too, and has no such file."""
-        if not self._magic.startswith(b"PK\x03\x04"):
-            return None
         try:
-            with zipfile.ZipFile(self.path) as archive:
+            with self._stored() as stored, zipfile.ZipFile(stored) as archive:
                 names = archive.namelist()
         except NotImplementedError as error:
             raise zipfile.BadZipFile(error) from error
@@ -119,37 +130,48 @@ class File:
         return files[0]
 
 
-def as_text_stream(content: IO[Any], start: bytes, encoding: str | None) -> IO[str]:
-    """The content with every kind of line end as a newline, and no byte-order mark."""
-    if encoding is not None:
-        utf8 = codecs.lookup(encoding).name == "utf-8"
-        return io.TextIOWrapper(content, "utf-8-sig" if utf8 else encoding)
-    if wide := _wide_encoding(start):
-        return io.TextIOWrapper(content, wide)
-    return io.TextIOWrapper(content, "utf-8-sig", "everyclass-cp1252")
+def text_encoding(sample: bytes, given: str | None) -> str:
+    """The codec for a text, which is the `given` one if there is one."""
+    name = codecs.lookup(given or _detected(sample)).name
+    return "utf-8-sig" if name == "utf-8" else name
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0:8:2], start[1:8:2]
-    if odd == bytes(4) and all(even):
-        return "utf-16-le"
-    return "utf-16-be" if even == bytes(4) and all(odd) else None
+def _detected(sample: bytes) -> str:
+    """chardet chooses, among candidates that the bytes narrow down.
+
+    Given all at once, it reads Excel's "don’t" as Japanese, and UTF-8 with one broken byte as
+    Windows-1252. That file must be refused, or all its other accents would be garbled.
+    """
+    as_utf8 = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
+    broken = as_utf8.count("\ufffd") - sample.count("\ufffd".encode())
+    accented = len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
+    if 3 * broken <= accented and b"\0" not in sample[:8]:
+        return "utf-8"
+    import chardet
+
+    # In Western text, letters beyond ASCII stand alone or in pairs.
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
+    is_western = sum(run for run in runs if run > 2) <= sum(runs) / 5
+    candidates = _WIDE + (["cp1252"] if is_western else _EAST_ASIAN + _ALPHABETS)
+    found = chardet.detect(
+        sample, max_bytes=len(sample), include_encodings=candidates, no_match_encoding=None
+    )["encoding"]
+    if found is None or codecs.lookup(found).name in _ALPHABETS:
+        guess = f", but perhaps {found}" if found else ""
+        raise UnicodeError(f"it is not a table or a text in Unicode or Windows-1252{guess}")
+    return found
 
 
-def _readable_again(given: str | os.PathLike[str]) -> Path:
+def _readable_again(given: str | os.PathLike[str]) -> Source:
     if given == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("Nothing is piped to standard input. Give a file in place of '-'.")
-        return _spool(sys.stdin.buffer)
+        return _copied(sys.stdin.buffer)
     path = existing_path(given)
     if path.is_file():
         return path
     with path.open("rb") as pipe:
-        return _spool(pipe)
+        return _copied(pipe)
 
 
 def existing_path(given: str | os.PathLike[str]) -> Path:
@@ -161,8 +183,10 @@ def existing_path(given: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _spool(stream: IO[bytes]) -> Path:
-    with tempfile.NamedTemporaryFile(prefix="everyclass-", delete=False) as copy:
-        atexit.register(Path(copy.name).unlink, missing_ok=True)
+def _copied(stream: IO[bytes]) -> pa.Buffer:
+    """In a file without a name, which no other user can open and no kill leaves behind."""
+    with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(stream, copy)
-    return Path(copy.name)
+        copy.flush()
+        mapped = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) if copy.tell() else b""
+    return pa.py_buffer(mapped)

@@ -26,6 +26,8 @@ MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_LABEL_CHARACTERS = 1_000
 MAX_LEVELS = 1_000
+# A few broken rows are left out. Past both of these, the rest is no fair sample of the table.
+MOST_BROKEN_ROWS, MOST_BROKEN_SHARE = 20, 0.1
 _PLACES_NAMED = 10
 NO_HEADER_HINT = "If the first row is data and not column names, pass --no-header."
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -45,7 +47,7 @@ class _Tally:
     count: int = 0
     last_line: int = 0
     is_counted: bool = False
-    is_said: bool = False
+    is_reported: bool = False
     places: list[str] = field(default_factory=list)
 
 
@@ -99,9 +101,9 @@ class Remarks:
         """The warnings that no earlier call has returned. Counts wait for the final call."""
         fresh = []
         for sentence, tally in self._warnings.items():
-            if tally.is_said or (tally.is_counted and not is_final):
+            if tally.is_reported or (tally.is_counted and not is_final):
                 continue
-            tally.is_said = True
+            tally.is_reported = True
             sentence += f": {tally.count:,}." if tally.is_counted else ""
             unnamed = tally.count - len(tally.places)
             more = f" and {unnamed:,} more" if unnamed else ""
@@ -148,6 +150,19 @@ class Chunk:
         faults = {int(moved_to[row]): why for row, why in self.faults.items() if mask[row]}
         keep = pa.array(mask)
         return Chunk([column.filter(keep) for column in self.columns], self.lines[mask], faults)
+
+    def merged(self, other: Chunk) -> Chunk:
+        """The rows of both, in the order of their lines."""
+        lines = np.concatenate([self.lines, other.lines])
+        order = np.argsort(lines, kind="stable")
+        pairs = zip(self.columns, other.columns, strict=True)
+        moved_to = np.argsort(order, kind="stable")
+        faults = self.faults | {len(self) + row: why for row, why in other.faults.items()}
+        return Chunk(
+            [pa.concat_arrays(pair).take(order) for pair in pairs],
+            lines[order],
+            {int(moved_to[row]): why for row, why in faults.items()},
+        )
 
     def without_faults(self) -> Chunk:
         return self.select(self.sound())
@@ -248,7 +263,8 @@ class Table:
 
     def report_faults(self, chunk: Chunk, outcome: str) -> None:
         for row, reason in sorted(chunk.faults.items()):
-            self.remarks.flag(f"{reason} {outcome}.", [chunk.lines[row]])
+            names = [chunk.columns[0][row].as_py()] if self.files else None
+            self.remarks.flag(f"{reason} {outcome}.", [chunk.lines[row]], names)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import json
 import logging
 import lzma
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -201,10 +202,22 @@ def _write_json(write: Callable[[bytes], Any], tables: Iterable[pa.Table], as_ar
     write(b"]\n" if as_array else lead.encode())
 
 
+def excel_text(text: str) -> str:
+    """As a workbook must spell it: `_x0041_` would be read as A, and XML has no controls."""
+    text = re.sub(r"_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", text)
+    return re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text)
+
+
+def save_workbook(workbook: Any, stream: Any) -> None:
+    """Through memory: on a full disk, openpyxl's open archive would fail again at exit."""
+    workbook.save(content := io.BytesIO())
+    stream.write(content.getbuffer())
+
+
 def _write_excel(stream: Any, tables: Iterable[pa.Table]) -> None:
     try:
         from openpyxl import Workbook
-        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+        from openpyxl.cell.cell import WriteOnlyCell
     except ImportError as error:
         raise InputError(MISSING_EXTRA) from error
     # Gathered first, so that a table too large is refused before the slow part.
@@ -232,14 +245,15 @@ def _write_excel(stream: Any, tables: Iterable[pa.Table]) -> None:
             if len(units) > 2 * _EXCEL_CHARACTERS:
                 cut.append(f"row {number}")
                 value = units[: 2 * _EXCEL_CHARACTERS].decode("utf-16-le", "ignore")
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text = WriteOnlyCell(sheet, excel_text(value))
         text.data_type = "s"  # or "=1+1" would be stored as a formula
         return text
 
     body = (row for table in gathered for row in _python_rows(table, keep_lists=False))
-    for number, row in enumerate(chain([gathered[0].column_names], body), 1):
-        sheet.append([cell(value, number) for value in row])
-    workbook.save(stream)
+    with closing(sheet):  # or, on a full disk, its temporary file would fail again at exit
+        for number, row in enumerate(chain([gathered[0].column_names], body), 1):
+            sheet.append([cell(value, number) for value in row])
+    save_workbook(workbook, stream)
     if cut:
         logging.getLogger("everyclass").warning(
             f"An Excel cell holds {_EXCEL_CHARACTERS:,} characters, so {counted(len(cut), 'text')} "
