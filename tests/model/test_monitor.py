@@ -70,7 +70,7 @@ def test_the_goal_is_estimated_under_the_new_class_mix():
 
 
 def test_predict_warns_once_of_a_gross_change(model, caplog):
-    model.predict(patients(500, 1).assign(age=lambda f: 12 * f.age))
+    model.predict(patients(500, 1).assign(age=lambda f: f.age[::2]))
     assert caplog.text.count("far from those") == 1 and "in 'age'," in caplog.text
 
 

@@ -20,12 +20,14 @@ from everyclass.data.scoring import REASON, read_batches
 from everyclass.errors import InputError
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
-from everyclass.io.table import Data
+from everyclass.io.formats import open_table
+from everyclass.io.table import Data, Expected
 from everyclass.model import storage
 from everyclass.model.classifier import GOAL, Classifier
 from everyclass.model.onnx_inputs import Inputs, Pixels
 from everyclass.model.parts import Groups, Part
 from everyclass.model.reference import Reference, watched
+from everyclass.model.units import Ranges, remarks_on, with_remarks
 from everyclass.report.record import Evaluation, Outcomes, evaluate
 from everyclass.report.withholding import told, withhold
 from everyclass.settings import Location, ReadOptions
@@ -70,35 +72,43 @@ class Fitted:
     def by_subgroup(self) -> bool:
         return self.goal.n_subgroups > 1
 
-    def read(self, data: Data, options: ReadOptions, keep: Iterable[str] = ()) -> Iterator[Batch]:
-        for batch in read_batches(
-            data,
-            self.plan,
-            keep=keep,
-            need_subgroup=self.by_subgroup,
-            with_reasons=self.goal.abstains,
-            options=options,
-        ):
-            for warning in batch.rows.warnings:
-                log.warning(warning)
-            yield batch
+    def read(self, data: Data, options: ReadOptions) -> Iterator[Batch]:
+        return _logged(
+            read_batches(data, self.plan, need_subgroup=self.by_subgroup, options=options)
+        )
 
     def predict(
-        self, data: Data, options: ReadOptions, keep: Iterable[str] = ()
+        self, data: Data, options: ReadOptions, keep: Iterable[str] = (), trust_units: bool = False
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         """Kept columns, class codes and probabilities, batch by batch.
 
         A row that the model abstains on has the code past the last class, and its probabilities.
+        With `trust_units` each row is judged alone: it may get a remark, and nothing stops.
         """
-        for batch in watched(self.read(data, options, keep), self.plan, self.part(Reference)):
-            rows, kept = batch.rows, batch.kept
+        plan = self.plan
+        expected = Expected(
+            plan.header, plan.label, maybe_headerless=not plan.named, every_row=True
+        )
+        table = open_table(data, options, expected)
+        remarks = remarks_on(table, plan, self.part(Ranges), options, may_stop=not trust_units)
+        batches = read_batches(
+            table,
+            plan,
+            keep=keep,
+            need_subgroup=self.by_subgroup,
+            with_reasons=self.goal.abstains or bool(remarks),
+            options=options,
+        )
+        for number, batch in enumerate(watched(_logged(batches), plan, self.part(Reference))):
+            rows, kept = batch.rows, dict(batch.kept)
             codes, probabilities = self.classifier.predict(
                 rows.inputs, rows.subgroups, may_abstain=True
             )
             codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
             if self.goal.abstains:
-                is_unsure = codes == len(self.plan.classes)
-                kept = kept | {REASON: pc.if_else(is_unsure, UNSURE, kept[REASON])}
+                kept[REASON] = pc.if_else(codes == len(plan.classes), UNSURE, kept[REASON])
+            if number in remarks:
+                kept[REASON] = with_remarks(kept[REASON], remarks[number])
             yield kept, codes, probabilities
 
     def check(self, dataset: Dataset, role: str) -> list[Finding]:
@@ -146,6 +156,13 @@ class Fitted:
     @classmethod
     def load(cls, path: Location) -> Fitted:
         return cls(**storage.load(path))
+
+
+def _logged(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        for warning in batch.rows.warnings:
+            log.warning(warning)
+        yield batch
 
 
 def require_subgroups(plan: Plan, goal: Goal, dataset: Dataset, role: str) -> None:

@@ -15,6 +15,7 @@ from everyclass.goals.confusion import effective_rows
 from everyclass.learners.base import Trained
 from everyclass.model.parts import HeldOut, Part
 from everyclass.model.reference import ClassShares, Reference
+from everyclass.model.units import Ranges
 from everyclass.report.record import Evaluation
 from everyclass.report.withholding import told, withhold
 from everyclass.training.tuner import Tuner
@@ -112,6 +113,7 @@ def summaries(plan: Plan, rows: Rows, held: HeldOut, mix: np.ndarray) -> list[Pa
         return []
     parts: list[Part] = [ClassShares.of(scores.astype(float), mix, size * worth, worth)]
     if plan.store is None and plan.columns and len(chosen) >= LEAST_ROWS:
+        parts.append(Ranges.of(plan, rows.inputs, rows.labels))
         most = max(_SUMMARISED_CELLS // len(plan.categories), _ENOUGH_POOL)
         parts.append(Reference.of(plan, rows.inputs[chosen[:most]], weights[:most], worth))
     return parts
