@@ -23,7 +23,7 @@ from everyclass.labeling.destination import Destination
 from everyclass.labeling.pool import sample_rows
 from everyclass.labeling.review import check_count, review_labels
 from everyclass.labeling.suggest import suggest_rows
-from everyclass.model import NO_ANSWER, Fitted
+from everyclass.model import NO_ANSWER, Fitted, storage
 from everyclass.model.monitor import monitor
 from everyclass.model.onnx_inputs import Pixels
 from everyclass.placement import on_device, takes_device
@@ -60,12 +60,12 @@ class Model:
     def __init__(self, fitted: Fitted) -> None:
         self._fitted, self.report = fitted, fitted.record
 
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.to_pickle(self._fitted)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_fitted" not in state:  # a pickle of format 1
-            plan = state["_plan"].reading_with((classifier := state["_classifier"]).encoder)
-            parts = plan, state["_goal"], classifier, state["report"], state["_trained_on"]
-            state = vars(Model(Fitted(*parts)))
-        vars(self).update(state)
+        self._fitted = Fitted(**storage.from_pickle(state))
+        self.report = self._fitted.record
 
     def __repr__(self) -> str:
         return f"<everyclass.Model for {self._fitted.goal.name}, with {len(self.classes)} classes>"

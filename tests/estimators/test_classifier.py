@@ -3,6 +3,8 @@ import pickle
 import blobs
 import numpy as np
 import pytest
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -12,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 import everyclass
-from everyclass import CSSTClassifier, GoalScorer, InputError, LabeledKFold
+from everyclass import CSSTClassifier, GoalScorer, GoalTuner, InputError, LabeledKFold
 
 TRAIN, TEST = blobs.training(unlabeled=(484, 97, 19)), blobs.fresh((1000, 1000, 1000))
 X, Y, NEW = TRAIN[["a", "b"]], TRAIN["label"], TEST[["a", "b"]]
@@ -89,3 +91,20 @@ def test_a_list_of_strings_is_one_column():
     fitted = CSSTClassifier("accuracy", estimator=GaussianNB())
     fitted.fit(["north", "south"] * 10, [3, 7] * 10)
     assert fitted.predict(np.array(["south", "north"])).tolist() == [7, 3]
+
+
+@pytest.mark.parametrize("kind", [CSSTClassifier, GoalTuner])
+def test_a_pipeline_with_smote_works_or_says_which_class_is_too_small(kind):
+    weights = 1 + np.arange(len(X)) % 2
+    resampling = make_resampling_pipeline(SMOTE(k_neighbors=3), LogisticRegression())
+    fitted = kind(estimator=resampling).fit(X, Y, sample_weight=weights)
+    assert GoalScorer("min-recall")(fitted, NEW, TEST["label"]) > 0.6
+    with pytest.raises(InputError, match=r"the rarest class has \d+: Expected n_neighbors"):
+        kind(estimator=resampling.set_params(smote__k_neighbors=20)).fit(X, Y)
+
+
+@pytest.mark.parametrize("kind", [CSSTClassifier, GoalTuner])
+@pytest.mark.parametrize("weight", [1e-300, 1e300, -1, np.nan])
+def test_weights_that_floats_cannot_work_with_are_refused(kind, weight):
+    with pytest.raises(InputError, match="from 1e-30 to 1e30"):
+        kind(estimator=GaussianNB()).fit(X, Y, sample_weight=np.where(Y == "rare", weight, 1))

@@ -133,8 +133,9 @@ def tune(
     check_destination(out, overwrite)
     if Path(data).name == MANIFEST or (Path(data) / MANIFEST).is_file():
         given = keywords | {"score": score, "exact": exact}
-        own = GoalSettings.declarations() | ReadOptions.declarations()
-        if idle := [flag_of(n) for n in given if n not in own and given[n] is not None]:
+        of_a_model = GoalSettings.declarations() | ReadOptions.declarations()
+        idle = [flag_of(n) for n in given if n not in of_a_model and given[n] is not None]
+        if idle:
             raise InputError(f"{idle[0]} is for a table of scores, and {data} is a model. Drop it.")
         loaded = load(data)
         common.check_strict(strict, keywords.get("require") or loaded.report["requirements"])

@@ -44,10 +44,10 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
         truth = np.array(targets.names)[targets.codes[rows]]
         return float(np.average(predicted == truth, weights=weights))
 
-    def _keep_report(self, report: Any) -> None:
-        """Inside a pipeline nobody reads it, so a requirement that is not met warns."""
-        self.report_ = report
-        if missed := [one["rule"] for one in report["requirements"] if one["verdict"] == NOT_MET]:
+    def _warn_if_not_met(self) -> None:
+        """Inside a pipeline nobody reads the report."""
+        requirements = self.report_["requirements"]
+        if missed := [one["rule"] for one in requirements if one["verdict"] == NOT_MET]:
             warnings.warn(f"Not met on held-out rows: {named(missed)}. See report_.", stacklevel=3)
 
     def _answers(self, codes: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ from everyclass.estimators.inputs import (
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.io.cells import is_picture
 from everyclass.io.table import position_name
+from everyclass.report.record import Evaluation
 
 _MOST_DENSE_CELLS = 250_000_000
 
@@ -99,8 +100,12 @@ class CSSTClassifier(PartlyLabeledClassifier):
                 "spells '1'. Give them as numbers, or without the point."
             )
         self.classes_, self.model_ = targets.classes, model
-        self._keep_report(model.report)
+        self._warn_if_not_met()
         return self
+
+    @property
+    def report_(self) -> Evaluation:
+        return self.model_.report
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that serves the goal best. It need not be the likeliest one.

@@ -13,6 +13,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from everyclass import migrations
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed
@@ -32,6 +33,7 @@ from everyclass.estimators.selection import LabeledKFold
 from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.learners.estimator import fit_weighted
+from everyclass.model import storage
 from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
 
 
@@ -92,10 +94,10 @@ class GoalTuner(PartlyLabeledClassifier):
             data, unscored = data.take(weights > 0), unscored[weights > 0]
         exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
         tuned = tune_scores(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
-        self._rule, self._scale = tuned.classifier, scale
+        self._rule, self.report_, self._scale = tuned.classifier, tuned.record, scale
         self._subgroups = levels if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
-        self._keep_report(tuned.record)
+        self._warn_if_not_met()
         return self
 
     def _train(
@@ -125,7 +127,7 @@ class GoalTuner(PartlyLabeledClassifier):
 
     def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self, "estimator_")
-        X = _in_order(X, getattr(self, "_columns", []))
+        X = _in_order(X, self._columns)
         scores, subgroups = _scores(self.estimator_, X, class_names(self.classes_)), None
         if self._subgroups is not None:
             subgroups, _ = read_subgroups(X, self.subgroup, self._subgroups)
@@ -150,6 +152,17 @@ class GoalTuner(PartlyLabeledClassifier):
     @property
     def feature_names_in_(self) -> np.ndarray:
         return self.estimator_.feature_names_in_
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_rule" in state:
+            state["_stored"] = storage.rule_to_pickle(state.pop("_rule"), state.pop("report_"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrations.pickled_tuner(state))
+        if "_stored" in state:
+            self._rule, self.report_ = storage.rule_from_pickle(vars(self).pop("_stored"))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
