@@ -42,3 +42,18 @@ def test_evaluate_needs_the_weights_of_the_model_unless_told_that_there_are_none
     assert "--sample-weight none" in run(*line).stderr
     plain = json.loads(run(*line, "--sample-weight", "none", "--group", "none").stdout)
     assert plain["accuracy"]["value"] == pytest.approx(is_right.mean())
+
+
+def test_a_guess_at_another_unit_can_be_overruled(run, tmp_path):
+    frame = blobs.fresh((60, 60, 60)).eval("a = a + 50")
+    rows, cents = frame[["a", "b"]], frame[["a", "b"]].eval("a = 100 * a")
+    classifier = everyclass.CSSTClassifier(estimator="linear").fit(rows, frame["label"])
+    with pytest.raises(everyclass.InputError, match="--trust-units"):
+        classifier.predict(cents)
+    answers = classifier.set_params(trust_units=True).predict(cents).tolist()
+    assert classifier.predict_proba(cents).shape == (180, 3)
+    assert list(classifier.model_.predict_frame(cents, trust_units=True)["prediction"]) == answers
+    classifier.model_.save(tmp_path / "model")
+    cents.to_csv(tmp_path / "cents.csv", index=False)
+    run("predict", "model", "cents.csv", "--trust-units", "--out", "out.csv")
+    assert list(pd.read_csv(tmp_path / "out.csv")["prediction"]) == answers

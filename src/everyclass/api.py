@@ -79,26 +79,36 @@ class Model:
         return self._fitted.plan.typed_classes
 
     @takes_device
-    def predict(self, data: Data, **reading: Unpack[ReadingOnDevice]) -> np.ndarray:
+    def predict(
+        self, data: Data, *, trust_units: bool = False, **reading: Unpack[ReadingOnDevice]
+    ) -> np.ndarray:
         """The class that serves the goal best, for each row. It need not be the likeliest one.
 
-        It is None for a row that cannot be read, or that the model abstains on.
+        It is None for a row that cannot be read, or that the model abstains on. A column that
+        seems to be in another unit than in training is refused, unless you `trust_units`.
         """
-        batches = self._fitted.predict(data, ReadOptions.of(reading))
+        batches = self._fitted.predict(data, ReadOptions.of(reading), trust_units=trust_units)
         codes = np.concatenate([codes for _, codes, _ in batches])
         if isinstance(self.classes[0], str) or np.isin(codes, (NO_ANSWER, len(self.classes))).any():
             return np.array([*self.classes, None], dtype=object)[codes]
         return np.array(self.classes)[codes]
 
     @takes_device
-    def predict_proba(self, data: Data, **reading: Unpack[ReadingOnDevice]) -> np.ndarray:
+    def predict_proba(
+        self, data: Data, *, trust_units: bool = False, **reading: Unpack[ReadingOnDevice]
+    ) -> np.ndarray:
         """Calibrated class probabilities, under the class prior that the model was fitted for."""
-        batches = self._fitted.predict(data, ReadOptions.of(reading))
+        batches = self._fitted.predict(data, ReadOptions.of(reading), trust_units=trust_units)
         return np.concatenate([probabilities for _, _, probabilities in batches])
 
     @takes_device
     def predict_frame(
-        self, data: Data, *, keep: Names = (), **reading: Unpack[ReadingOnDevice]
+        self,
+        data: Data,
+        *,
+        keep: Names = (),
+        trust_units: bool = False,
+        **reading: Unpack[ReadingOnDevice],
     ) -> pd.DataFrame:
         """What `everyclass predict` writes, on the index of `data` if it has one.
 
@@ -108,7 +118,8 @@ class Model:
         import pandas as pd
 
         names, parts = self._fitted.plan.classes, []
-        for batch in self._fitted.predict(data, ReadOptions.of(reading), as_names(keep)):
+        options = ReadOptions.of(reading)
+        for batch in self._fitted.predict(data, options, as_names(keep), trust_units=trust_units):
             parts.append(prediction_table(names, *batch).to_pandas())
         frame = pd.concat(parts, ignore_index=True)
         typed = dict(zip(names, self.classes, strict=True))

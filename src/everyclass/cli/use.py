@@ -15,6 +15,7 @@ from everyclass.errors import listed
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
+_TRUST = "Answer even if a column seems to be in another unit than in training."
 _GROUP = "The column of cases, by default the model's. none: the rows are independent."
 _WEIGHT = "The column of weights, by default the model's. none: the rows weigh the same."
 
@@ -27,6 +28,7 @@ def predict(
     keep: Annotated[
         list[str] | None, text("Copy a column to the output. Repeatable.", "COL")
     ] = None,
+    trust_units: Annotated[bool, typer.Option("--trust-units", help=_TRUST)] = False,
     overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
     **reading: Any,
@@ -40,7 +42,7 @@ def predict(
 
     output = Output.checked(out or "-", [data, model_folder(model)], overwrite)
     loaded, options = Fitted.load(model), ReadOptions(**reading)
-    plan, batches = loaded.plan, loaded.predict(data, options, keep or ())
+    plan, batches = loaded.plan, loaded.predict(data, options, keep or (), trust_units=trust_units)
     with sharing_rows():
         if not is_first_rank():  # under torchrun the others do their part, and the first writes
             deque(batches if any(plan.embedded) else (), maxlen=0)

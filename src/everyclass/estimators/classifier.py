@@ -40,8 +40,9 @@ class CSSTClassifier(PartlyLabeledClassifier):
 
     None, NaN, `pd.NA` and the value `unlabeled` in `y` mark a row as unlabeled. `estimator` is
     any classifier with `predict_proba`, or the name of a built-in learner; by default the
-    built-in ones are blended. The other parameters are those of `everyclass.fit`. Arrays and
-    functions that go by class follow the order of `classes_`.
+    built-in ones are blended. The other parameters are those of `everyclass.fit`, and
+    `trust_units` that of `Model.predict`. Arrays and functions that go by class follow the order
+    of `classes_`.
 
     Attributes: `classes_`; `report_`, the figures from held-out rows; and `model_`, the
     `everyclass.Model`, which can be saved.
@@ -60,6 +61,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
     mask: str | None = None
     threshold: float | None = None
     learning_rate: float | None = None
+    trust_units: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with one value in `groups` are one case: they share a fold, and count as one.
@@ -114,9 +116,9 @@ class CSSTClassifier(PartlyLabeledClassifier):
         """
         check_is_fitted(self, "model_")
         codes = {name: code for code, name in enumerate([*class_names(self.classes_), None])}
-        predicted = self.model_.predict(table := self._table(X, reset=False))
+        predicted = self.model_.predict(self._table(X, reset=False), trust_units=self.trust_units)
         if None in predicted:
-            for row in np.flatnonzero(np.isnan(self.model_.predict_proba(table)[:, 0]))[:1]:
+            for row in np.flatnonzero(np.isnan(self.predict_proba(X)[:, 0]))[:1]:
                 raise InputError(f"Row {row} of X cannot be read. Correct it or leave it out.")
         found = np.array([codes[name] for name in predicted])
         return self._answers(found)
@@ -125,7 +127,8 @@ class CSSTClassifier(PartlyLabeledClassifier):
         """Calibrated probabilities, in the order of `classes_`."""
         check_is_fitted(self, "model_")
         columns = [self.model_.classes.index(name) for name in class_names(self.classes_)]
-        return self.model_.predict_proba(self._table(X, reset=False))[:, columns]
+        table = self._table(X, reset=False)
+        return self.model_.predict_proba(table, trust_units=self.trust_units)[:, columns]
 
     def _table(self, X: Any, reset: bool) -> Any:
         """A frame goes to the model as it is, which finds its columns by name."""
