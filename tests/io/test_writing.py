@@ -93,6 +93,13 @@ except InputError as error:
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_rows_of_a_private_file_are_written_to_a_private_one(tmp_path):
+    (source := tmp_path / "in.csv").touch(0o600)
+    write_predictions(tmp_path / "out.csv", CLASSES, chunks("a"), sources=[source])
+    assert (tmp_path / "out.csv").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_format_that_cannot_be_written_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.xlsx"):
         write_predictions(tmp_path / "out.xls", CLASSES, chunks("a"))

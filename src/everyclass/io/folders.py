@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,8 @@ def open_files(folder: Path, name: str, options: ReadOptions, expected: Expected
         )
     if not expected.every_row and (empty := _empty_subfolders(folder, chosen, expected.apart)):
         remarks.warn(f"there are no {kind} files in {listed(empty)}, so it has no such class.")
-    return _table(folder, chosen, kind, remarks, options, expected)
+    chunks = partial(_chunks, folder, chosen, kind, options.encoding)
+    return Table(_names(kind, expected), chunks, remarks, folder=folder, files=kind)
 
 
 def _check_passed_over(others: list[str], chosen: list[str], kind: str, source: str) -> None:
@@ -95,42 +97,29 @@ def open_image(file: File, expected: Expected) -> Table:
 
 
 def _names(kind: str, expected: Expected) -> list[str]:
-    return [
-        FILE,
-        kind,
-        str(expected.label if expected.label not in (None, FILE, kind) else "label"),
-    ]
+    label = expected.label if expected.label not in (None, FILE, kind) else "label"
+    return [FILE, kind, str(label)]
 
 
-def _table(
-    folder: Path,
-    files: list[str],
-    kind: str,
-    remarks: Remarks,
-    options: ReadOptions,
-    expected: Expected,
-) -> Table:
-    def chunks() -> Iterator[Chunk]:
-        rows: list[tuple[str, str | None, str | None]] = []
-        faults: dict[int, str] = {}
-        characters = 0
-        for number, file in enumerate(files, 1):
-            shown = content = encodable(file)
-            try:
-                if kind == TEXT:
-                    content = _read_text(folder / file, options)
-            except (OSError, UnicodeError) as error:
-                cause = getattr(error, "strerror", None) or "its encoding; see --encoding"
-                content, faults[len(rows)] = "", f"unreadable files ({cause})"
-            rows.append((shown, content, shown.partition("/")[0] if "/" in shown else None))
-            characters += len(content)
-            is_full = len(rows) == _FILES_PER_CHUNK or characters > _CHARACTERS_PER_CHUNK
-            if is_full or number == len(files):
-                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-                yield Chunk(columns, np.arange(number - len(rows), number) + 1, faults)
-                rows, faults, characters = [], {}, 0
-
-    return Table(_names(kind, expected), chunks, remarks, folder=folder, files=kind)
+def _chunks(folder: Path, files: list[str], kind: str, encoding: str | None) -> Iterator[Chunk]:
+    rows: list[tuple[str, str | None, str | None]] = []
+    faults: dict[int, str] = {}
+    characters = 0
+    for number, file in enumerate(files, 1):
+        shown = content = encodable(file)
+        try:
+            if kind == TEXT:
+                content = _read_text(folder / file, encoding)
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or "its encoding; see --encoding"
+            content, faults[len(rows)] = "", f"unreadable files ({cause})"
+        rows.append((shown, content, shown.partition("/")[0] if "/" in shown else None))
+        characters += len(content)
+        is_full = len(rows) == _FILES_PER_CHUNK or characters > _CHARACTERS_PER_CHUNK
+        if is_full or number == len(files):
+            columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+            yield Chunk(columns, np.arange(number - len(rows), number) + 1, faults)
+            rows, faults, characters = [], {}, 0
 
 
 def check_class_folders(table: Table, classes: list[str]) -> None:
@@ -190,10 +179,10 @@ def _kind(path: Path) -> str | None:
     return TEXT if _TEXT_SUFFIX.fullmatch(path.suffix) and b"\0" not in start else None
 
 
-def _read_text(path: Path, options: ReadOptions) -> str:
+def _read_text(path: Path, encoding: str | None) -> str:
     if not path.is_file():
         raise OSError(0, "no such file")
     with path.open("rb") as stream:
         content = stream.read(4 * MAX_CELL_CHARACTERS)
-    text = io.TextIOWrapper(io.BytesIO(content), text_encoding(content, options.encoding))
+    text = io.TextIOWrapper(io.BytesIO(content), text_encoding(content, encoding))
     return encodable(text.read(MAX_CELL_CHARACTERS))

@@ -44,6 +44,7 @@ def write_predictions(
     chunks: Iterable[Predictions],
     *,
     guard_formulas: bool = True,
+    sources: Iterable[object] = (),
 ) -> int:
     """Write `prediction`, `p_CLASS` for each class, then the kept columns. Returns the row count.
 
@@ -61,7 +62,7 @@ def write_predictions(
                 classes, None, np.zeros(0, np.int64), np.zeros((0, len(classes)))
             )
 
-    write_tables(path, tables(), guard_formulas)
+    write_tables(path, tables(), guard_formulas, sources=sources)
     return rows
 
 
@@ -79,29 +80,25 @@ def write_tables(
     tables: Iterator[pa.Table],
     guard_formulas: bool,
     separator: str = ",",
+    sources: Iterable[object] = (),
 ) -> None:
+    """A new file is as private as the files among `sources`, whose rows it holds."""
     with suppress(BrokenPipeError):  # a reader such as `head` has seen enough
         if path is None or path == "-":
             _write_delimited(_to_standard_output, tables, separator, guard_formulas)
             sys.stdout.flush()
-        else:
-            _write_file(path, tables, guard_formulas, separator)
-
-
-def _write_file(
-    path: str | os.PathLike[str], tables: Iterator[pa.Table], guard_formulas: bool, separator: str
-) -> None:
-    suffix, opener = output_format(path)
-    with replacing_file(path) as temporary, opener(temporary, "wb") as stream:
-        if suffix in (".parquet", ".pq"):
-            _write_parquet(stream, tables)
-        elif suffix == ".xlsx":
-            _write_excel(stream, tables)
-        elif suffix in (".jsonl", ".ndjson", ".json"):
-            _write_json(stream.write, tables, as_array=suffix == ".json")
-        else:
-            separator = "\t" if suffix in (".tsv", ".tab") else separator
-            _write_delimited(stream.write, tables, separator, guard_formulas)
+            return
+        suffix, opener = output_format(path)
+        with replacing_file(path, sources) as temporary, opener(temporary, "wb") as stream:
+            if suffix in (".parquet", ".pq"):
+                _write_parquet(stream, tables)
+            elif suffix == ".xlsx":
+                _write_excel(stream, tables)
+            elif suffix in (".jsonl", ".ndjson", ".json"):
+                _write_json(stream.write, tables, as_array=suffix == ".json")
+            else:
+                separator = "\t" if suffix in (".tsv", ".tab") else separator
+                _write_delimited(stream.write, tables, separator, guard_formulas)
 
 
 def prediction_table(
