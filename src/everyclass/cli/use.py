@@ -50,8 +50,8 @@ def predict(
         first = next(batches)
         columns = [*prediction_table(plan.classes, *first).column_names, REASON]
         output.check_table(columns, ["prediction"], [plan.label], copied_from=(data, options))
-        batches = chain([first], batches)
-        rows = write_predictions(out, plan.classes, batches, guard_formulas=not no_formula_guard)
+        batches, guard = chain([first], batches), not no_formula_guard
+        rows = write_predictions(out, plan.classes, batches, guard_formulas=guard, sources=[data])
     if out not in (None, "-"):
         log.info(f"Wrote {rows:,} rows to {out}.")
 
