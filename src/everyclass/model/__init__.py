@@ -72,9 +72,11 @@ class Fitted:
     def by_subgroup(self) -> bool:
         return self.goal.n_subgroups > 1
 
-    def read(self, data: Data, options: ReadOptions) -> Iterator[Batch]:
+    def read(self, data: Data, options: ReadOptions, keep: Iterable[str] = ()) -> Iterator[Batch]:
         return _logged(
-            read_batches(data, self.plan, need_subgroup=self.by_subgroup, options=options)
+            read_batches(
+                data, self.plan, keep=keep, need_subgroup=self.by_subgroup, options=options
+            )
         )
 
     def predict(
