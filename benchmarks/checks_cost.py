@@ -11,7 +11,7 @@ import pandas as pd
 
 import everyclass
 from everyclass import training
-from everyclass.data.checks import check_unfitted
+from everyclass.data.inspection import check_unfitted
 from everyclass.data.training import TrainingData
 from everyclass.model import reference
 from everyclass.settings import DataSettings

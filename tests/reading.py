@@ -1,5 +1,6 @@
 """Training data read as `fit` and `inspect` read it, without the training."""
 
+from everyclass.data.correcting import corrected
 from everyclass.data.training import TrainingData
 from everyclass.settings import DEFAULT_OPTIONS, DataSettings, Settings
 
@@ -7,4 +8,5 @@ from everyclass.settings import DEFAULT_OPTIONS, DataSettings, Settings
 def read_training(data, *, options=DEFAULT_OPTIONS, need_features=True, encoder=None, **said):
     source = TrainingData(data, DataSettings(**said), options)
     plan = source.guessed(need_features)
-    return source.read(source.equipped(plan, Settings(encoder=encoder)) if need_features else plan)
+    plan = source.equipped(plan, Settings(encoder=encoder)) if need_features else plan
+    return corrected(source, *source.read(plan))

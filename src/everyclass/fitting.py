@@ -1,24 +1,25 @@
-"""A fit from the user's words to a model: read the data, say what it shows, and train."""
+"""The course of a fit: files are read into a `Dataset`, that is trained on, and the test judges."""
 
 from __future__ import annotations
 
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from everyclass.data.dataset import Dataset, labeled_fingerprints, sharing
+from everyclass.data.added_labels import Round
+from everyclass.data.checks.overlap import recurring_share, shared_rows
+from everyclass.data.correcting import corrected, corrected_validation
+from everyclass.data.dataset import Dataset
+from everyclass.data.embedding_budget import rows_to_embed
 from everyclass.data.inspection import column_remarks
 from everyclass.data.plan import Plan
-from everyclass.data.rationing import Ration
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
-from everyclass.errors import listed
 from everyclass.goals.goal import Goal
+from everyclass.goals.prior import Mix
 from everyclass.io import streams
 from everyclass.io.table import Data
 from everyclass.labeling.rounds import after_round
@@ -26,10 +27,9 @@ from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted, require_subgroups
-from everyclass.progress import Clock, progress_bar, showing_progress
+from everyclass.progress import Clock, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.report.record import Evaluation
-from everyclass.report.withholding import withhold
 from everyclass.settings import DataSettings, GoalSettings, ReadOptions, Settings
 from everyclass.training import train
 from everyclass.training.pool import most_of_pool
@@ -38,108 +38,97 @@ from everyclass.training.record import idle_warnings
 log = logging.getLogger("everyclass")
 
 
+@dataclass(frozen=True, eq=False)
+class Task:
+    """All that a fit needs, in memory. No file is read and nothing is guessed after this."""
+
+    plan: Plan
+    data: Dataset
+    validation: Dataset | None
+    test: Dataset | None
+    goal: Goal
+    mix: Mix | None  # None for the pool's, which is then estimated
+    round: Round | None  # the labels that sheets added
+
+
 def fit_model(
     data: Data,
     val: Data | None,
     test: Data | None,
-    said: DataSettings,
-    asked: GoalSettings,
+    data_settings: DataSettings,
+    goal_settings: GoalSettings,
     settings: Settings,
     options: ReadOptions,
     progress: bool,
 ) -> Fitted:
     if settings.learner is not None:
         asked_for(settings.learner)  # a slip should show before the data is read
-    clock, stated = Clock(settings.time_limit), _stated_goal(asked, settings, options)
+    clock, goal = Clock(settings.time_limit), _stated_goal(goal_settings, settings, options)
     with showing_progress(progress), remembering(clock.is_limited):
-        source = TrainingData(data, said, options, settings.paraphrases or ())
-        plan, told = source.guessed(), []
-        if any(plan.embedded):  # a slip or a wrong guess should not wait for minutes of embedding
-            stated.goal(plan, source.class_sizes)
-            for path in (p for p in (val, test) if isinstance(p, str | os.PathLike) and p != "-"):
-                with streams.reading(os.fspath(path)):
-                    streams.existing_path(path)
-            tell(told := column_remarks(plan)[0], [])
-        most = most_of_pool(int(source.class_sizes.sum()), len(plan.classes))
-        ration = Ration(most, settings, clock, (val, test), options)
-        plan, dataset = source.read(source.equipped(plan, settings), ration)
-        goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
-        validation = _read_beside(val, "validation data", plan, goal, options)
-        testing = _read_beside(test, "test data", plan, goal, options)
-    notes, warnings = _remarks(dataset, validation, testing, said, asked, settings)
-    tell([note for note in notes if note not in told], warnings)
+        source = TrainingData(data, data_settings, options, settings.paraphrases or ())
+        plan = source.guessed()
+        early_notes = _check_before_embedding(source, plan, goal, (val, test))
+        tell(early_notes, [])
+        task = read_task(source, plan, val, test, goal, settings, options, clock)
 
-    with showing_progress(progress), progress_bar(progress) as clock.listener:
-        fitted = train(plan, dataset, validation, goal, mix, settings, clock)
-        if source.added and source.added.round:
-            again = partial(train, plan, validation=validation, goal=goal, mix=mix)
-            fitted = after_round(fitted, dataset, source.added.round, again, settings, clock)
-    classifier, record = fitted.classifier, fitted.record
-    _doubt_described(record, plan, dataset)
+    datasets = [task.data] if task.validation is None else [task.data, task.validation]
+    notes = [note for one in datasets for note in one.notes]
+    warnings = [warning for one in datasets for warning in one.warnings]
+    warnings += _idle_flags(task, goal_settings, settings)
+    tell([note for note in notes if note not in early_notes], warnings)
+
+    with showing_progress(progress) as clock.listener:
+        fitted = train_task(task, settings, clock)
+    record = fitted.record
     tell([], record["warnings"])
-    record.update(rows=dataset.row_counts, notes=notes, warnings=warnings + record["warnings"])
-    if testing is not None:
-        if classifier.encoder and plan.store is not None:
-            scores = classifier.encoder.stored_scores(plan.store, testing.identity)
-            testing = replace(testing, inputs=scores)
-        record["test"] = fitted.evaluate(testing)
+    record.update(rows=task.data.row_counts, notes=notes, warnings=warnings + record["warnings"])
+    if task.test is not None:
+        record["test"] = _test_record(fitted, task.plan, task.test)
         tell([], [f"On the test data: {warning}" for warning in record["test"]["warnings"]])
     return fitted
 
 
-def _doubt_described(record: Evaluation, plan: Plan, dataset: Dataset) -> None:
-    """Nothing bounds the share of a class that was described and never labeled."""
-    sizes = np.bincount(dataset.labels[dataset.labels >= 0], minlength=len(plan.classes))
-    described = dict(plan.descriptions)
-    if names := [
-        n for n, size in zip(plan.classes, sizes, strict=True) if n in described and not size
-    ]:
-        finding = {"kind": "described", "columns": [], "stray": 1.0, "of_no_class": True}
-        cause = f"No row is labeled {listed(names)}, so its share and its mistakes are unknown."
-        remedy = "Label a random sample of the pool, and measure on that."
-        record.setdefault("checks", []).append(finding | {"cause": cause, "remedy": remedy})
-        withhold(record)
-
-
-def _remarks(
-    dataset: Dataset,
-    validation: Dataset | None,
-    testing: Dataset | None,
-    said: DataSettings,
-    asked: GoalSettings,
+def read_task(
+    source: TrainingData,
+    plan: Plan,
+    val: Data | None,
+    test: Data | None,
+    stated_goal: StatedGoal,
     settings: Settings,
-) -> tuple[list[str], list[str]]:
-    """Notes and warnings from before training. Those on the test data join its own."""
-    trained_on, notes, warnings = labeled_fingerprints(dataset), dataset.notes, dataset.warnings
-    if validation is not None:
-        notes += validation.notes
-        warnings += validation.warnings
-        warnings += sharing(validation, "validation data", trained_on, "training data")
-        if said.split_by_time is not None:
-            warnings.append("No effect, since --val gives the rows that measure: --split-by-time.")
-        if testing is not None:
-            known = labeled_fingerprints(validation)
-            testing.warnings.extend(sharing(testing, "test data", known, "validation data"))
-    if (
-        dataset.weights is not None
-        and hasattr(settings.learner, "fit")
-        and not weight_keyword(settings.learner)
-    ):
-        warnings.append(
-            "The learner takes no sample_weight, so weights count only in the rule and the metrics."
+    options: ReadOptions,
+    clock: Clock,
+) -> Task:
+    """Reads and embeds the rows as `plan` says, and acts on what the checks find in them."""
+    plan = source.equipped(plan, settings)
+    most = most_of_pool(int(source.class_sizes.sum()), len(plan.classes))
+    wanted = rows_to_embed(source, plan, most, settings, clock, (val, test), options)
+    plan, data = corrected(source, *source.read(plan, wanted=wanted), val is not None)
+    goal, mix = stated_goal.checked(plan, data.labels, data.weights)
+    validation = testing = None
+    if val is not None:
+        validation = read_labeled(val, plan, options=options)
+        require_subgroups(plan, goal, validation, "validation data")
+        validation = corrected_validation(source, plan, data, validation)
+    if test is not None:
+        testing = read_labeled(test, plan, options=options, keep_unknown=True)
+        require_subgroups(plan, goal, testing, "test data")
+    if validation is not None and testing is not None:  # the rule is tuned on the validation rows
+        ids = validation.ids
+        found = shared_rows(
+            plan, testing, "test data", ids, recurring_share(ids), "validation data"
         )
-    states_goal = asked.objective is not None or asked.costs is not None or bool(asked.require)
-    warnings += idle_warnings(settings, bool((dataset.labels < 0).any()), states_goal)
-    return notes, warnings
+        testing = replace(testing, findings=found)
+    added = source.added.round if source.added else None
+    return Task(plan, data, validation, testing, goal, mix, added)
 
 
-def _stated_goal(asked: GoalSettings, settings: Settings, options: ReadOptions) -> StatedGoal:
-    preset = RECIPES.get(settings.recipe or "", {})
-    if asked.class_mix is None:
-        asked = replace(asked, class_mix=preset.get("class_mix"))
-    if asked.objective is None and asked.costs is None:
-        asked = replace(asked, objective=preset.get("objective"))
-    return StatedGoal(**vars(asked), options=options)
+def train_task(task: Task, settings: Settings, clock: Clock) -> Fitted:
+    """After a round of labeling, a fit without its labels shows what they gained."""
+    fit = partial(train, task.plan, validation=task.validation, goal=task.goal, mix=task.mix)
+    fitted = fit(task.data, settings=settings, clock=clock)
+    if task.round is None:
+        return fitted
+    return after_round(fitted, task.data, task.round, fit, settings, clock)
 
 
 def tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
@@ -149,12 +138,43 @@ def tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
         log.warning(warning)
 
 
-def _read_beside(
-    data: Data | None, role: str, plan: Plan, goal: Goal, options: ReadOptions
-) -> Dataset | None:
-    """Validation or test data."""
-    if data is None:
-        return None
-    dataset = read_labeled(data, plan, options=options, keep_unknown=role == "test data")
-    require_subgroups(plan, goal, dataset, role)
-    return dataset
+def _stated_goal(goal: GoalSettings, settings: Settings, options: ReadOptions) -> StatedGoal:
+    preset = RECIPES.get(settings.recipe or "", {})
+    if goal.class_mix is None:
+        goal = replace(goal, class_mix=preset.get("class_mix"))
+    if goal.objective is None and goal.costs is None:
+        goal = replace(goal, objective=preset.get("objective"))
+    return StatedGoal(**vars(goal), options=options)
+
+
+def _check_before_embedding(
+    source: TrainingData, plan: Plan, goal: StatedGoal, other_data: Sequence[Data | None]
+) -> list[str]:
+    """A slip or a wrong guess should not wait for minutes of embedding. Gives the guesses."""
+    if not any(plan.embedded):
+        return []
+    goal.goal(plan, source.class_sizes)
+    for path in (p for p in other_data if isinstance(p, str | os.PathLike) and p != "-"):
+        with streams.reading(os.fspath(path)):
+            streams.existing_path(path)
+    return column_remarks(plan)[0]
+
+
+def _idle_flags(task: Task, goal: GoalSettings, settings: Settings) -> list[str]:
+    """Warnings of what was asked for and changes less than it seems to."""
+    warnings, learner = [], settings.learner
+    if task.validation is not None and task.data.times is not None:
+        warnings.append("No effect, since --val gives the rows that measure: --split-by-time.")
+    if task.data.weights is not None and hasattr(learner, "fit") and not weight_keyword(learner):
+        warnings.append(
+            "The learner takes no sample_weight, so weights count only in the rule and the metrics."
+        )
+    has_goal = goal.objective is not None or goal.costs is not None or bool(goal.require)
+    return warnings + idle_warnings(settings, bool((task.data.labels < 0).any()), has_goal)
+
+
+def _test_record(fitted: Fitted, plan: Plan, test: Dataset) -> Evaluation:
+    """A network's test rows were read before it was trained, and have yet to be scored."""
+    if (encoder := fitted.classifier.encoder) and plan.store is not None:
+        test = replace(test, inputs=encoder.stored_scores(plan.store, test.identity))
+    return fitted.evaluate(test)

@@ -159,8 +159,3 @@ class Progress:
         rows = f"{self.done:,} of {self.total:,} rows" if self.total else f"{self.done:,} rows"
         share = self.done / self.total if self.total else None
         _show(f"{self.doing} {self.what}: {rows}", share, is_due)
-
-
-@contextmanager
-def progress_bar(is_shown: bool) -> Iterator[Listener | None]:
-    yield _Stages() if is_shown else None

@@ -1,51 +1,23 @@
 """What `met` assumes, checked in `fit` and `inspect`."""
 
-import json
+from itertools import product
 
-import blobs
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.neighbors import KNeighborsClassifier
+from patients import QUICK, people, pooled, visits
+from reading import read_training
 
 import everyclass
-from everyclass.data.checks import check_unfitted
-from everyclass.data.training import TrainingData
+from everyclass.data.inspection import check_unfitted
 from everyclass.goals.prior import estimate_mix
 from everyclass.report.withholding import withhold
-from everyclass.settings import DataSettings
 
 pytestmark = pytest.mark.usefixtures("no_trade_off")
 
-QUICK = {"learner": "linear", "method": "la"}
-BY_HEART = {"learner": KNeighborsClassifier(3), "method": "la"}
 
-
-def people(n, seed, sick=0.3, gap=2.0):
-    rng = np.random.default_rng(seed)
-    is_sick = rng.random(n) < sick
-    frame = pd.DataFrame(rng.standard_normal((n, 4)), columns=["marker", "b", "c", "d"])
-    return frame.assign(
-        marker=frame.marker + gap * is_sick, label=np.where(is_sick, "sick", "well")
-    )
-
-
-def visits(seed, patients=100, noise=0.05):
-    rows = people(patients, seed, 0.5, 0.5).assign(
-        patient=[f"p{seed}-{n}" for n in range(patients)]
-    )
-    rows = rows.loc[rows.index.repeat(5)].reset_index(drop=True)
-    rows.iloc[:, :4] += noise * np.random.default_rng(seed).standard_normal((len(rows), 4))
-    return rows
-
-
-def pooled(labeled, pool):
-    return pd.concat([labeled, pool.assign(label=None)], ignore_index=True)
-
-
-def found_in(data, **said):
-    source = TrainingData(data, DataSettings(**said))
-    findings = check_unfitted(*source.read(source.guessed()))
+def found_in(data, **settings):
+    findings = check_unfitted(*read_training(data, **settings))
     return [(one["kind"], *one["columns"]) for one in findings]
 
 
@@ -53,34 +25,10 @@ def verdict(data, rule, **asked):
     return everyclass.fit(data, require=rule, **(QUICK | asked)).report["requirements"][0]
 
 
-@pytest.mark.parametrize("pool", [0, 400, 6000])
-def test_visits_withhold_met_and_name_the_column(pool):
-    """Among 6,000 other patients the column is read as a row id."""
-    others = people(pool, 1, 0.5, 0.5).assign(patient=[f"q{n}" for n in range(pool)])
-    record = everyclass.fit(
-        pooled(visits(0), others), require="recall[sick]>=0.6", **BY_HEART
-    ).report
-    entry = record["requirements"][0]
-    assert entry["interval"][0] > 0.6 and entry["verdict"] == "cannot tell"
-    assert "--group patient" in entry["reason"] and entry["to_settle"]["labels"] is None
-    assert not record["pool"]["foreign"] and json.dumps(record["checks"], allow_nan=False)
-
-
-def test_repeated_cases_are_found_however_they_show():
-    rows = visits(0)
-    assert found_in(rows.drop(columns="patient")) == [("near copies",)]
-    assert found_in(rows.assign(patient=rows.index // 5 * 7)) == [("group", "patient")]
-    assert found_in(visits(0, noise=2.0)) == [("group", "patient")]  # by their labels alone
-    assert found_in(rows, group="patient") == []
+def test_near_copies_are_found_among_embeddings():
     vectors = np.random.default_rng(0).standard_normal((100, 200)).repeat(5, axis=0)
     vectors += 0.3 * np.random.default_rng(1).standard_normal(vectors.shape)
-    assert found_in(vectors, label=rows["label"]) == [("near copies",)]
-
-
-def test_a_category_that_new_rows_repeat_is_no_group():
-    rows = people(2000, 0).assign(shop=np.random.default_rng(1).integers(60, size=2000))
-    rows = rows.assign(shop="s" + rows.shop.astype(str), label=np.where(rows.shop % 2, "x", "y"))
-    assert found_in(pooled(rows[:500], rows[500:])) == []
+    assert found_in(vectors, label=visits(0)["label"]) == [("near copies",)]
 
 
 @pytest.mark.parametrize("columns", [["marker", "b"], ["marker", "b", "c", "d"]])
@@ -96,11 +44,16 @@ def test_copies_that_the_pool_has_too_count_in_full():
     assert found_in(pooled(rows[:450], rows[450:])) == []
 
 
-@pytest.mark.parametrize("way", ["evaluate", "tune", "test", "val"])
-@pytest.mark.parametrize("kind", ["rows", "groups", "picked", "clean"])
+@pytest.mark.parametrize(
+    ("way", "kind"),
+    [
+        *product(["evaluate", "tune", "test"], ["rows", "groups", "picked", "clean"]),
+        *product(["val"], ["picked", "clean"]),  # it loses shared rows and groups
+    ],
+)
 def test_rows_that_cannot_measure_get_no_met_by_any_way(way, kind, tmp_path):
     rows, goal = visits(0, noise=1.0), {"require": ["accuracy>=0.3"], **QUICK}
-    goal |= {"group": "patient"} if kind == "groups" else {"ignore": ["patient"]}
+    goal |= {"group": "patient"} if kind == "groups" else {"group": "none"}
     others = {"rows": rows, "groups": rows.assign(marker=rows.marker + 0.01)}.get(
         kind, visits(1, noise=1.0)
     )
@@ -136,12 +89,6 @@ def test_new_rows_that_equal_training_rows_by_chance_measure():
     result = everyclass.fit(rows, require=["accuracy>=0.7"], **QUICK).evaluate(new)
     assert len(new.merge(rows.drop_duplicates())) > 80
     assert result["requirements"][0]["verdict"] == "met" and not result["warnings"]
-
-
-def test_groups_in_both_training_and_validation_withhold_met():
-    rows, asked = visits(0), BY_HEART | {"group": "patient"}
-    entry = verdict(rows[rows.index % 5 > 0], "recall[sick]>=0.6", val=rows[::5], **asked)
-    assert entry["verdict"] == "cannot tell" and "share their 'patient'" in entry["reason"]
 
 
 @pytest.mark.parametrize(("by", "rule"), [(-1, "recall[sick]>=0.65"), (1, "precision[sick]>=0.55")])
@@ -205,13 +152,6 @@ def test_another_class_mix_is_clean(seed):
     assert everyclass.fit(data, **QUICK).report["checks"] == []
 
 
-def test_the_time_differs_by_design():
-    data = pooled(people(400, 0), people(800, 1)).assign(day=np.arange(1200) // 10)
-    assert ("shift", "day") in found_in(data) or ("group", "day") in found_in(data)
-    record = everyclass.fit(data, split_by_time="day", **QUICK).report
-    assert record["checks"] == [] and not record["pool"]["foreign"]
-
-
 def test_few_labels_in_many_dimensions_do_not_make_the_pool_foreign():
     vectors = np.random.default_rng(0).standard_t(3, (1025, 1500))
     labels = [*"ababa" * 5, *[None] * 1000]
@@ -234,29 +174,6 @@ def test_the_class_mix_reaches_what_a_small_pool_shows():
     held, pool = np.eye(2)[labels], np.eye(2)[np.repeat([0, 1], [48, 12])]
     mix = estimate_mix((9 * held, 9 * pool), (held, pool), labels, size)
     assert mix.shares[1] - 1.96 * mix.errors[1] < 0.12  # 12 of 60 allow that
-
-
-def test_what_only_labeled_rows_have_is_left_out_and_named():
-    rows = people(200, 0)
-    notes = [f"the reviewer found this row {name} on day {n}" for n, name in enumerate(rows.label)]
-    rows = rows.assign(treated=rows.label == "sick", notes=notes)
-    model = everyclass.fit(pooled(rows, people(300, 1)), encoder="tfidf", **QUICK)
-    assert any("Left out 'treated', 'notes': empty in every" in w for w in model.report["warnings"])
-    assert model.evaluate(people(500, 2))["accuracy"]["value"] > 0.75
-
-
-def test_label_studios_own_columns_are_left_out():
-    rows = blobs.fresh((40, 40, 40))
-    rows = rows.assign(annotator=rows.index % 3, annotation_id=rows.index**2, lead_time=rows.a**2)
-    source = TrainingData(rows, DataSettings())
-    assert [column.name for column in source.read(source.guessed())[0].columns] == ["a", "b"]
-
-
-def test_inspect_checks_without_a_model(run, tmp_path):
-    visits(0).to_csv(tmp_path / "visits.csv", index=False)
-    ended = run("inspect", "visits.csv", "--json")
-    assert ended.returncode == 0 and "--group patient" in ended.stderr
-    assert json.loads(ended.stdout)["checks"][0]["columns"] == ["patient"]
 
 
 def test_a_finding_that_cannot_move_a_figure_leaves_met_on_the_very_bound():

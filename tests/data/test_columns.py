@@ -109,9 +109,9 @@ def test_numbers_can_name_columns(write):
 
 
 def test_rare_levels_past_the_limit_are_missing():
-    plan, data = fit(town=[f"t{i % 1200}" for i in range(3400)])
+    plan, data = fit(town=[f"t{i % 1200}" for i in range(13_000)])
     assert plan.categories == (1000,)
-    assert np.isnan(data.inputs).sum() == 400
+    assert np.isnan(data.inputs).sum() == 2000
     assert "1,000 most frequent" in data.warnings[0]
 
 
@@ -199,7 +199,7 @@ def test_spellings_of_dates(spelling):
     moments = pd.to_datetime(["2024-01-31 06:00", "2024-02-01 00:00", "2024-03-03 18:00", None])
     plan, data = fit(seen=moments.strftime(spelling) if spelling else moments)
     assert plan.feature_names == ("seen (days)", "seen (month)", "seen (weekday)", "seen (hour)")
-    assert_array_equal(data.inputs, [[-0.75, 1, 2, 6], [0, 2, 3, 0], [31.75, 3, 6, 18], [NAN] * 4])
+    assert_array_equal(data.inputs, [[30.25, 1, 2, 6], [31, 2, 3, 0], [62.75, 3, 6, 18], [NAN] * 4])
 
 
 def test_an_ambiguous_date_asks_for_the_flag_which_the_plan_keeps(write):
@@ -221,7 +221,7 @@ def test_serial_days_are_dates_and_impossible_dates_are_missing(write):
 
 def test_a_copy_of_the_label_is_named():
     _, data = fit(leak=["no", "yes", "no"] * 4, x=[1, 2] * 6)
-    assert [warning[:36] for warning in data.warnings] == ["Column 'leak' is a copy of the label"]
+    assert data.notes[-1].startswith("Column 'leak' is a copy of the label")
 
 
 def test_shared_rows_count_only_labeled_ones(write):

@@ -22,13 +22,13 @@ def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: A
 
     Trains nothing and loads no encoder.
     """
-    from everyclass.data.checks import check_unfitted
-    from everyclass.data.inspection import describe
+    from everyclass.data.correcting import corrected
+    from everyclass.data.inspection import check_unfitted, describe
     from everyclass.data.training import TrainingData
     from everyclass.report.withholding import told
 
     source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
-    plan, dataset = source.read(source.guessed(need_features=False))
+    plan, dataset = corrected(source, *source.read(source.guessed(need_features=False)))
     description = describe(plan, dataset)
     description["checks"] = check_unfitted(plan, dataset)
     description["warnings"] += map(told, description["checks"])

@@ -48,14 +48,25 @@ EMPTY = "empty"
 CONSTANT = "constant"
 ROW_ID = "a row id"
 ROW_COUNT = "a count of the rows"
+IDENTIFIER = "it names people or cases"
+RARE = "hardly a value is shared by many cases"
 SHORT_TEXT = "names or short texts, which --text would read"
 _ABSENT = "names of {} files that are not found from the table's folder"
 ABSENT_FILES = frozenset(map(_ABSENT.format, MODALITIES))
 OPAQUE = "lists, records or bytes"
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|row[\W_]?(id|no|num|number)?|index|idx|key|no\.?|#)"
     r"|.*[a-z](Id|ID)"
 )
+CASE_NAME = re.compile(
+    r"(.*[\W_])?(patient|subject|person|participant|customer|client|user|member|account|household"
+    r"|session|author|speaker|student|employee|case)([\W_]?(id|no|nr|num|number|code|key|name))?"
+    r"|(group|device)[\W_]?id|group|subj|pid|uid|mrn",
+    re.IGNORECASE,
+)
+MANY_VALUES = 20  # with fewer, a column more likely holds kinds than cases
+# An email address, or a telephone or card number: more digits than a date has, and no range.
+_CONTACT = re.compile(r"[^@\s]@[^@\s]+\.\w|^(?!\d+ ?- ?\d+$)[+(]*(\d[ ()./-]{0,2}){9,}$")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _NUMBER_AND_UNIT = r"^[-+(]?\d[\d.,]* ?(?P<unit>[A-Za-z°µμΩ][A-Za-z°/²³.]{0,9})$"
 _FEWEST_DIMENSIONS, _FEWEST_IF_UNIT_LENGTH = 128, 16
@@ -210,13 +221,20 @@ def _as_number(
         return None if strays.any() else LeftOut(name, EMPTY)
     if len(distinct) == 1 and not has_gaps and np.isfinite(numbers).all():
         return LeftOut(name, CONSTANT)
-    if (distinct == np.round(distinct)).all() and _mostly_distinct(surveys[0].counts):
-        if _ID_NAME.fullmatch(name):
+    is_whole = (distinct == np.round(distinct)).all()
+    if is_whole and _mostly_distinct(surveys[0].counts):
+        if ID_NAME.fullmatch(name):
             return LeftOut(name, ROW_ID)
         table, steps = surveys[0].spelling.table, np.diff(numbers[: len(surveys[0].values)])
         if len(steps) >= 30 and (steps == 1).all() and not table.is_array:
             return LeftOut(name, ROW_COUNT)
-    return NumberColumn(name, _shift(distinct), unit)
+    if is_whole and len(distinct) >= MANY_VALUES and CASE_NAME.fullmatch(name):
+        return LeftOut(name, IDENTIFIER)
+    # Cells that are no number may hold anything, such as "no USD price".
+    signs = {parsing.currency_of(c) for c in values.filter(pa.array(~strays))[:1000].to_pylist()}
+    currencies = signs - {""}
+    currency = currencies.pop() if len(currencies) == 1 else ""
+    return NumberColumn(name, _shift(distinct), unit, currency)
 
 
 def _mostly_distinct(counts: np.ndarray) -> bool:
@@ -224,9 +242,15 @@ def _mostly_distinct(counts: np.ndarray) -> bool:
 
 
 def _shift(distinct: np.ndarray) -> float:
-    """The middle value, if float32 would otherwise spend its digits on the offset."""
+    """Near the middle value, if float32 would otherwise spend its digits on the offset.
+
+    It is stored, so it is rounded to be no row's value.
+    """
     low, middle, high = (float(distinct[len(distinct) * k // 4]) for k in (1, 2, 3))
-    return middle if 1e30 > abs(middle) > 100 * (high - low) > 0 else 0.0
+    if not 1e30 > abs(middle) > 100 * (high - low) > 0:
+        return 0.0
+    step = 2.0 ** np.ceil(np.log2(high - low))
+    return float(round(middle / step) * step)
 
 
 def _shared_unit(values: pa.Array, counts: np.ndarray) -> str:
@@ -245,16 +269,38 @@ def _shared_unit(values: pa.Array, counts: np.ndarray) -> str:
 def _as_date(name: str, seconds: np.ndarray, has_gaps: bool) -> Column | LeftOut:
     if len(seconds) == 1 and not has_gaps:
         return LeftOut(name, CONSTANT)
-    origin = float(seconds[len(seconds) // 2] // parsing.DAY)
+    # The start of the middle row's year, as its very day would be stored.
+    year = np.datetime64(int(seconds[len(seconds) // 2]), "s").astype("datetime64[Y]")
+    origin = float(year.astype("datetime64[D]").astype(np.int64))
     return DateColumn(name, origin, has_time=bool((seconds % parsing.DAY).any()))
 
 
 def _level_sizes(values: pa.Array, counts: np.ndarray) -> Counter[str]:
-    sizes: Counter[str] = Counter()
+    """Spellings that differ only in case are one level, under the commonest of them."""
+    spellings: Counter[str] = Counter()
     for cell, count in zip(values.to_pylist(), counts.tolist(), strict=True):
         if (level := level_of(cell)) is not None:
-            sizes[level] += count
+            spellings[level] += count
+    sizes, names = Counter[str](), dict[str, str]()
+    for level in _commonest_first(spellings):
+        sizes[names.setdefault(level.casefold(), level)] += spellings[level]
     return sizes
+
+
+def _commonest_first(sizes: Counter[str]) -> list[str]:
+    return sorted(sizes, key=lambda level: (-sizes[level], level))
+
+
+def least_cases(n_cases: int, n_levels: int) -> int:
+    """How many cases must share a level for it to be stored, so that it gives none of them away.
+
+    A column of few levels holds kinds, of which only a stray cell could be personal.
+    """
+    return 10 if n_levels >= MANY_VALUES else min(5, 1 + n_cases // 25)
+
+
+def may_repeat(surveys: Sequence[Survey]) -> bool:
+    return any(survey.full or survey.counts.max(initial=0) > 1 for survey in surveys)
 
 
 def _as_category(
@@ -266,17 +312,28 @@ def _as_category(
     if len(sizes) == 1 and not has_gaps:
         return LeftOut(name, CONSTANT)
     variety = len(sizes) / sizes.total()
-    is_id = _ID_NAME.fullmatch(name)
+    is_id = ID_NAME.fullmatch(name)
     if is_text(name, sizes):
         return TextColumn(name)
     if variety > 0.9 and len(sizes) >= (3 if is_id else 20):
         return LeftOut(name, SHORT_TEXT if are_words(sizes) and not is_id else ROW_ID)
-    return _category(name, sizes)
+    shareable = Counter({level: n for level, n in sizes.items() if not _CONTACT.search(level)})
+    if len(shareable) < len(sizes) / 2 or (len(sizes) >= MANY_VALUES and CASE_NAME.fullmatch(name)):
+        return LeftOut(name, IDENTIFIER)
+    least = least_cases(sizes.total(), len(sizes))
+    common = Counter({level: n for level, n in shareable.items() if n >= least})
+    if not common:
+        return LeftOut(name, SHORT_TEXT if are_words(sizes) else RARE)
+    column = _category(name, common)
+    return _Phrases(name, column.levels) if len(sizes) >= 200 and are_words(sizes) else column
+
+
+class _Phrases(CategoryColumn):
+    """So many different words that, as a table's only column, they are short texts."""
 
 
 def _category(name: str, sizes: Counter[str]) -> CategoryColumn:
-    levels = sorted(sizes, key=lambda level: (-sizes[level], level))
-    return CategoryColumn(name, tuple(levels[:MAX_LEVELS]))
+    return CategoryColumn(name, tuple(_commonest_first(sizes)[:MAX_LEVELS]))
 
 
 def stated_roles(table: Table, label_at: int, said: DataSettings) -> dict[str, Column | LeftOut]:
@@ -327,13 +384,11 @@ def sort_guesses(
     guesses: Sequence[Column | LeftOut],
     table: Table,
     need_features: bool,
-    codes: Container[str] = (),
 ) -> tuple[tuple[Column, ...], tuple[LeftOut, ...]]:
     usable = [guess for guess in guesses if not isinstance(guess, LeftOut)]
     if not usable:
         guesses = [_last_resort(guess) for guess in guesses]
-    elif len(usable) == 1 and usable[0].name not in codes and _has_many_phrases(usable[0]):
-        guesses = [TextColumn(guess.name) if guess is usable[0] else guess for guess in guesses]
+    guesses = [_phrases_as(one, len(usable) == 1) for one in guesses]
     columns = tuple(guess for guess in guesses if not isinstance(guess, LeftOut))
     left_out = [guess for guess in guesses if isinstance(guess, LeftOut)]
     guessed = [entry for entry in left_out if entry.reason != IGNORED]
@@ -343,7 +398,8 @@ def sort_guesses(
         why = "; ".join(f"{quoted(entry.name)} is {entry.reason}" for entry in guessed[:8])
         raise InputError(
             f"{table.source} has no column to learn from: {why or 'only the label is left'}. "
-            "Add columns of numbers, categories or dates, or name one with --text or --image."
+            "Add columns of numbers, categories or dates, or name one with --text, --image or "
+            "--feature."
         )
     ignored = sorted(set(left_out) - set(guessed), key=lambda entry: entry.name)
     return columns, (*guessed, *ignored)
@@ -357,10 +413,10 @@ def _last_resort(guess: Column | LeftOut) -> Column | LeftOut:
     return NumberColumn(guess.name) if reason == ROW_COUNT else guess
 
 
-def _has_many_phrases(column: Column) -> bool:
-    """A table's only column, with so many values, is short texts of which some recur."""
-    levels = column.levels if isinstance(column, CategoryColumn) else ()
-    return len(levels) >= 200 and are_words(levels)
+def _phrases_as(guess: Column | LeftOut, is_alone: bool) -> Column | LeftOut:
+    if not isinstance(guess, _Phrases):
+        return guess
+    return TextColumn(guess.name) if is_alone else CategoryColumn(guess.name, guess.levels)
 
 
 def is_embedding(array: np.ndarray) -> bool:

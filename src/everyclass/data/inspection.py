@@ -1,4 +1,4 @@
-"""Says how a table was read."""
+"""Says how a table was read, and what the checks that need no model find in it."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from everyclass.data import guessing
+from everyclass.data.checks.coverage import unseen_classes
+from everyclass.data.checks.sample import Sample, pool_sample
+from everyclass.data.checks.shift import shift
 from everyclass.data.columns import CategoryColumn, DimensionColumn, EmbeddingColumn, NumberColumn
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import counted, listed, quoted
+from everyclass.evaluate.findings import Finding
 from everyclass.io.table import MAX_LEVELS
 from everyclass.modalities import NetworkColumn, modality_of
-from everyclass.modalities.base import (
-    PretrainedColumn,
-)
-from everyclass.modalities.text import (
-    TfidfColumn,
-)
+from everyclass.modalities.base import PretrainedColumn
+from everyclass.modalities.text import TfidfColumn
 
 # Leaving these out loses nothing, so it is a note and no warning.
 _HARMLESS = (
@@ -29,6 +29,7 @@ _HARMLESS = (
     guessing.GROUP,
     guessing.WEIGHT,
 )
+_NOT_BY_FEATURE = guessing.OPAQUE, guessing.SHORT_TEXT, *guessing.ABSENT_FILES
 
 
 def describe(plan: Plan, dataset: Dataset) -> dict[str, Any]:
@@ -92,30 +93,17 @@ def column_remarks(plan: Plan) -> tuple[list[str], list[str]]:
             )
     for reason in dict.fromkeys(entry.reason for entry in plan.left_out):
         names = [entry.name for entry in plan.left_out if entry.reason == reason]
-        remarks = notes if reason in _HARMLESS else warnings
-        remarks.append(f"Left out {listed(names, 20)}: {reason}.")
+        if reason in _HARMLESS:
+            notes.append(f"Left out {listed(names, 20)}: {reason}.")
+        else:
+            overrule = " --feature keeps a column." * (reason not in _NOT_BY_FEATURE)
+            warnings.append(f"Left out {listed(names, 20)}: {reason}.{overrule}")
     return notes, warnings
 
 
-def label_copies(plan: Plan, inputs: np.ndarray, codes: np.ndarray) -> list[str]:
-    """A warning for each feature that has one value per class, and a different one for each."""
-    rows = np.flatnonzero(codes >= 0)
-    if len(rows) < len(plan.classes) + 4:
-        return []  # with so few rows it happens by chance
-    first_of_class = rows[np.unique(codes[rows], return_index=True)[1]]
-    warnings = []
-    for index, (name, is_embedded) in enumerate(
-        zip(plan.feature_names, plan.embedded, strict=True)
-    ):
-        if is_embedded:
-            continue
-        by_class = np.nan_to_num(inputs[first_of_class, index], nan=np.inf)
-        if len(np.unique(by_class)) == len(by_class) and all(
-            (np.nan_to_num(inputs[some, index], nan=np.inf) == by_class[codes[some]]).all()
-            for some in (rows[:200], rows)
-        ):
-            warnings.append(
-                f"Column {quoted(name)} is a copy of the label on every labeled row, so the "
-                "figures will be too good. Leave it out with --ignore unless new rows have it too."
-            )
-    return warnings
+def check_unfitted(plan: Plan, data: Dataset) -> list[Finding]:
+    """What was corrected in `data`, and all else that the checks find without a model."""
+    labeled, pool = data.take(data.labels >= 0), pool_sample(data)
+    is_random = np.ones(len(labeled), dtype=bool) if labeled.chosen is None else ~labeled.chosen
+    drift = shift(Sample(plan, labeled.take(is_random), pool), None, [])
+    return data.findings + drift + unseen_classes(labeled.labels, is_random, len(pool))

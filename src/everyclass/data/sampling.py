@@ -59,8 +59,10 @@ class Sampling:
             found["times"] = times
         if (at := self.weight) is not None:
             weights = spelling.numbers(at, chunk.columns[at], chunk.lines)[0]
-            is_sound = (weights >= 0) & (weights < 1e30)
-            _refuse(is_labeled & ~is_sound, at, chunk, spelling, "a weight of 0 or more")
+            is_sound = (weights == 0) | ((weights >= 1e-30) & (weights <= 1e30))
+            _refuse(
+                is_labeled & ~is_sound, at, chunk, spelling, "a weight of 0, or from 1e-30 to 1e30"
+            )
             lines = chunk.lines[is_labeled & (weights == 0)]
             spelling.table.remarks.flag("labeled rows with a weight of zero are left out.", lines)
             found["weights"] = np.where(is_labeled, weights, 1.0)

@@ -12,7 +12,6 @@ import numpy as np
 
 from everyclass.data import guessing, labels
 from everyclass.data.added_labels import AddedLabels, open_training
-from everyclass.data.checks.traces import without_traces
 from everyclass.data.columns import DimensionColumn, NumberColumn
 from everyclass.data.dataset import (
     Dataset,
@@ -29,9 +28,7 @@ from everyclass.data.descriptions import (
 )
 from everyclass.data.encoders import EncoderChoice
 from everyclass.data.guessing import Survey
-from everyclass.data.inspection import column_remarks, label_copies
 from everyclass.data.plan import LeftOut, Plan
-from everyclass.data.rationing import Ration
 from everyclass.data.sampling import Sampling
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
@@ -205,7 +202,7 @@ class TrainingData:
             )
             for name in dict.fromkeys([*self._features, *self._stated])
         ]
-        columns, left_out = guessing.sort_guesses(guesses, self.table, need_features, self._codes)
+        columns, left_out = guessing.sort_guesses(guesses, self.table, need_features)
         return replace(self.plan, columns=columns, left_out=left_out)
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:
@@ -227,14 +224,10 @@ class TrainingData:
             )
             yield chunk, numbers, at
 
-    def read(
-        self, plan: Plan, ration: Ration | None = None, wanted: list[np.ndarray] | None = None
-    ) -> tuple[Plan, Dataset]:
+    def read(self, plan: Plan, wanted: list[np.ndarray] | None = None) -> tuple[Plan, Dataset]:
         """All rows, and the plan as they leave it. Those found broken only now are rejected."""
-        tables, counts = [p.table for p in self.passes], [p.rows for p in self.passes]
+        counts = self.sizes
         wanted = wanted or [np.ones(count, bool) for count in counts]
-        if ration is not None:
-            wanted = ration.rows(plan, tables, counts, self.label_at)
         for current, own in zip(self.passes, wanted, strict=True):
             if self.added and not own.all():  # a row that a sheet holds is never passed over
                 numbers = np.concatenate([numbers for _, numbers, _ in self._chunks(current)])
@@ -260,7 +253,7 @@ class TrainingData:
         dataset, spelling = Dataset.joined(parts), self.passes[0].spelling
         plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
         plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
-        plan, inputs, read = *without_traces(plan, inputs[:end], codes), len(inputs)
+        inputs, read = inputs[:end], len(inputs)
         numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
         if (
             self.table.is_array
@@ -270,16 +263,14 @@ class TrainingData:
             plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
         labeled = np.bincount(codes[codes >= 0], minlength=len(plan.classes)).tolist()
         sizes = Counter(dict(zip(plan.classes, labeled, strict=True)))
-        notes, warnings = column_remarks(plan)
-        warnings += only_described(sizes)
-        warnings += labels.class_warnings(sizes) + label_copies(plan, inputs, codes)
+        warnings = only_described(sizes) + labels.class_warnings(sizes)
         dataset = replace(
             dataset,
             inputs=inputs,
             labels=codes,
             unread=sum(counts) - read,
             rejected=sum(p.rejected for p in self.passes) + read - end,
-            notes=[note for p in self.passes for note in p.table.remarks.notes] + notes,
+            notes=[note for p in self.passes for note in p.table.remarks.notes],
             warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
         )
         self.pool_start = start if self.passes[1:] else end

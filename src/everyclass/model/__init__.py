@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
-from everyclass.data.checks import Finding, picked
+from everyclass.data.checks.coverage import picked
 from everyclass.data.checks.overlap import shared_groups, shared_rows
 from everyclass.data.dataset import Batch, Dataset
 from everyclass.data.labels import UNKNOWN, UNLABELED
@@ -18,6 +18,7 @@ from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.data.scoring import REASON, read_batches
 from everyclass.errors import InputError
+from everyclass.evaluate.findings import Finding
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
 from everyclass.io.formats import open_table
@@ -124,7 +125,7 @@ class Fitted:
         found = found or shared_rows(
             self.plan, dataset, role, self.trained_on, np.clip(recurring, 0, 0.9)
         )
-        return found + picked(dataset, role)
+        return found + picked(dataset, role) + dataset.findings
 
     def evaluate(self, dataset: Dataset) -> Evaluation:
         require_subgroups(self.plan, self.goal, dataset, "data to evaluate")

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from everyclass.data.checks import MOST_ROWS, Finding, Sample, Scores, check, unseen_classes
-from everyclass.data.checks.sample import LEAST_ROWS
+from everyclass.data.checks.coverage import unseen_classes
+from everyclass.data.checks.sample import LEAST_ROWS, Sample
+from everyclass.data.checks.shift import MOST_ROWS, Scores, shift
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import ALWAYS_HELD, NEVER_HELD, Rows
 from everyclass.data.plan import Plan
+from everyclass.evaluate.findings import Finding
 from everyclass.goals.confusion import effective_rows
 from everyclass.learners.base import Trained
 from everyclass.model.parts import HeldOut, Part
@@ -55,7 +57,7 @@ def add_checks(record: Evaluation, plan: Plan, given: Given, tuner: Tuner) -> No
         ours, theirs = (np.isin(own.argmax(axis=1), measured.labels) for own in scores[:2])
         measured, pool = measured.take(ours), pool.take(theirs)
         scores = Scores(scores.measured[ours], scores.pool[theirs], scores.slack)
-    found = check(Sample(plan, measured, pool, taught), scores)
+    found = shift(Sample(plan, measured, pool, taught), scores, [])
     record["checks"] = given.found + found + unseen
     record["warnings"] += map(told, record["checks"])
     withhold(record)

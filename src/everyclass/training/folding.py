@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyclass.data.checks import MOST_ROWS, Sample, dependence, picked, with_cases
+from everyclass.data.checks.shift import MOST_ROWS
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import (
     ALWAYS_HELD,
@@ -25,9 +25,7 @@ from everyclass.goals.goal import Goal
 from everyclass.settings import Settings
 from everyclass.training.checking import Given
 from everyclass.training.pool import LEAST_POOL, familiar, sample_pool
-from everyclass.training.record import (
-    PoolUse,
-)
+from everyclass.training.record import PoolUse
 
 
 def folded(
@@ -47,22 +45,16 @@ def folded(
         lacks_labels = len(np.unique(labeled.labels)) < len(plan.classes)
         pool = sample if lacks_labels else sample[familiar(plan, labeled, data.inputs[sample])]
     start = data.take(sample[:MOST_ROWS])
-    if len(pool) < len(sample) and dependence(Sample(plan, labeled, start)):
+    if any("leak" in finding for finding in data.findings):
         pool = sample  # beside a row's near copy, every new row looks far
     foreign = len(sample) - len(pool)
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     if validation is None:
-        as_cases, found = with_cases(labeled, start)
-        if found and settings.resume and _splits_copies(settings):
-            found[0]["leak"] = dict.fromkeys(plan.classes, 1.0)
-        else:
-            labeled = as_cases
-        parts = [as_cases]
+        parts, found = [labeled], list(data.findings)
         folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
     else:
-        held, found = with_cases(validation.take(validation.labels >= 0), start)
-        found += picked(validation, "validation data")
-        parts = [labeled, held]
+        parts = [labeled, validation.take(validation.labels >= 0)]
+        found = data.findings + validation.findings
         folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
     rows = arrange(plan, whole := Dataset.joined([*parts, data.take(pool)]), folds, goal)
     given = Given(whole.take(slice(len(folds))), start, foreign > 0, found)
@@ -75,13 +67,6 @@ def folded(
     if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
     return rows, PoolUse(len(unlabeled) + data.unread, len(sample), foreign, len(pool)), given
-
-
-def _splits_copies(settings: Settings) -> bool:
-    """The folds of format 1 may, and a run that began with them cannot change them."""
-    from everyclass.training.gradient.checkpoints import resumes_format_1
-
-    return resumes_format_1(settings)
 
 
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from everyclass.data.columns import NumberColumn
+from everyclass.data.correcting import corrected_scores
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import N_FOLDS, NEVER_HELD, deal, group_folds
 from everyclass.data.labels import ClassIndex
@@ -70,7 +71,7 @@ def tune_table(
     taken = source.label_at, None if plan.subgroup is None else table.find(plan.subgroup)
     columns = find_scores(table, plan.classes, asked, taken)
     numbers = tuple(NumberColumn(table.names[at]) for at in columns.values())
-    plan, dataset = source.read(replace(plan, columns=numbers))
+    plan, dataset = corrected_scores(source, *source.read(replace(plan, columns=numbers)))
     dataset = _without_gaps(dataset, plan, table)
     goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
     owners = [_rising_class(dataset) if code is None else code for code in columns]
@@ -79,7 +80,7 @@ def tune_table(
         f"{quoted(column.name)} for {quoted(plan.classes[code])}"
         for column, code in zip(plan.columns, owners, strict=True)
     ]
-    dataset.notes[-1] = f"Read {kind}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}."
+    dataset.notes.append(f"Read {kind}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}.")
     for note in dataset.notes:
         log.info(note)
     layer = score_layer(dataset.inputs, owners, len(plan.classes))

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from everyclass.data.checks.overlap import leak
-from everyclass.data.checks.sample import Finding
 from everyclass.data.dataset import fingerprints
 from everyclass.data.folds import Rows
+from everyclass.evaluate.findings import Finding
 from everyclass.model import Fitted
-from everyclass.model.folder import MANIFEST, WEIGHTS
+from everyclass.model.folder import MANIFEST
 from everyclass.model.parts import HeldOut
 from everyclass.settings import Settings
 
@@ -22,7 +22,7 @@ def earlier_model(settings: Settings) -> Fitted | None:
     if settings.weights is None:
         return None
     path = Path(settings.weights).expanduser()
-    if path.name == WEIGHTS and path.with_name(MANIFEST).exists():
+    if path.match("weights*.safetensors") and path.with_name(MANIFEST).exists():
         path = path.parent
     return Fitted.load(path) if path.is_dir() else None
 

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from everyclass.data.checks.sample import Finding
-from everyclass.data.dataset import Dataset, labeled_fingerprints
+from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP
-from everyclass.errors import counted, quoted
+from everyclass.errors import InputError, counted, quoted
+from everyclass.evaluate.findings import Finding
 from everyclass.goals.confusion import ratio
+
+
+def shares_by_class(values: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    return ratio(np.bincount(labels, values, n_classes), np.bincount(labels, minlength=n_classes))
 
 
 def leak(is_seen: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
     """The share of each class's rows that were seen."""
-    known, size = labels >= 0, len(classes)
-    seen = np.bincount(labels[known], is_seen[known], size)
-    shares = ratio(seen, np.bincount(labels[known], minlength=size))
+    shares = shares_by_class(is_seen[labels >= 0], labels[labels >= 0], len(classes))
     return dict(zip(classes, shares.round(4).tolist(), strict=True))
 
 
 def shared_rows(
-    plan: Plan, rows: Dataset, role: str, taught: np.ndarray, recurring: float
+    plan: Plan,
+    rows: Dataset,
+    role: str,
+    learnt: np.ndarray,
+    recurring: float,
+    other: str = "training data",
 ) -> list[Finding]:
-    """`taught` are fingerprints. Up to the share `recurring` of new rows equal one by chance, as
+    """`learnt` are row ids. Up to the share `recurring` of new rows equal one by chance, as
     rows of a few common values do.
     """
-    is_shared = np.isin(labeled_fingerprints(rows), taught)
+    is_shared = np.isin(rows.ids[rows.labels >= 0], learnt)
     count, natural = int(is_shared.sum()), recurring * len(is_shared)
     if count <= natural + 3 * np.sqrt(natural * max(1 - recurring, 0)):
         return []
@@ -37,7 +45,7 @@ def shared_rows(
             "kind": "shared rows",
             "columns": [],
             "cause": f"{counted(count, 'row')} of the {role} {'is' if count == 1 else 'are'} also "
-            "in the training data, which flatters its figures.",
+            f"in the {other}, which flatters its figures.",
             "remedy": "Measure on rows that the model has not learnt from.",
             "leak": leak(
                 is_shared * (1 - natural / count), rows.labels[rows.labels >= 0], plan.classes
@@ -46,11 +54,11 @@ def shared_rows(
     ]
 
 
-def shared_groups(plan: Plan, rows: Dataset, role: str, taught: np.ndarray | None) -> list[Finding]:
-    """`taught` are the groups of the training rows."""
-    if plan.group is None or taught is None or rows.groups is None:
+def shared_groups(plan: Plan, rows: Dataset, role: str, learnt: np.ndarray | None) -> list[Finding]:
+    """`learnt` are the groups of the training rows."""
+    if plan.group is None or learnt is None or rows.groups is None:
         return []
-    is_shared = np.isin(rows.groups, taught) & (rows.groups != NO_GROUP) & (rows.labels >= 0)
+    is_shared = np.isin(rows.groups, learnt) & (rows.groups != NO_GROUP) & (rows.labels >= 0)
     if not is_shared.any():
         return []
     return [
@@ -63,3 +71,28 @@ def shared_groups(plan: Plan, rows: Dataset, role: str, taught: np.ndarray | Non
             "leak": leak(is_shared, rows.labels, plan.classes),
         }
     ]
+
+
+def recurring_share(ids: np.ndarray) -> float:
+    """After Good and Turing, new rows repeat these rows about as often as they do each other."""
+    return min(2 * (1 - len(np.unique(ids)) / max(len(ids), 1)), 0.9)
+
+
+def without_shared(plan: Plan, validation: Dataset, training: Dataset) -> Dataset:
+    """Validation rows tune the rule too, so those that the model learns from have to go."""
+    is_shared, role = np.zeros(len(validation), dtype=bool), "validation data"
+    if shared_rows(plan, validation, role, training.ids, recurring_share(training.ids)):
+        is_shared |= np.isin(validation.ids, training.ids)
+    if plan.group is not None and validation.groups is not None and training.groups is not None:
+        is_shared |= np.isin(validation.groups, training.groups) & (validation.groups != NO_GROUP)
+    if not is_shared.any():
+        return validation
+    what = f"{is_shared.sum():,} of the {counted(len(validation), 'validation row')}"
+    why = "in the training data too" + f", or their {quoted(str(plan.group))} is" * bool(plan.group)
+    if is_shared.mean() > 0.9 or len(np.unique(validation.labels[~is_shared])) < 2:
+        raise InputError(
+            f"{what} are {why}, which leaves too few to measure on. Put each case wholly into one "
+            "file, or drop --val. If new rows will repeat the training rows, give --group none."
+        )
+    warning = f"Left out {what}: they are {why}."
+    return replace(validation.take(~is_shared), warnings=[*validation.warnings, warning])

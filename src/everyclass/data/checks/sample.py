@@ -9,7 +9,6 @@ import numpy as np
 
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
-from everyclass.evaluate.findings import Finding as Finding
 from everyclass.goals.confusion import ratio
 
 LEAST_ROWS = 20  # of labels or of the pool, to say anything about them
@@ -40,6 +39,16 @@ class Sample:
 def spans_of(plan: Plan) -> dict[str, slice]:
     ends = np.cumsum([0, *(len(column.features) for column in plan.columns)]).tolist()
     return {c.name: slice(ends[at], ends[at + 1]) for at, c in enumerate(plan.columns)}
+
+
+def random_labels(data: Dataset) -> np.ndarray:
+    """The positions of the labeled rows that may measure: those that no model chose."""
+    return np.flatnonzero((data.labels >= 0) & (True if data.chosen is None else ~data.chosen))
+
+
+def pool_sample(data: Dataset) -> Dataset:
+    """Enough unlabeled rows to show what new ones are like, in random order."""
+    return data.take(np.random.default_rng(0).permutation(np.flatnonzero(data.labels < 0))[:4000])
 
 
 def evenly(labels: np.ndarray, most: int) -> np.ndarray:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
-from everyclass.data.checks.sample import LEAST_ROWS, Finding, Sample, Scale, evenly
+from everyclass.data.checks.sample import LEAST_ROWS, Sample, Scale, evenly
 from everyclass.data.columns import DateColumn, DimensionColumn
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.errors import listed
+from everyclass.evaluate.findings import Finding
 from everyclass.goals.calibration import normalised, softmax
 from everyclass.goals.confusion import effective_rows, ratio
 
