@@ -121,3 +121,34 @@ def test_labels_are_typed_in_parquet_and_text_in_csv(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert read_training(tmp_path / "t.parquet")[0].typed_classes == (0, 1)
     assert read_training(tmp_path / "t.csv")[0].typed_classes == ("0", "1")
+
+
+def levels(cells, **settings):
+    rows = pd.DataFrame({"x": np.arange(len(cells)) / 7, "c": cells})
+    plan, data = read_training(rows.assign(label=rows.index % 3 == 0), group="none", **settings)
+    return (plan.columns[1].levels, data.inputs[:, 1]) if plan.columns[1:] else plan.left_out
+
+
+def test_spellings_that_differ_in_case_are_one_level():
+    found, codes = levels(["Paris"] * 50 + ["PARIS"] * 8 + ["paris"] + ["Rome"] * 41)
+    assert found == ("Paris", "Rome") and codes.tolist() == [0] * 59 + [1] * 41
+
+
+@pytest.mark.parametrize(("stray", "times"), [("ask Mrs Doe", 2), ("+44 20 7946 0958", 12)])
+def test_a_stray_cell_is_no_level(stray, times):
+    cells = ["red", "blue"] * 100 + [stray] * times
+    found, codes = levels(cells)
+    assert found == ("blue", "red") and np.isnan(codes).sum() == times
+    assert stray in levels(cells, category="c")[0]
+
+
+@pytest.mark.parametrize("spelling", ["u{}@example.org", "0171 555 01{:02}"])
+def test_addresses_and_numbers_are_left_out_however_often_they_recur(spelling):
+    cells = [spelling.format(n % 12) for n in range(600)]
+    assert [entry.name for entry in levels(cells)] == ["c"]
+    assert len(levels(cells, category="c")[0]) == 12
+
+
+def test_ranges_are_levels_and_codes_of_a_few_rows_each_are_not():
+    assert len(levels(["100000-200000", "200000-300000"] * 50)[0]) == 2
+    assert [entry.name for entry in levels([f"k{n % 100}z" for n in range(600)])] == ["c"]

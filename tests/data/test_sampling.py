@@ -182,3 +182,30 @@ def test_folds_keep_groups_whole_and_every_class_in_training(rows):
         assert all(len(set(folds[groups == group])) == 1 for group in groups)
         for fold in set(folds) - {NEVER_HELD}:
             assert set(labels[trains(folds, fold)]) == set(labels)
+
+
+def test_evaluate_needs_the_models_columns_or_the_word_that_rows_are_a_plain_sample(run, tmp_path):
+    rows, new = visits(60, 0).assign(w=lambda f: 1 + (f.a > 0)), visits(40, 1)
+    model = everyclass.fit(rows, group="patient", sample_weight="w", learner="linear")
+    with pytest.raises(InputError, match=r"no column 'w'.*--sample-weight none"):
+        model.evaluate(new)
+    with pytest.raises(InputError, match="no column 'w'"):
+        everyclass.fit(rows, sample_weight="w", test=new, learner="linear")
+    assert model.evaluate(new, sample_weight="none")["sampling"]["groups"] == 40
+    renamed = new.rename(columns={"patient": "who"})
+    assert model.evaluate(renamed, group="who", sample_weight="none")["sampling"]["groups"] == 40
+    model.save(tmp_path / "model")
+    new.drop(columns="patient").to_csv(tmp_path / "new.csv", index=False)
+    ended = run("evaluate", "model", "new.csv", "--sample-weight", "none")
+    assert ended.returncode == 2 and "--group none" in ended.stderr
+    ended = run("evaluate", "model", "new.csv", "--sample-weight", "none", "--group", "none")
+    assert ended.returncode == 0 and "groups" not in ended.stdout
+
+
+def test_an_audit_that_lost_its_column_stops(blob_model):
+    new = blobs.fresh((200, 100, 50))
+    audit = blob_model.audit(new.assign(label=None), 100)
+    audit = audit.assign(label=new["label"].to_numpy()[audit.index])
+    with pytest.raises(InputError, match=r"everyclass_audit.*--sample-weight none"):
+        blob_model.evaluate(lost := audit.drop(columns="everyclass_audit"))
+    assert blob_model.evaluate(lost, sample_weight="none")["rows"]["labeled"] == 100

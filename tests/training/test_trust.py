@@ -40,10 +40,10 @@ def test_the_test_file_changes_nothing_in_the_model(tmp_path):
         model.save(tmp_path / name)
         values.append(model.report["test"]["objective"]["value"])
     assert values[0] > 0.7 > 0.45 > values[1]
-    for file in ("model.json", "weights.safetensors"):
-        assert (tmp_path / "true" / file).read_bytes() == (
-            tmp_path / "shuffled" / file
-        ).read_bytes()
+    # It holds the checksum of the weights.
+    assert (
+        len({(tmp_path / name / "model.json").read_bytes() for name in ("true", "shuffled")}) == 1
+    )
 
 
 def test_training_rows_in_the_test_data_are_counted():
@@ -176,8 +176,9 @@ def test_a_table_of_few_categories_is_reported_as_it_will_predict(goal):
     assert low <= model.evaluate(two_categories(5000, 1))["objective"]["value"] <= high
 
 
-def test_an_array_with_one_column_too_many_gets_a_warning(caplog):
+def test_an_array_may_have_one_column_too_many_only_if_that_holds_labels():
     data = blobs.training(unlabeled=(0, 0, 0))
     model = everyclass.fit(data[["a", "b"]].to_numpy(), data["label"], learner="linear")
-    model.predict(np.zeros((4, 3)))
-    assert "column 3 of 3 is taken for the label" in caplog.text
+    assert (model.predict(data.to_numpy()) == model.predict(data[["a", "b"]].to_numpy())).all()
+    with pytest.raises(everyclass.InputError, match="its labels in column 3"):
+        model.predict(np.zeros((4, 3)))

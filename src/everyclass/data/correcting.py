@@ -73,7 +73,8 @@ def corrected_validation(
     if says_none(source.settings.group, source.table):
         return validation
     training, pool = data.take(data.labels >= 0), pool_sample(data)
-    validation = without_shared(plan, validation.take(validation.labels >= 0), training)
+    labeled = validation.take(validation.labels >= 0)
+    validation = without_shared(plan, labeled, training.ids, training.groups)
     if twins := find_twins(plan, validation, pool, training):
         raise InputError(
             f"About {twins.share:.0%} of the validation rows have a near copy in the training "

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import chain, pairwise, repeat
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from everyclass.data import sheets
@@ -178,15 +179,23 @@ def read_batches(
     if need_subgroup and plan.subgroup is not None:
         require_columns(table, [plan.subgroup], encoder.positions)
     if not table.named and len(table.names) == len(plan.header) and plan.label in plan.header:
-        table.remarks.warn(
-            f"its columns have no names, so column {plan.header.index(plan.label) + 1} of "
-            f"{len(plan.header)} is taken for the label and not used. If it is not, remove the "
-            "column that training did not have."
-        )
+        _require_labels(table, plan)
     names = [keep] if isinstance(keep, str) else keep
     kept = [table.require(str(name), "--keep") for name in names]
     # A folder's rows have no order that the user knows, so their file names always come along.
     return _batches(encoder, [folders.FILE_AT, *kept] if table.files else kept, with_reasons)
+
+
+def _require_labels(table: Table, plan: Plan) -> None:
+    """With no names to go by, only its cells show that the one column too many is the label."""
+    at, chunk = plan.header.index(plan.label), table.first_chunk
+    codes = plan.class_index.codes(chunk.without_faults().columns[at]) if chunk else np.empty(0)
+    if (codes == UNKNOWN).sum() > len(codes) / 2:
+        raise InputError(
+            f"{table.source} has one column more than the model reads, and no names. Training had "
+            f"its labels in column {at + 1}, but here that holds other things. Remove the column "
+            "that training did not have."
+        )
 
 
 def _batches(encoder: RowEncoder, keep: list[int], with_reasons: bool) -> Iterator[Batch]:

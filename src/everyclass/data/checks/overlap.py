@@ -78,13 +78,15 @@ def recurring_share(ids: np.ndarray) -> float:
     return min(2 * (1 - len(np.unique(ids)) / max(len(ids), 1)), 0.9)
 
 
-def without_shared(plan: Plan, validation: Dataset, training: Dataset) -> Dataset:
-    """Validation rows tune the rule too, so those that the model learns from have to go."""
+def without_shared(
+    plan: Plan, validation: Dataset, ids: np.ndarray, groups: np.ndarray | None
+) -> Dataset:
+    """Validation rows tune the rule too, so those with a training row's id or group have to go."""
     is_shared, role = np.zeros(len(validation), dtype=bool), "validation data"
-    if shared_rows(plan, validation, role, training.ids, recurring_share(training.ids)):
-        is_shared |= np.isin(validation.ids, training.ids)
-    if plan.group is not None and validation.groups is not None and training.groups is not None:
-        is_shared |= np.isin(validation.groups, training.groups) & (validation.groups != NO_GROUP)
+    if shared_rows(plan, validation, role, ids, recurring_share(ids)):
+        is_shared |= np.isin(validation.ids, ids)
+    if plan.group is not None and validation.groups is not None and groups is not None:
+        is_shared |= np.isin(validation.groups, groups) & (validation.groups != NO_GROUP)
     if not is_shared.any():
         return validation
     what = f"{is_shared.sum():,} of the {counted(len(validation), 'validation row')}"
