@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 import shapes
 
+import everyclass
 from everyclass import InputError
-from everyclass.data.sheets import AT_RANDOM
+from everyclass.data.sheets import AT_RANDOM, GIVEN, ID, NEW_CLASS
 from everyclass.data.training import TrainingData
 from everyclass.io.formats import open_table
 from everyclass.io.table import Expected
@@ -104,7 +105,7 @@ def test_copies_each_get_one_label(tmp_path):
 
 def test_a_sheet_of_another_file_is_refused(data, tmp_path):
     other = data.assign(id=data["id"] + 1, size=data["size"] * 2)
-    with pytest.raises(InputError, match=r"8 of its 8 rows cannot be found.*--unlabeled"):
+    with pytest.raises(InputError, match=r"8 of its 8 labeled rows cannot be found.*--unlabeled"):
         read(data, cut(other, tmp_path / "s.csv"))
     with pytest.raises(InputError, match="It lacks 'size'"):
         read(data, cut(data[["id"]].assign(colour="red"), tmp_path / "s.csv"))
@@ -125,23 +126,47 @@ def test_a_row_that_has_left_the_data_is_reported(data, tmp_path):
     assert "cannot be found" in dataset.warnings[0] and "line 2" in dataset.warnings[0]
 
 
-def test_slips_new_classes_and_disagreements(data, tmp_path):
+def test_many_rows_that_are_not_found_stop_the_fit(data, tmp_path):
+    sheet = cut(data, tmp_path / "s.csv", np.arange(20, 100))
+    assert len(read(data.drop(index=range(30, 34)), sheet)[1].warnings) == 1
+    with pytest.raises(InputError, match=r"36 of its 80 labeled rows cannot be found.*at line"):
+        read(data.drop(index=range(30, 66)), sheet)
+
+
+def test_non_answers_new_classes_and_disagreements(data, tmp_path):
     typed = TRUTH.copy()
-    typed[[41, 77, 23]] = "rrae", "fraud", "common"
-    first, second = cut(data, tmp_path / "1.csv", PICKED[2:]), tmp_path / "2.csv"
+    typed[[41, 90, 77, 23]] = "?", "Unsure", "fraud", "common"
+    first, second = cut(data, tmp_path / "1.csv", PICKED[2:4]), tmp_path / "2.csv"
     plan, dataset, labels = read(data, first, cut(data, second, labels=typed))
-    assert plan.classes == ("common", "fraud", "rare")
-    assert list(labels[[41, 77, 23]]) == [None, "fraud", "common"]
-    assert (
-        "'rrae' (1 row) is no class, and is left out. Did you mean 'rare'?" in dataset.warnings[0]
-    )
-    assert "'fraud' (1 row) is a new class" in dataset.warnings[1]
+    assert plan.classes == ("common", "fraud", "rare") and not dataset.warnings
+    assert list(labels[[41, 90, 77, 23]]) == [None, None, "fraud", "common"]
+    assert "Read '?', 'Unsure' (2 rows) as unlabeled" in dataset.notes[0]
+    assert "the new class 'fraud'" in dataset.notes[1]
+    assert list(dataset.rounds[[0, 23, 77, 41]]) == [0, 1, 2, 0]
     assert "on 1 row, such as line 4. The later sheet wins." in dataset.notes[-1]
+
+
+def test_a_slip_stops_unless_it_is_listed_or_was_made_on_the_page(data, tmp_path):
+    typed = np.where(np.arange(100) == 77, "rate", TRUTH)
+    sheet = cut(data, tmp_path / "s.csv", labels=typed)
+    with pytest.raises(InputError, match=r"'rate' \(1 row, in .*s.csv, line 3\).*slip for 'rare'"):
+        read(data, sheet)
+    assert read(data, sheet, classes="common,rare,rate")[2][77] == "rate"
+    made = {NEW_CLASS: np.where(PICKED == 77, "rate", None)}
+    from_page = cut(data, tmp_path / "page.csv", labels=typed, carried=made)
+    for listed in (None, "common,rare"):
+        assert read(data, from_page, classes=listed)[2][77] == "rate"
+
+
+def test_a_non_answer_in_the_data_gives_way_to_a_sheet(data, tmp_path):
+    data.loc[41, "label"] = "?"
+    _, dataset, labels = read(data, cut(data, tmp_path / "s.csv"))
+    assert list(labels) == list(expected()) and dataset.chosen[41] and dataset.first_labels is None
 
 
 def test_corrections_keep_the_first_label_and_still_measure(data, tmp_path):
     rows, typed = np.arange(4), np.array(["rare", "rare", None, "rare"])
-    sheet = cut(data, tmp_path / "s.csv", rows, typed, own={"given": TRUTH[:4]})
+    sheet = cut(data, tmp_path / "s.csv", rows, typed, carried={GIVEN: TRUTH[:4]})
     data.loc[3, "label"] = "common"  # since the sheet was cut, and the sheet left it alone
     _, dataset, labels = read(data, sheet)
     assert list(labels[:4]) == ["rare", "rare", "common", "common"] and dataset.chosen is None
@@ -156,9 +181,16 @@ def test_a_random_sample_measures_as_data_and_as_added_labels(data, tmp_path):
     plan, dataset, labels = read(sheet, unlabeled=pool)
     assert plan.header == tuple(data.columns) and list(labels[:8]) == list(TRUTH[PICKED])
     assert "-ve" in next(column for column in plan.columns if column.name == "sign").levels
-    assert not any("random sample" in warning for warning in dataset.warnings)
-    aimed = cut(pool, tmp_path / "aimed.csv", own={"chance": [0.5] * 8})
-    assert "no plain random sample" in read(aimed)[1].warnings[0]
+    assert not dataset.is_picked
+
+
+def test_a_picked_sheet_as_data_only_trains_once_a_sample_measures(data, tmp_path):
+    pool = data.drop(columns="label")
+    picked = cut(pool, tmp_path / "picked.csv", drawn="by suggest")
+    assert read(picked, unlabeled=pool)[1].is_picked
+    sample = cut(pool, tmp_path / "s.csv", np.arange(10), drawn=AT_RANDOM)
+    dataset = read(picked, sample, unlabeled=pool)[1]
+    assert not dataset.is_picked and list(np.flatnonzero(dataset.chosen)) == list(range(8))
 
 
 @pytest.mark.parametrize("made_for", [None, "label-studio"])
@@ -173,12 +205,11 @@ def test_guesses_and_exports_for_rows_of_the_unlabeled_data(data, tmp_path, made
     assert list(read(data[:20], path, unlabeled=pool)[2]) == list(expected())
 
 
-@pytest.mark.parametrize("name", ["s.csv", "s.json", "guesses.csv"])
+@pytest.mark.parametrize("name", ["s.csv", "s.json"])
 def test_images_as_bytes(tmp_path, name):
     data = shapes.images((10, 10, 0), (40, 40, 0))
     rows, truth = np.array([30, 70]), np.repeat(["rows", "columns"], 50)
-    more = {"made_for": None, "guesses": (np.zeros(2, int), np.ones((2, 2)))}
-    sheet = cut(data, tmp_path / name, rows, truth, **(more if "guesses" in name else {}))
+    sheet = cut(data, tmp_path / name, rows, truth)
     labels = read(data[::-1], sheet)[2][::-1]
     assert list(labels[rows]) == ["rows", "columns"] and pd.notna(labels).sum() == 22
 
@@ -212,19 +243,60 @@ def test_serial_dates_decomposed_accents_and_capitals(data):
     )
     _, dataset, labels = read(data, sheet)
     assert list(labels) == list(expected()) and any("e\u0301" in sign for sign in sheet["sign"])
-    assert "The label 'Rare.' (5 rows) is read as 'rare'." in dataset.notes
+    assert "The label 'Rare.' (5 rows) is read as 'rare'." in dataset.notes[0]
 
 
-@pytest.mark.parametrize("own", [{}, {"given": TRUTH[:4]}])
-def test_a_sheet_that_changes_nothing_says_so(data, tmp_path, own):
-    _, dataset, labels = read(data, cut(data, tmp_path / "s.csv", np.arange(4), own=own))
-    assert list(labels) == list(expected([])) and "adds no label" in dataset.warnings[0]
+def test_a_sheet_that_adds_nothing_stops_the_fit(data, tmp_path):
+    first, empty = np.arange(4), np.full(100, None)
+    for sheet, cause in [
+        (cut(data, tmp_path / "1.csv", first), "has them all"),
+        (cut(data, tmp_path / "2.csv", first, carried={GIVEN: TRUTH[:4]}), "no label in it was"),
+        (cut(data, tmp_path / "3.csv", labels=empty), "'label' holds no label"),
+    ]:
+        with pytest.raises(InputError, match=f"adds no label and corrects none: .*{cause}"):
+            read(data, sheet)
+    with pytest.raises(InputError, match="an earlier sheet has them all"):
+        read(data, sheet := cut(data, tmp_path / "4.csv"), sheet)
 
 
-def test_corrections_remove_a_misspelled_class_and_no_other(data, tmp_path):
-    data.loc[:3, "label"] = ["odd", "rrae", "odd", "rrae"]
+def test_corrections_remove_no_class_of_several_rows(data, tmp_path):
+    data.loc[:2, "label"] = ["odd", "lone", "odd"]
     plan, dataset, labels = read(data, cut(data, tmp_path / "s.csv", np.arange(4)))
-    assert list(labels[:4]) == ["odd", "rare", "odd", "rare"] and "rrae" not in plan.classes
-    assert list(np.flatnonzero(dataset.chosen)) == [1, 3]
+    assert list(labels[:3]) == ["odd", "rare", "odd"] and "lone" not in plan.classes
+    assert list(np.flatnonzero(dataset.chosen)) == [1]
     assert "The corrections of all 2 rows of 'odd' are left out" in dataset.warnings[-2]
-    assert "Every row of 'rrae' was corrected" in dataset.warnings[-1]
+    assert "Every row of 'lone' was corrected" in dataset.warnings[-1]
+
+
+@pytest.fixture
+def sampled(data, tmp_path):
+    """A filled sheet with ids, and its rows."""
+    rows = everyclass.sample(data, 40, out=tmp_path / "s.csv")
+    return pd.read_csv(tmp_path / "s.csv", dtype=str).assign(label=TRUTH[rows]), rows
+
+
+def test_a_row_whose_cells_contradict_its_id_is_not_found(data, sampled, tmp_path):
+    sheet, rows = sampled
+    content = list(data.columns.drop("label"))
+    sheet.loc[[0, 1], content] = sheet.loc[[1, 0], content].to_numpy()
+    sheet.to_csv(path := tmp_path / "s.csv", index=False)
+    _, dataset, labels = read(data, path)
+    assert list(labels) == list(expected(rows[2:])) and "contradict" in dataset.warnings[0]
+    sheet[content] = sheet[content][::-1].to_numpy()  # as when those columns are sorted alone
+    sheet.to_csv(path, index=False)
+    with pytest.raises(InputError, match=f"contradict their {ID}"):
+        read(data, path)
+
+
+def test_an_id_finds_a_row_whose_sheet_lacks_what_tells_it_apart(data, sampled):
+    sheet, rows = sampled
+    bare = sheet[["flag", "label", ID]]
+    assert list(read(data[::-1], bare)[2][::-1]) == list(expected(rows))
+    with pytest.raises(InputError, match="It lacks"):
+        read(data, bare.drop(columns=ID))
+
+
+def test_cells_decide_once_the_data_has_another_column(data, sampled, tmp_path):
+    sheet, rows = sampled
+    sheet.to_csv(path := tmp_path / "s.csv", index=False)
+    assert list(read(data.assign(more=range(100)), path)[2]) == list(expected(rows))

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from reading import read_training
 
-from everyclass.data.dataset import labeled_fingerprints, sharing
 from everyclass.data.inspection import describe
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches, read_labeled
@@ -227,7 +226,7 @@ def test_a_copy_of_the_label_is_named():
 def test_shared_rows_count_only_labeled_ones(write):
     plan, train = read_training(write("x,y,label\n0,,a\n1,2,b\n3,4,\n"))
     test = read_labeled(write("x,y,label\n-0.0,NA,b\n1,2,b\n3,4,a\n1,4,a\n"), plan)
-    assert sharing(test, "test", labeled_fingerprints(train), "training")[0].startswith("2 rows")
+    assert np.isin(test.ids, train.ids[train.labels >= 0]).sum() == 2
 
 
 def test_describe(write):

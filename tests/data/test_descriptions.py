@@ -90,11 +90,13 @@ def test_names_count_only_if_the_labels_bear_them_out():
     assert not np.allclose(probabilities(["arrival", "euro", "phone"]), plain)
 
 
-def test_a_slip_in_a_name_is_pointed_out():
+def test_a_slip_in_a_name_stops_unless_it_is_listed():
     slips = {"card_arival": "waiting for a card", "LOST PHONE": "stolen mobile"}
-    model = everyclass.fit(messages(30), descriptions=slips, learner="discriminant", **QUICK)
+    with pytest.raises(InputError, match="Did you mean 'card_arrival'"):
+        everyclass.fit(messages(30), descriptions=slips, **QUICK)
+    listed = {"classes": [*WORDS, "card_arival"], "learner": "discriminant"}
+    model = everyclass.fit(messages(30), descriptions=slips, **listed, **QUICK)
     assert set(model.classes) == {*WORDS, "card_arival"}
-    assert any("Did you mean 'card_arrival'?" in warning for warning in model.report["warnings"])
 
 
 def test_names_become_words():

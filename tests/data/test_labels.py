@@ -8,7 +8,6 @@ from reading import read_training
 import everyclass
 from everyclass.data.scoring import read_labeled
 from everyclass.errors import InputError
-from everyclass.settings import ReadOptions
 
 
 def table(labels):
@@ -46,7 +45,7 @@ def test_minus_one_is_a_class_and_numbers_sort_by_value(write):
 
 
 def test_names_stay_as_typed(write):
-    names = ["NA", "None", "007", "7", "1.10", "1.1", "<script>", "=1+1", "日本語"]
+    names = ["007", "7", "1.10", "1.1", "<script>", "=1+1", "日本語"]
     plan, data = read_training(write(table(names)))
     assert [plan.classes[code] for code in data.labels] == names
 
@@ -54,12 +53,6 @@ def test_names_stay_as_typed(write):
 def test_json_numbers_stay_as_typed(write):
     path = write('{"x": 1, "label": 1.10}\n{"x": 5, "label": 1.1}\n', "t.jsonl")
     assert read_training(path)[0].classes == ("1.1", "1.10")
-
-
-def test_classes_that_differ_in_case_get_a_warning(write):
-    plan, data = read_training(write(table(["Cat", "cat ", "cat"])))
-    assert plan.classes == ("Cat", "cat")
-    assert "'Cat', 'cat' differ only in case" in data.warnings[0]
 
 
 def test_whole_numbers_match_with_or_without_a_point(write):
@@ -107,13 +100,6 @@ def test_a_wrong_label_column_gets_a_suggestion(write):
         read_training(write(table("ab")), label="lable")
 
 
-def test_several_labels_in_a_cell_get_a_warning(write):
-    path = write('"Hi" there\t27\ta\n"Oh no\t4,27\tb\nfine\t4\tc\n', "emotions.tsv")
-    _, data = read_training(path, label="2", options=ReadOptions(no_header=True))
-    assert (len(data.labels), data.rejected) == (3, 0)
-    assert "'4,27' (1 row) look like several labels" in data.warnings[0]
-
-
 def test_unknown_classes_are_rejected_and_named(write):
     plan, _ = read_training(frame(["a", "b"]))
     data = read_labeled(write(table(["b", "c", "a"])), plan)
@@ -122,13 +108,11 @@ def test_unknown_classes_are_rejected_and_named(write):
     assert "line 3 ('c')" in data.warnings[0]
 
 
-def test_no_known_label_names_the_look_alike(write):
-    no_header = ReadOptions(no_header=True)
-    plan, _ = read_training(write("39, ?, <=50K\n50, Private, >50K\n"), options=no_header)
-    test = write("|a comment\n25, Private, <=50K.\n38, ?, >50K.\n", "test")
-    for options in (no_header, ReadOptions()):
-        with pytest.raises(InputError, match=r"'<=50K\.' looks like '<=50K'"):
-            read_labeled(test, plan, options=options)
+def test_labels_to_measure_on_are_read_as_in_training(write):
+    plan, _ = read_training(frame(["<=50K", ">50K"]))
+    assert read_labeled(write(table([">50K.", "<=50k", "?"])), plan).labels.tolist() == [1, 0, -1]
+    with pytest.raises(InputError, match=r"'<= 50K' looks like '<=50K'"):
+        read_labeled(write(table(["<= 50K"])), plan)
 
 
 def test_labels_given_apart_must_match_the_rows():
@@ -164,24 +148,13 @@ def test_a_list_of_one_label_is_that_label_and_an_empty_list_is_none(write, firs
     assert read_labeled(path, plan).labels.tolist() == [0, -1, 1, -1, 0]
 
 
-def test_lists_of_numbers_keep_their_type_and_longer_ones_get_a_warning():
+def test_lists_of_numbers_keep_their_type():
     assert read_training(frame([[3], [], [7]]))[0].typed_classes == (3, 7)
-    assert (
-        "'[3, 7]' (1 row) look like several"
-        in read_training(frame([[3], [3, 7], [7]]))[1].warnings[0]
-    )
 
 
 def test_a_model_that_learned_lists_as_spelled_still_knows_them():
     plan = replace(read_training(frame(["a", "b"]))[0], classes=("['a']", "['b']", "[]"))
     assert read_labeled(frame([["b"], [], ["a"]]), plan).labels.tolist() == [1, 2, 0]
-
-
-@pytest.mark.parametrize(("labels", "notes"), [([0, 1, 2, -1, -1], 1), ([-1, 1, 1], 0)])
-def test_minus_one_among_classes_gets_a_note_that_names_the_flag(labels, notes):
-    plan, data = read_training(frame(labels))
-    assert "-1" in plan.classes
-    assert sum("--unlabeled-mark -1" in note for note in data.notes) == notes
 
 
 @pytest.mark.parametrize(("mark", "cell"), [(-1, "-1.0"), ("-1", " -1"), ("NA", "NA")])

@@ -70,19 +70,19 @@ def test_from_the_first_key_to_the_refit(visit, tmp_path):
         tab.keyboard.press(key)
     tab.reload()
     assert tab.inner_text("#progress") == "2 of 5 labeled, 1 skipped" and tab.is_hidden("#guess")
-    tab.keyboard.type("/SHIP\n/returns\n")
+    tab.keyboard.type("/SHIP\n/shopping\n")
     tab.click("#again")
     assert tab.inner_text(".text") == data["text"][31]
     tab.keyboard.press("3")
     assert tab.inner_text("#progress") == "5 of 5 labeled" and tab.is_hidden("#again")
 
     report = everyclass.fit(data, add_labels=downloaded(tab, tmp_path), **QUICK).report
-    assert report["training"]["labels"] == {"billing": 31, "returns": 2, "shipping": 12}
+    assert report["training"]["labels"] == {"billing": 31, "shipping": 12, "shopping": 2}
 
 
 def test_cells_stay_text_and_come_back_as_they_were(visit, tmp_path):
-    data, own = pd.DataFrame({"note": AWKWARD}), {"chance": [1 / 3] * 7}
-    write_sheet(tmp_path / "s.html", sheet_of(data, range(7), AWKWARD, own=own))
+    data, own = pd.DataFrame({"note": AWKWARD}), {"everyclass_chance": [1 / 3] * 7}
+    write_sheet(tmp_path / "s.html", sheet_of(data, range(7), AWKWARD, carried=own))
     tab = visit(tmp_path / "s.html")
     for key, cell in enumerate(AWKWARD, 1):
         assert tab.text_content(".text") == cell and not tab.locator("b").count()
@@ -91,7 +91,7 @@ def test_cells_stay_text_and_come_back_as_they_were(visit, tmp_path):
     assert '"=A1"' not in path.read_text(encoding="utf-8")
     chunk = open_sheet(path, ReadOptions(), Expected(["note", "label"], "label")).first_chunk
     _, notes, labels, chances = (column.to_pylist() for column in chunk.columns)
-    assert notes == labels == AWKWARD and list(map(float, chances)) == own["chance"]
+    assert notes == labels == AWKWARD and list(map(float, chances)) == own["everyclass_chance"]
 
 
 def test_images_and_many_classes_on_a_phone(visit, tmp_path):

@@ -85,16 +85,8 @@ def test_the_command(noisy, tmp_path, monkeypatch):
         model.review(data, 0)
 
 
-def test_a_corrected_sheet_is_kept_and_added_labels_are_pointed_to(noisy, tmp_path, caplog):
-    data, _, model = noisy
-    model.save(tmp_path / "model")
-    data.to_csv(tmp_path / "data.csv", index=False)
-    line = ["review", *(str(tmp_path / name) for name in ("model", "data.csv")), "--out"]
-    CliRunner().invoke(app, [*line, str(sheet := tmp_path / "doubts.csv")])
-    sheet.write_text(corrected := sheet.read_text().replace(",rare,", ",mid,", 1))
-    CliRunner().invoke(app, [*line, str(sheet)])
-    assert (tmp_path / "filled-1-doubts.csv").read_text() == corrected != sheet.read_text()
-
+def test_added_labels_are_pointed_to(noisy, caplog):
+    data, _, _ = noisy
     added = data[:4].assign(label="mid")
     with caplog.at_level("INFO", "everyclass"):
         everyclass.fit(data, add_labels=added, **QUICK).review(data)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import everyclass
-from everyclass.labeling.rounds import Labeling
+from everyclass.labeling.rounds import Labeling, require_earlier_sheets
 from everyclass.model import Fitted
 
 QUICK = {"learner": "linear"}
@@ -40,3 +40,19 @@ def test_a_new_class_is_named(world):
     report = everyclass.fit(data, add_labels=[sheet], **QUICK).report
     assert report["round"]["new_classes"] == ["far"] and "before" not in report["round"]
     assert report["training"]["summary"][-1].endswith("They brought 'far'.")
+
+
+def test_a_refit_in_place_needs_every_earlier_sheet(world, tmp_path):
+    truth, data, _ = world
+    paths = [tmp_path / "first.csv", tmp_path / "second.csv"]
+    for path, start in zip(paths, (500, 600), strict=True):
+        truth[start : start + 20].to_csv(path, index=False)
+    everyclass.fit(data, add_labels=paths, **QUICK).save(folder := tmp_path / "model")
+    with pytest.raises(everyclass.InputError, match=r"first\.csv, which this fit leaves out"):
+        require_earlier_sheets(folder, paths[1:])
+    with pytest.raises(everyclass.InputError, match=r"first\.csv, .*second\.csv"):
+        require_earlier_sheets(folder, world[2]._fitted)
+    require_earlier_sheets(folder, [truth[500:700]])  # merged, renamed and filled further
+    truth[700:720].to_csv(paths[1], index=False)  # the next round took its name
+    with pytest.raises(everyclass.InputError, match=r"labels of \S*second\.csv,"):
+        require_earlier_sheets(folder, paths)

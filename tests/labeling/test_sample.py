@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from reading import read_training
 
 import everyclass
+from everyclass.labeling.pool import sample_rows
+from everyclass.settings import DEFAULT_OPTIONS
 
 
 def test_every_unlabeled_row_has_the_same_chance():
@@ -45,3 +48,38 @@ def test_bad_input_is_refused():
 def test_a_sample_is_random_for_data_that_was_made_with_the_same_seed():
     frame = pd.DataFrame({"x": np.random.default_rng(0).random(2000)})
     assert 0.4 < frame.x[everyclass.sample(frame, 100)].mean() < 0.6
+
+
+def test_a_mark_means_unlabeled_and_leaves_room_for_the_label(tmp_path):
+    frame = pd.DataFrame({"x": range(20), "label": [0, 1, -1, -1] * 5})
+    with pytest.raises(everyclass.InputError, match="--unlabeled-mark -1"):
+        everyclass.sample(frame)
+    rows = sample_rows(frame, 20, "label", 0, DEFAULT_OPTIONS, unlabeled_mark=-1)
+    assert sorted(rows.positions) == list(np.flatnonzero(frame["label"] < 0))
+    assert rows.frame()["label"].isna().all() and rows.sheet.classes == ("0", "1")
+
+
+def filled(pool, truth, count, earlier=(), seed=0):
+    rows = sample_rows(pool, count, "label", seed, DEFAULT_OPTIONS, add_labels=earlier)
+    return rows.frame().assign(label=truth[rows.positions]), rows.sheet.classes
+
+
+def test_a_second_sample_has_the_classes_and_goes_on_where_the_first_ended():
+    pool, truth = pd.DataFrame({"x": np.arange(100) / 2}), np.array(["a", "b"] * 50)
+    first, _ = filled(pool, truth, 20)
+    second, classes = filled(pool, truth, 20, [first])
+    assert [*first.index, *second.index] == list(everyclass.sample(pool, 40))
+    assert classes == ("a", "b")
+
+
+@pytest.mark.parametrize("answered", [60, 25])
+def test_the_rows_that_measure_are_the_first_of_all_rows_whatever_was_suggested(answered):
+    pool, truth = pd.DataFrame({"x": np.arange(300) / 2}), np.array(["a", "b"] * 150)
+    hard = pool[:100].assign(label=truth[:100])
+    sample, _ = filled(pool, truth, 60, [hard], seed=3)
+    assert len(sample) == 60 and sample.index.min() >= 100
+    sample.iloc[answered:, sample.columns.get_loc("label")] = None
+    _, rows = read_training(pool[::-1], add_labels=[sample, hard])
+    measuring = 299 - np.flatnonzero((rows.labels >= 0) & ~rows.chosen)
+    assert set(measuring) == set(everyclass.sample(pool, len(measuring), seed=3))
+    assert (measuring >= 100).sum() == answered < len(measuring)

@@ -30,7 +30,7 @@ def sheet():
     cells = {"row": range(1, 9), "id": IDS, "=note": AWKWARD}
     guesses = np.zeros(8, int), np.tile([0.5, 0.3, 0.2], (8, 1))
     cells = {name: pa.array(column) for name, column in cells.items()}
-    return Sheet(cells, "kind", CLASSES, guesses=guesses, own={"chance": CHANCES})
+    return Sheet(cells, "kind", CLASSES, guesses=guesses, carried={"everyclass_chance": CHANCES})
 
 
 def read_back(path, names=("id", "=note", "kind")):

@@ -107,7 +107,7 @@ def test_rounds_on_an_unchanged_file_suggest_no_row_twice(labeled, pool, tmp_pat
     for number in range(3):
         model = everyclass.fit(path, add_labels=sheets, **QUICK)
         sheets.append(tmp_path / f"{number}.csv")
-        seen.extend(positions := model.suggest(path, 20, out=sheets[-1], for_="person"))
+        seen.extend(positions := model.suggest(path, 20, out=sheets[-1]))
         sheet = pd.read_csv(sheets[-1]).assign(label=pool["label"][positions].to_numpy())
         sheet.loc[:2, "label"] = None  # skipped rows do not come back either
         sheet.to_csv(sheets[-1], index=False)
@@ -170,7 +170,7 @@ def test_the_command_writes_the_pools_own_cells(model, pool, run, tmp_path):
     assert (written["row"] - 1).tolist() == model.suggest(table, 25).tolist()
     chosen = table.loc[written["row"] - 1].reset_index(drop=True)
     pd.testing.assert_frame_equal(written[["a", "b", "id"]], chosen)
-    assert written["prediction"].tolist() == model.predict(chosen).tolist()
+    assert list(written) == ["row", "a", "b", "id", "label", "everyclass_id", "everyclass_drawn"]
     with pytest.raises(everyclass.InputError, match="would overwrite the input"):
         app(
             [

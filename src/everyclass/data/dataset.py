@@ -24,7 +24,7 @@ from everyclass.modalities import modality_of
 from everyclass.modalities.text import TEXT
 from everyclass.progress import Progress
 
-_NEUTRAL = {"groups": NO_GROUP, "times": np.nan, "weights": 1.0, "chosen": False}
+_NEUTRAL = {"groups": NO_GROUP, "times": np.nan, "weights": 1.0, "chosen": False, "rounds": 0}
 _PER_ROW = (
     "inputs",
     "labels",
@@ -37,6 +37,7 @@ _PER_ROW = (
     "first_labels",
     "numbers",
     "lengths",
+    "rounds",
 )
 
 
@@ -49,7 +50,8 @@ class Dataset:
     for contents that a network reads. `groups` are hashes, and NO_GROUP for a row that is a case of
     its own. `chosen` marks labels that are no random sample, and `first_labels` are the labels
     before any was corrected. `numbers` count the rows of a training table from 1, and `lengths` the
-    characters of each row's texts. `findings` are what the checks found while it was read.
+    characters of each row's texts. `rounds` number the sheet by which a label came, or came to
+    measure, and are 0 for the data's. `findings` are what the checks found while it was read.
     """
 
     inputs: np.ndarray
@@ -63,6 +65,7 @@ class Dataset:
     first_labels: np.ndarray | None = None
     numbers: np.ndarray | None = None
     lengths: np.ndarray | None = None
+    rounds: np.ndarray | None = None
     rejected: int = 0
     unread: int = 0  # unlabeled rows that were not worth embedding
     is_picked: bool = False  # by a model, so that the rows are no random sample
@@ -129,13 +132,6 @@ def fingerprints(rows: np.ndarray) -> np.ndarray:
 
 def labeled_fingerprints(dataset: Dataset) -> np.ndarray:
     return fingerprints(dataset.identity[dataset.labels >= 0])
-
-
-def sharing(dataset: Dataset, role: str, known: np.ndarray, other: str) -> list[str]:
-    """A warning if labeled rows of `dataset` are among the fingerprints `known`."""
-    count = int(np.isin(labeled_fingerprints(dataset), known).sum())
-    rows = f"{counted(count, 'row')} of the {role} {'is' if count == 1 else 'are'}"
-    return [f"{rows} also in the {other}, which flatters its figures."] if count else []
 
 
 class RowEncoder:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from everyclass.data.classes import near_spellings
 from everyclass.data.folds import NEVER_HELD, Rows
-from everyclass.data.labels import ClassIndex
+from everyclass.data.labels import ClassIndex, folded
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches
 from everyclass.data.stated_goal import read_small
-from everyclass.errors import InputError, choices_hint, listed, quoted
+from everyclass.errors import InputError, choices_hint, quoted
 from everyclass.io.cells import as_text, clean
 from everyclass.io.table import Expected
 from everyclass.modalities import modality_of
@@ -40,7 +40,7 @@ def read_descriptions(source: Any, options: ReadOptions) -> Descriptions:
         cells = zip(*(as_text(column).to_pylist() for column in chunk.columns), strict=True)
         pairs = _under_header(table.names, list(cells), where := table.source)
     found = [(clean(str(name)), text.strip()) for name, text in pairs if _has_words(text)]
-    if nameless := [text for name, text in pairs if _has_words(text) and not _folded(name)]:
+    if nameless := [text for name, text in pairs if _has_words(text) and not _lowered(name)]:
         raise InputError(f"In {where}, {quoted(nameless[0])} has no class. Name its class.")
     if not found:
         raise InputError(f"{where} describes no class. Give each one a few words.")
@@ -50,7 +50,7 @@ def read_descriptions(source: Any, options: ReadOptions) -> Descriptions:
 def _under_header(names: Sequence[str], rows: list[Any], where: str) -> list[Any]:
     """Each row's class and description. A file's header is a row, perhaps under a title."""
     for start, row in enumerate([names, *rows[:10]]):
-        header = list(map(_folded, row))
+        header = list(map(_lowered, row))
         if "description" not in header:
             continue
         text = header.index("description")
@@ -65,7 +65,7 @@ def _under_header(names: Sequence[str], rows: list[Any], where: str) -> list[Any
     return rows
 
 
-def _folded(cell: Any) -> str:
+def _lowered(cell: Any) -> str:
     return "" if cell is None else clean(str(cell)).casefold()
 
 
@@ -73,27 +73,24 @@ def _has_words(text: Any) -> bool:
     return isinstance(text, str) and bool(_WORD.search(text))
 
 
-def spelled_as(descriptions: Descriptions, classes: Iterable[str]) -> Descriptions:
-    """With each class spelled as its labels are."""
-    index = ClassIndex(known := list(classes))
-    by_folded = {name.casefold(): name for name in known}
+def spelled_as(descriptions: Descriptions, classes: Sequence[str], are_all: bool) -> Descriptions:
+    """With each class spelled as its labels are. Unless `are_all`, a new name is a new class."""
+    index, new = ClassIndex(classes), dict[str, str]()
 
     def spelled(name: str) -> str:
         code = index.code(name)
-        return known[code] if code >= 0 else by_folded.setdefault(name.casefold(), name)
+        return classes[code] if code >= 0 else new.setdefault(folded(name), name)
 
-    return tuple((spelled(name), text) for name, text in descriptions)
-
-
-def only_described(sizes: Counter[str]) -> list[str]:
-    """A warning of the classes without a label, as a slip in a name makes one too."""
-    if not (new := [name for name, size in sizes.items() if not size]):
-        return []
-    warning = f"No row is labeled {listed(new)}: only --descriptions and the pool teach that."
-    for name in new[:100]:
-        if hint := choices_hint(name, +sizes, otherwise=" ").strip():
-            return [f"{warning} {quoted(name)} became a class of its own. {hint}"]
-    return [warning]
+    found = tuple((spelled(name), text) for name, text in descriptions)
+    undescribed = set(classes) - set(dict(found))
+    slips = {a for a, b in near_spellings([*new.values(), *undescribed]) if b in undescribed}
+    for name in (name for name in new.values() if are_all or name in slips):
+        raise InputError(
+            f"--descriptions names {quoted(name)}, which is no class. "
+            f"{choices_hint(name, classes)} Correct it, or if it is a class of its own, list all "
+            "the classes with --classes."
+        )
+    return found
 
 
 def require_texts(plan: Plan, is_end_to_end: bool) -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from everyclass.data.ids import combined, mixed, row_ids, text_hashes
+from everyclass.data.labels import UNLABELED, ClassIndex
 from everyclass.io import parsing
 from everyclass.io.cells import as_text, image_in, is_opaque, matches, without_missing
 from everyclass.io.spelling import Spelling
@@ -21,7 +22,7 @@ from everyclass.io.table import Chunk, Table
 from everyclass.settings import ReadOptions
 
 _LONGEST = 30_000  # characters that are compared: a cell of a workbook holds few more
-_MIX = np.uint64(0x9E3779B97F4A7C15)
+Reading = tuple[np.ndarray, np.ndarray]  # values, and how far off each may be
 
 
 def digest(content: bytes) -> str:
@@ -56,13 +57,6 @@ def _plain(cells: pa.Array, holds_objects: bool) -> pa.Array:
     return without_missing(text).fill_null("")
 
 
-def _mixed(hashes: np.ndarray, more: np.ndarray | pa.Array) -> np.ndarray:
-    from pandas.util import hash_array
-
-    cells = more if isinstance(more, np.ndarray) else more.to_numpy(zero_copy_only=False)
-    return np.asarray(hashes * _MIX + hash_array(cells))
-
-
 def _mark(spelling: Spelling, at: int) -> str:
     return spelling.decimal(at) or ("," if spelling.table.separator == ";" else ".")
 
@@ -77,6 +71,21 @@ def _rounding(cell: str, value: float) -> float:
     return float(unit if digits > 15 else 0.501 * unit)  # Excel cuts off the 16th digit
 
 
+def _readings(distinct: pa.Array, mark: str, data_has_dates: bool) -> list[Reading]:
+    """Each way to read the cells as numbers: plainly, as dates, and as a spreadsheet's days."""
+    is_whole_id = matches(distinct, r"-?\d{16,}") & ~matches(distinct, r"-?\d{15}0+")
+    numbers = np.where(is_whole_id, np.nan, parsing.parse_numbers(distinct, mark)[0])
+    readings = [(numbers, np.array(list(map(_rounding, distinct.to_pylist(), numbers))))]
+    if matches(distinct, parsing.DATE).any():
+        shown = parsing.order_shown(distinct)
+        for order in [shown] if shown else ["dmy", "mdy"]:
+            seconds = parsing.parse_dates(distinct, order)[0]
+            readings.append((seconds, np.where(seconds % 60, 1, 59.999)))  # seconds get dropped
+    if data_has_dates:
+        readings.append((parsing.from_serial(numbers), np.ones(len(numbers))))
+    return readings
+
+
 class _Column:
     """One column of a sheet. Cells that spell the same thing share a code."""
 
@@ -84,29 +93,27 @@ class _Column:
         """`in_data` are the first cells of the same column in the data."""
         self.holds_objects = is_opaque(in_data)
         self.text = _plain(cells, self.holds_objects)
-        self._distinct = distinct = self.text.unique()
-        is_whole_id = matches(distinct, r"-?\d{16,}") & ~matches(distinct, r"-?\d{15}0+")
-        numbers = np.where(is_whole_id, np.nan, parsing.parse_numbers(distinct, mark)[0])
-        slack = np.array(list(map(_rounding, distinct.to_pylist(), numbers)))
-        order = parsing.order_shown(distinct)
-        readings = [(numbers, slack)]
-        self._has_dates = bool(matches(distinct, parsing.DATE).any())
-        for one in ([order] if order else ["dmy", "mdy"]) if self._has_dates else ():
-            seconds = parsing.parse_dates(distinct, one)[0]
-            readings.append((seconds, np.where(seconds % 60, 1, 59.999)))  # seconds get dropped
-        if not self.holds_objects and matches(as_text(in_data), parsing.DATE).mean() > 0.5:
-            self._has_dates = True
-            readings.append((parsing.from_serial(numbers), np.ones(len(numbers))))
+        self._distinct = self.text.unique()
+        self._codes = np.arange(len(self._distinct))
+        data_has_dates = not self.holds_objects and (
+            matches(as_text(in_data), parsing.DATE).mean() > 0.5
+        )
+        readings = _readings(self._distinct, mark, bool(data_has_dates))
+        self._has_dates = len(readings) > 1
+        self._index_values(readings)
+        self.codes = self._codes[pc.index_in(self.text, self._distinct).to_numpy()]
+
+    def _index_values(self, readings: list[Reading]) -> None:
+        """Sorts the values for look-up, and gives one code to spellings that share a value."""
         values, slack = map(np.concatenate, zip(*readings, strict=True))
-        self._codes = np.arange(len(distinct))
-        owners, known = np.tile(self._codes, len(readings)), np.flatnonzero(np.isfinite(values))
-        self._values, first, same = np.unique(values[known], True, True)
-        self._slack, owners = slack[known[first]], owners[known]
-        for owner, other in zip(owners, owners[first][same], strict=True):
-            if self._codes[owner] != self._codes[other]:
-                self._codes[self._codes == self._codes[owner]] = self._codes[other]
-        self._owners = self._codes[owners[first]]
-        self.codes = self._codes[pc.index_in(self.text, distinct).to_numpy()]
+        known = np.flatnonzero(np.isfinite(values))
+        spellings = known % len(self._distinct)
+        self._values, first, same = np.unique(values[known], return_index=True, return_inverse=True)
+        self._slack = slack[known[first]]
+        for one, other in zip(spellings, spellings[first][same], strict=True):
+            if self._codes[one] != self._codes[other]:
+                self._codes[self._codes == self._codes[one]] = self._codes[other]
+        self._value_codes = self._codes[spellings[first]]
 
     def find(self, text: pa.Array, kind: pa.DataType, mark: str, order: str | None) -> np.ndarray:
         """The code for each of the data's cells, or -1."""
@@ -122,25 +129,17 @@ class _Column:
         nearest = np.searchsorted(self._values[:-1] / 2 + self._values[1:] / 2, values)
         slack = self._slack[nearest] + abs(self._values[nearest]) * 1e-7 * (kind == pa.float32())
         is_near = abs(values - self._values[nearest]) <= slack
-        codes[is_open] = np.where(is_near, self._owners[nearest], -1)
+        codes[is_open] = np.where(is_near, self._value_codes[nearest], -1)
         return codes
 
 
-@dataclass(frozen=True, eq=False)
-class Likenesses:
-    """Rows of the data that may be the same row of a sheet.
+class Matches(NamedTuple):
+    """The rows of the data that may be one row of a sheet. They are `exact` if spelled as there."""
 
-    They are `exact` if spelled as there. Equal `contents` mean copies of each other.
-    """
-
-    numbers: np.ndarray
+    places: np.ndarray
+    ids: np.ndarray
     labels: np.ndarray
     exact: np.ndarray
-    contents: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Sequence[Likenesses]) -> Likenesses:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
 
 class Search:
@@ -157,58 +156,59 @@ class Search:
         spare: Collection[str],
         options: ReadOptions,
     ) -> None:
-        self._table, self._spelling = table, Spelling(table, options)
+        self._table, self._names, self._spelling = table, names, Spelling(table, options)
         self._size, self._order = len(rows), options.date_order
         self.lacking = [name for name in names if sheet.find(name) is None and name not in spare]
         spelling, self._columns = Spelling(sheet, ReadOptions()), dict[int, _Column]()
         for name in names:
-            if (own := sheet.find(name)) is not None and table.first_chunk:
+            if (in_sheet := sheet.find(name)) is not None and table.first_chunk:
                 at = table.names.index(name)
                 in_data = table.first_chunk.columns[at][:100]
-                self._columns[at] = _Column(rows.columns[own], _mark(spelling, own), in_data)
+                self._columns[at] = _Column(
+                    rows.columns[in_sheet], _mark(spelling, in_sheet), in_data
+                )
 
     def _find(self, at: int, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
         column = self._columns[at]
         text = _plain(cells, column.holds_objects)
         return text, column.find(text, cells.type, _mark(self._spelling, at), self._order)
 
-    def likenesses(
-        self, label_at: int | None, read: Callable[[pa.Array], list[str]]
-    ) -> Iterator[Likenesses]:
-        """For each row of the sheet in turn, after one pass over the table. `read` gives labels."""
-        wanted = spelled = np.zeros(self._size, np.uint64)
-        for column in self._columns.values():
-            wanted, spelled = _mixed(wanted, column.codes), _mixed(spelled, column.text)
-        none = np.zeros(0, np.uint64)
-        parts = [(none, none, none, np.zeros(0, int), np.zeros(0, object))]
-        for chunk, numbers in numbered(self._table) if self._columns else ():
-            rows = np.arange(len(chunk))
-            keys = texts = np.zeros(len(rows), np.uint64)
-            for at in self._columns:  # each column leaves fewer rows to the next
-                text, codes = self._find(at, chunk.columns[at].take(rows))
-                found = codes >= 0
-                rows, keys, texts = rows[found], keys[found], texts[found]
-                keys = _mixed(keys, codes[found])
-                texts = _mixed(texts, text.filter(pa.array(found)))
-                if not len(rows):
-                    break
-            found = np.isin(keys, wanted)
-            rows, keys, texts = rows[found], keys[found], texts[found]
-            contents, labels = texts, np.full(len(rows), "", object)
-            for name in self.lacking:
-                cells = chunk.columns[self._table.names.index(name)].take(rows)
-                contents = _mixed(contents, as_text(cells).fill_null(""))
-            if label_at is not None:
-                labels[:] = read(chunk.columns[label_at].take(rows))
-            parts.append((keys, texts, contents, numbers[rows], labels))
-        keys, texts, contents, numbers, labels = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(keys, kind="stable")
-        starts, ends = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
-        for start, end, text in zip(starts, ends, spelled, strict=True):
-            own = order[start:end]
-            yield Likenesses(numbers[own], labels[own], texts[own] == text, contents[own])
+    def matches(self, label_at: int | None, classes: ClassIndex, offset: int) -> Iterator[Matches]:
+        """For each row of the sheet in turn. A place is a row's number plus `offset`."""
+        columns = self._columns.values()
+        wanted = combined((column.codes for column in columns), self._size)
+        spelled = combined((text_hashes(column.text) for column in columns), self._size)
+        parts = [np.zeros((5, 0), np.int64)]
+        for whole, numbers in numbered(self._table) if self._columns else ():
+            rows, keys, texts = self._among(whole, wanted)
+            if len(rows):
+                chunk = Chunk([cells.take(rows) for cells in whole.columns], whole.lines[rows])
+                ids = row_ids(chunk, self._spelling, self._names)
+                labels = np.full(len(rows), UNLABELED)
+                if label_at is not None:
+                    labels = classes.codes(chunk.columns[label_at])
+                parts.append(np.stack([keys, texts, offset + numbers[rows], ids, labels]))
+        found = np.hstack(parts)
+        keys, texts, places, ids, labels = found[:, np.argsort(found[0], kind="stable")]
+        for key, text in zip(wanted, spelled, strict=True):
+            same = slice(np.searchsorted(keys, key), np.searchsorted(keys, key, "right"))
+            yield Matches(places[same], ids[same], labels[same], texts[same] == text)
 
-    def strange_columns(self, rows: np.ndarray) -> list[str]:
+    def _among(self, chunk: Chunk, wanted: np.ndarray) -> np.ndarray:
+        """The rows whose codes hash to a wanted key, those keys, and a hash of their spelling."""
+        rows = np.arange(len(chunk))
+        keys = texts = np.zeros(len(rows), np.int64)
+        for at in self._columns:  # each column leaves fewer rows to the next
+            text, codes = self._find(at, chunk.columns[at].take(rows))
+            is_left = codes >= 0
+            rows = rows[is_left]
+            keys = mixed(keys[is_left], codes[is_left])
+            texts = mixed(texts[is_left], text_hashes(text.filter(pa.array(is_left))))
+            if not len(rows):
+                break
+        return np.stack([rows, keys, texts])[:, np.isin(keys, wanted)]
+
+    def strange_columns(self, rows: list[int]) -> list[str]:
         """Those in which most of these rows of the sheet have a cell that the table never has."""
         seen = {at: np.zeros(self._size, bool) for at in self._columns}
         for chunk, _ in numbered(self._table):

@@ -6,8 +6,8 @@ import ast
 import base64
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyclass.errors import InputError, listed
-from everyclass.io.cells import as_text, is_string
+from everyclass.io.cells import as_text, clean, is_string
 from everyclass.io.folders import FILE, IMAGE, TEXT
 from everyclass.io.formats import open_table
 from everyclass.io.table import Chunk, Data, Expected, Table, name_key
@@ -24,6 +24,9 @@ from everyclass.settings import ReadOptions
 ROW = "row"
 OWN = "everyclass_"  # starts the name of each column that a sheet carries for the product
 DRAWN, FOLDER, GIVEN = OWN + "drawn", OWN + "folder", OWN + "given"
+ID = OWN + "id"  # of the row's cells
+ALSO = OWN + "also"  # ids of the rows that the draw passed over before this one, being labeled
+NEW_CLASS = OWN + "new_class"  # the row's label, if it was made on a page
 SHOWN, KEPT = OWN + "shown_", OWN + "kept_"
 LIKELIER, DOUBT = "likelier", "doubt"
 AT_RANDOM = "at random"
@@ -34,6 +37,26 @@ TOOL_COLUMNS = ("id", "annotator", "annotation_id", "created_at", "updated_at", 
 _MORE_TOOL_COLUMNS = ("agreement", "Comments")
 _TOOL_LABELS = ("label", "labels", "choice")
 _BYTES = r"data:[\w/+.-]+;base64,"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a table that was a sheet says of itself. It `is_picked` if it is no random sample."""
+
+    is_picked: bool = False
+    guesses: Sequence[str] = ()
+    new_classes: Collection[str] = ()
+
+    @classmethod
+    def of(cls, sheet: Table) -> Origin:
+        def values(name: str) -> set[str]:
+            chunks = sheet.chunks() if name in sheet.names else ()
+            cells = (as_text(c.without_faults().columns[sheet.names.index(name)]) for c in chunks)
+            return {clean(cell or "") for some in cells for cell in some.unique().to_pylist()}
+
+        guesses = guess_columns(sheet)
+        is_ours = bool(guesses) or any(name.startswith(OWN) for name in sheet.names)
+        return cls(is_ours and values(DRAWN) != {AT_RANDOM}, guesses, values(NEW_CLASS) - {""})
 
 
 def open_sheet(
@@ -51,13 +74,29 @@ def open_sheet(
 def is_sheet(table: Table, expected: Expected) -> bool:
     is_numbered = ROW in table.names and len(expected.names) > 1 and ROW not in expected.names
     is_marked = any(name.startswith(OWN) for name in table.names)
-    return is_numbered or is_marked or _has_tasks(table) or _is_flat_export(table)
+    is_export = _has_tasks(table) or _is_flat_export(table)
+    return is_numbered or is_marked or is_export or bool(guess_columns(table))
 
 
 def number_column(table: Table) -> str | None:
     """Where the data has a column `row` itself, the sheet's is `pool_row`."""
     names = [name for name in table.names if re.fullmatch(f"(pool_)*{ROW}", name)]
     return max(names, key=len, default=None)
+
+
+def free_number_column(names: Container[str]) -> str:
+    name = ROW
+    while name in names:
+        name = f"pool_{name}"
+    return name
+
+
+def guess_columns(table: Table) -> list[str]:
+    """A sheet of `suggest` in formats 1 and 2 has the model's guesses ahead of the row's number."""
+    number = number_column(table)
+    ahead = table.names[: table.names.index(number)] if number else []
+    guesses = [name for name in ahead if name == "prediction" or name.startswith("p_")]
+    return guesses if "prediction" in guesses and len(guesses) > 2 else []
 
 
 def restored(table: Table, expected: Expected) -> Table:
@@ -110,15 +149,16 @@ def bare(sheet: Table) -> Table:
     )
 
 
+def content_names(table: Table, label: str) -> list[str]:
+    """The columns that a sheet takes from this table, and that tell its rows apart."""
+    names = table.names[: len(table.names) - table.appended]
+    return [name for name in names if name_key(name) != name_key(label)]
+
+
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:
     """A column whose type changes from one chunk to the next becomes text."""
     is_mixed = len({piece.type for piece in pieces}) > 1
     return pa.concat_arrays(list(map(as_text, pieces) if is_mixed else pieces))
-
-
-def is_guess(name: str) -> bool:
-    """Whether `suggest` writes such a column."""
-    return name == "prediction" or name.startswith("p_")
 
 
 def unguarded(text: pa.Array) -> pa.Array:

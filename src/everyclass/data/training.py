@@ -5,38 +5,34 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from everyclass.data import guessing, labels
-from everyclass.data.added_labels import AddedLabels, open_training
-from everyclass.data.columns import DimensionColumn, NumberColumn
-from everyclass.data.dataset import (
-    Dataset,
-    RowEncoder,
-    locate,
-    require_columns,
-    sampling_in,
-)
-from everyclass.data.descriptions import (
-    Descriptions,
-    only_described,
-    read_descriptions,
-    spelled_as,
-)
+from everyclass.data import guessing, labels, sheets
+from everyclass.data.added_labels import AddedLabels, filled_labels, open_sheets
+from everyclass.data.classes import ClassFinder
+from everyclass.data.columns import Column, DimensionColumn, NumberColumn
+from everyclass.data.dataset import Dataset, RowEncoder, locate, require_columns, sampling_in
+from everyclass.data.descriptions import read_descriptions, spelled_as
 from everyclass.data.encoders import EncoderChoice
 from everyclass.data.guessing import Survey
+from everyclass.data.matching import numbered
 from everyclass.data.plan import LeftOut, Plan
 from everyclass.data.sampling import Sampling
+from everyclass.data.sheets import Origin
 from everyclass.errors import InputError, listed, quoted
+from everyclass.evaluate.findings import Finding
 from everyclass.io import folders
-from everyclass.io.formats import open_table
+from everyclass.io.formats import is_column_name, open_table, open_with_labels
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import MAX_CLASSES, MAX_SUBGROUPS, Chunk, Data, Expected, Table
 from everyclass.modalities import MODALITIES
 from everyclass.settings import DEFAULT_OPTIONS, DataSettings, ReadOptions, Settings
+
+_GUESS = "an earlier model's guess"
 
 
 class Pass:
@@ -67,216 +63,299 @@ class Pass:
                 self.label_types.add(labels.type_of(chunk.columns[label]))
             if for_classes and len(self.labels) > 2 * MAX_CLASSES:
                 return  # enough to refuse it
+        if for_classes and not self.rows:
+            raise self.table.no_rows()
 
-    def class_sizes(
-        self,
-        label: int,
-        mark: str | None = None,
-        are_codes: bool = False,
-        described: Descriptions = (),
-    ) -> Counter[str]:
-        """Refuses labels that cannot be classes. A described class may have no rows."""
-        table, sizes = self.table, labels.class_sizes(self.labels, mark)
-        if not self.rows:
-            raise table.no_rows()
-        if table.files:
-            folders.check_class_folders(table, list(sizes))
-        sizes.update({name: 0 for name, _ in spelled_as(described, sizes)})
-        labels.check_classes(
-            sizes, f"column {quoted(table.names[label])} of {table.source}", are_codes
-        )
-        for note in labels.mark_notes(self.labels, mark):
-            table.remarks.note(note)
-        return sizes
+    def require_classes(self, finder: ClassFinder, classes: Sequence[str]) -> None:
+        """Refuses fewer than two, in a folder's terms if the table is one."""
+        if self.table.files:
+            folders.check_class_folders(self.table, list(classes))
+        finder.require_two(classes)
 
 
 class TrainingData:
-    """The labeled table, and then that of `said.unlabeled`. Opening them surveys them.
+    """The labeled table, and then that of `settings.unlabeled`. Opening them surveys them.
 
     `plan` has the classes and no columns: `guessed` or the caller adds those, and `read` applies
-    them. `paraphrases` name columns that say a text in other words.
+    them. `paraphrases` name columns that say a text in other words. `sizes` count the sound rows
+    of each of the `tables`, and `surveys` are of the columns whose kind has to be guessed.
     """
 
     def __init__(
         self,
         data: Data,
-        said: DataSettings,
+        settings: DataSettings,
         options: ReadOptions = DEFAULT_OPTIONS,
         paraphrases: Sequence[str] = (),
     ) -> None:
-        is_path = isinstance(said.unlabeled, str | os.PathLike)
-        pool_path = Path(str(said.unlabeled)).expanduser().resolve() if is_path else None
-        expected = Expected(
-            [*said.ignore, *(name for kind in MODALITIES for name in getattr(said, kind, ()))],
-            apart=pool_path,
-        )
-        table, label_at = open_training(data, said, options, expected)
-        header, self._features = tuple(table.names), guessing.feature_positions(table, label_at)
-        table, self._sampling = Sampling.stated(table, said, label_at)
-        self.table, self.label_at, self._header = table, label_at, header
-        group, time, weight = (
-            header[at] if at is not None and at < len(header) else None
-            for at in astuple(self._sampling)
-        )
-        self._options, self._paraphrases = options, paraphrases
-        present = [name for name in paraphrases if table.find(name) is not None]
-        self._stated = guessing.stated_roles(
-            table, label_at, replace(said, ignore=[*said.ignore, *present])
-        )
-        subgroup_at = (
-            None if said.subgroup is None else table.require(str(said.subgroup), "--subgroup")
-        )
-        label, subgroup = (
-            table.names[label_at],
-            None if subgroup_at is None else table.names[subgroup_at],
-        )
-        if subgroup_at == label_at:
-            raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
-        self.settings, self._kept = said, guessing.stated_features(table, label_at, said)
-        for name, use in ((group, guessing.GROUP), (weight, guessing.WEIGHT)):
-            if name is not None and name not in self._kept:
-                self._stated[name] = LeftOut(name, use)
-        self._codes = guessing.stated_codes(table, said.category, self._stated)
-        self._mark = None if said.unlabeled_mark is None else str(said.unlabeled_mark)
-        unknown = {name: at for name, at in self._features.items() if name not in self._stated}
-        self.passes = [Pass(table, options, unknown)]
-        self.passes[0].run(label_at, subgroup_at, for_classes=True)
-        described = read_descriptions(said.descriptions, options)
-        stated = label_at, self._mark, label in self._codes or bool(described), described
-        if not said.add_labels:
-            self.passes[0].class_sizes(*stated)  # a refusal should not wait for the pool
-        if said.unlabeled is not None:
-            self.passes.append(self._survey_pool(said.unlabeled, subgroup))
-        tables, counts = [p.table for p in self.passes], self.passes[0].labels
-        self.tables, self.sizes = tables, [p.rows for p in self.passes]
-        self.surveys = {n: [p.surveys[n] for p in self.passes if n in p.surveys] for n in unknown}
-        self.added = (
-            AddedLabels(said, tables, label_at, counts, options) if said.add_labels else None
-        )
-        sizes = self.passes[0].class_sizes(*stated)
-        for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
-            self.passes[-1].table.require(name, "--paraphrases")
-        self.plan = Plan(
-            label=label,
-            classes=labels.in_order(sizes),
-            subgroup=subgroup,
-            subgroups=_subgroups(self.passes, subgroup),
-            header=header,
-            group=group,
-            time=time,
-            weight=weight,
-            named=table.named,
-            numbered=table.numbered,
-            unlabeled_mark=self._mark,
-            descriptions=spelled_as(described, sizes),
-            label_type=labels.label_type(self.passes[0].label_types, sizes),
-        )
-        self.class_sizes = np.array([sizes[name] for name in self.plan.classes])
+        self.settings, self._options, self._paraphrases = settings, options, paraphrases
+        opened, self.label_at, self._sheet = _open(data, settings, options)
+        self._features = guessing.feature_positions(opened, self.label_at)
+        self.table, self._sampling = Sampling.stated(opened, settings, self.label_at)
+        self.plan = self._plan_of(opened)
 
-    def _survey_pool(self, unlabeled: Data, subgroup: str | None) -> Pass:
-        labeled, features = self.table, self.passes[0].surveys
-        label = labeled.names[self.label_at]
-        header = self._header
-        expected = Expected(header, label, maybe_headerless=not labeled.named)
-        table = open_table(unlabeled, self._options, expected, "the unlabeled data")
-        if features and not table.files and (table.named or len(table.names) > 1):
-            positions = locate(table, header, label, labeled.named, labeled.numbered)
-        else:  # nothing here to guess from; the plan will find its own columns
-            positions = {n: i for n in (label, subgroup) if n and (i := table.find(n)) is not None}
+        self._kept = guessing.stated_features(self.table, self.label_at, settings)
+        self._roles = self._given_roles()
+        self._codes = guessing.stated_codes(self.table, settings.category, self._roles)
+
+        self.passes = [self._survey_labeled()]
+        self.tables = [self.table, *self._open_pool()]
+        self._find_classes()  # a refusal should not wait for the pool
+        self.passes += map(self._survey_pool, self.tables[1:])
+        for name in paraphrases:  # only unlabeled rows need them, and the last table holds those
+            self.tables[-1].require(name, "--paraphrases")
+
+        self.plan = replace(self.plan, subgroups=_subgroups(self.passes, self.plan.subgroup))
+        self.sizes = [one.rows for one in self.passes]
+        self.surveys = {
+            name: [one.surveys[name] for one in self.passes if name in one.surveys]
+            for name in self.passes[0].surveys
+        }
+
+    def _plan_of(self, opened: Table) -> Plan:
+        """With the names of the columns that the settings give a use, and no classes yet."""
+        header, label = tuple(opened.names), opened.names[self.label_at]
+        subgroup, mark = self.settings.subgroup, self.settings.unlabeled_mark
         if subgroup is not None:
-            require_columns(table, [subgroup], positions)
+            subgroup = self.table.names[self.table.require(str(subgroup), "--subgroup")]
+        if subgroup == label:
+            raise InputError(f"--subgroup and --label both name {quoted(label)}. Change one.")
+
+        def name_at(position: int | None) -> str | None:
+            """None also for values that were given apart from the table."""
+            return header[position] if position is not None and position < len(header) else None
+
+        return Plan(
+            label=label,
+            classes=(),
+            subgroup=subgroup,
+            header=header,
+            group=name_at(self._sampling.group),
+            time=name_at(self._sampling.time),
+            weight=name_at(self._sampling.weight),
+            named=opened.named,
+            numbered=opened.numbered,
+            unlabeled_mark=None if mark is None else str(mark),
+        )
+
+    def _given_roles(self) -> dict[str, Column | LeftOut]:
+        """Of the columns that need no guess."""
+        present = [name for name in self._paraphrases if self.table.find(name) is not None]
+        settings = replace(self.settings, ignore=[*self.settings.ignore, *present])
+        roles = guessing.stated_roles(self.table, self.label_at, settings)
+        reasons = {self.plan.group: guessing.GROUP, self.plan.weight: guessing.WEIGHT}
+        for name, reason in [*reasons.items(), *((name, _GUESS) for name in self._sheet.guesses)]:
+            if name is not None and name not in self._kept:
+                roles[name] = LeftOut(name, reason)
+        return roles
+
+    def _survey_labeled(self) -> Pass:
+        unknown = {name: at for name, at in self._features.items() if name not in self._roles}
+        subgroup_at = None if self.plan.subgroup is None else self.table.find(self.plan.subgroup)
+        labeled = Pass(self.table, self._options, unknown)
+        labeled.run(self.label_at, subgroup_at, for_classes=True)
+        return labeled
+
+    def _open_pool(self) -> list[Table]:
+        if self.settings.unlabeled is None:
+            return []
+        expected = Expected(self.plan.header, self.plan.label, not self.plan.named)
+        return [open_table(self.settings.unlabeled, self._options, expected, "the unlabeled data")]
+
+    def _survey_pool(self, table: Table) -> Pass:
+        plan, features = self.plan, self.passes[0].surveys
+        if features and not table.files and (table.named or len(table.names) > 1):
+            positions = locate(table, plan.header, plan.label, plan.named, plan.numbered)
+        else:  # nothing here to guess from; the plan will find its own columns
+            names = filter(None, (plan.label, plan.subgroup))
+            positions = {name: at for name in names if (at := table.find(name)) is not None}
+        if plan.subgroup is not None:
+            require_columns(table, [plan.subgroup], positions)
         pool = Pass(table, self._options, {n: positions[n] for n in features if n in positions})
-        pool.run(positions.get(label), None if subgroup is None else positions[subgroup])
-        if labels.class_sizes(pool.labels, self._mark):
+        subgroup_at = None if plan.subgroup is None else positions[plan.subgroup]
+        pool.run(positions.get(plan.label), subgroup_at)
+        if any(plan.class_index.code(name) != labels.UNLABELED for name in pool.labels):
             table.remarks.warn("its labels are not used, since it was given as unlabeled data.")
         if not pool.rows:
             table.remarks.warn("it has no rows.")
         return pool
 
+    def _find_classes(self) -> None:
+        """Puts them into the plan, and sets `class_sizes` and `added`."""
+        settings, label, labeled = self.settings, self.plan.label, self.passes[0]
+        described = read_descriptions(settings.descriptions, self._options)
+        where = f"column {quoted(label)} of {self.table.source}"
+        finder = ClassFinder.of(settings, where, label in self._codes or bool(described))
+        finder.kept.update(self._sheet.new_classes, () if finder.given else dict(described))
+        filled = open_sheets(settings.add_labels, self.tables, label, finder)
+        index = finder.find(labeled.labels, filled_labels(filled))
+        sizes, self.added = index.sizes(labeled.labels), None
+        if filled:
+            self.added = AddedLabels(
+                filled, self.tables, self.label_at, index, settings, self._options
+            )
+            sizes = self.added.class_sizes(sizes)
+        described = spelled_as(described, index.classes, bool(finder.given))
+        classes, self._listed = labels.in_order({*sizes, *dict(described)}), finder.given
+        labeled.require_classes(finder, classes)
+        for note in finder.notes:
+            self.table.remarks.note(note)
+        label_type = labels.label_type(labeled.label_types, classes)
+        self.plan = replace(
+            self.plan, classes=classes, descriptions=described, label_type=label_type
+        )
+        self.class_sizes = np.array([sizes[name] for name in classes])
+
     def guessed(self, need_features: bool = True) -> Plan:
         """With a kind for each column, and no encoder yet."""
         guesses = [
-            self._stated.get(name)
+            self._roles.get(name)
             or guessing.guess_column(
                 name, self.surveys[name], name in self._codes, name in self._kept
             )
-            for name in dict.fromkeys([*self._features, *self._stated])
+            for name in dict.fromkeys([*self._features, *self._roles])
         ]
         columns, left_out = guessing.sort_guesses(guesses, self.table, need_features)
         return replace(self.plan, columns=columns, left_out=left_out)
 
     def equipped(self, plan: Plan, settings: Settings) -> Plan:
-        tables = [(current.table, current.rows) for current in self.passes]
+        tables = list(zip(self.tables, self.sizes, strict=True))
         return EncoderChoice(tables, self._paraphrases).equipped(plan, settings)
 
-    def _samplings(self, plan: Plan) -> Iterator[Sampling]:
-        yield self._sampling
-        yield sampling_in(plan, self.passes[-1].table)
-
-    def _chunks(self, current: Pass) -> Iterator[tuple[Chunk, np.ndarray, int | None]]:
-        """Its sound rows, their numbers, and the position of their labels, added ones included."""
-        passed, label_at = 0, self.label_at if current is self.passes[0] else None
-        for whole in current.table.chunks():
-            chunk, numbers = whole.without_faults(), passed + 1 + np.flatnonzero(whole.sound())
-            passed += len(whole)
-            chunk, at = (
-                self.added.laid_over(chunk, numbers, label_at) if self.added else (chunk, label_at)
-            )
-            yield chunk, numbers, at
-
     def read(self, plan: Plan, wanted: list[np.ndarray] | None = None) -> tuple[Plan, Dataset]:
-        """All rows, and the plan as they leave it. Those found broken only now are rejected."""
-        counts = self.sizes
-        wanted = wanted or [np.ones(count, bool) for count in counts]
-        for current, own in zip(self.passes, wanted, strict=True):
-            if self.added and not own.all():  # a row that a sheet holds is never passed over
-                numbers = np.concatenate([numbers for _, numbers, _ in self._chunks(current)])
-                own |= self.added.holds(numbers, in_pool=current is not self.passes[0])
+        """The rows, and the plan as they leave it. Those found broken only now are rejected.
+
+        `wanted` says of each table's sound rows which to read. This sets `pool_start`.
+        """
+        dataset = self._encoded(plan, wanted or [np.ones(size, bool) for size in self.sizes])
+        spelling = self.passes[0].spelling
+        plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
+        plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
+        numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
+        is_numeric_array = self.table.is_array and len(numeric) == len(plan.columns)
+        if is_numeric_array and guessing.is_embedding(dataset.inputs):
+            plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
+        dataset = replace(
+            dataset,
+            labels=codes,
+            findings=_unlabeled_classes([n for n in self._listed if n not in plan.classes]),
+            notes=[note for table in self.tables for note in table.remarks.notes],
+            warnings=[one for table in self.tables for one in table.remarks.new_warnings()],
+        )
+        if self.added:
+            dataset = self.added.marked(dataset, self.pool_start, plan.classes)
+        return plan, _as_picked(dataset, self.pool_start) if self._sheet.is_picked else dataset
+
+    def _encoded(self, plan: Plan, wanted: list[np.ndarray]) -> Dataset:
+        for at, mask in enumerate(wanted):
+            if self.added and not mask.all():  # a row that a sheet holds is never passed over
+                numbers = np.concatenate([numbers for _, numbers in numbered(self.tables[at])])
+                mask |= self.added.holds(numbers, in_pool=at > 0)
+        samplings = self._sampling, sampling_in(plan, self.tables[-1])
         encoders = [
-            RowEncoder(plan, p.spelling, training=True, rows=own.sum(), sampling=sampling)
-            for p, own, sampling in zip(self.passes, wanted, self._samplings(plan), strict=False)
+            RowEncoder(plan, one.spelling, training=True, rows=mask.sum(), sampling=sampling)
+            for one, mask, sampling in zip(self.passes, wanted, samplings, strict=False)
         ]
         # Filled in place, as joining the parts would need the memory twice.
         inputs = np.empty((sum(map(np.sum, wanted)), len(plan.categories)), np.float32)
         parts, end = [], 0
-        for current, encoder, own in zip(self.passes, encoders, wanted, strict=True):
-            seen, start = 0, end
-            for chunk, numbers, label_at in self._chunks(current):
-                if (seen := seen + len(chunk)) > current.rows:
-                    break
-                taken = own[seen - len(chunk) : seen]
-                part = encoder.usable(chunk.select(taken), label_at, numbers[taken])
-                inputs[end : (end := end + len(part))] = part.inputs
+        for at, (encoder, mask) in enumerate(zip(encoders, wanted, strict=True)):
+            for part in self._parts(encoder, mask, None if at else self.label_at):
+                inputs[end : end + len(part)] = part.inputs
                 parts.append(replace(part, inputs=np.empty((len(part), 0))))
-            if seen != current.rows or any((part.labels == labels.UNKNOWN).any() for part in parts):
-                raise InputError(f"{current.table.source} changed while it was read. Try again.")
-        dataset, spelling = Dataset.joined(parts), self.passes[0].spelling
-        plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
-        plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
-        inputs, read = inputs[:end], len(inputs)
-        numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
-        if (
-            self.table.is_array
-            and len(numeric) == len(plan.columns)
-            and guessing.is_embedding(inputs)
-        ):
-            plan = replace(plan, columns=tuple(DimensionColumn(c.name, c.shift) for c in numeric))
-        labeled = np.bincount(codes[codes >= 0], minlength=len(plan.classes)).tolist()
-        sizes = Counter(dict(zip(plan.classes, labeled, strict=True)))
-        warnings = only_described(sizes) + labels.class_warnings(sizes)
-        dataset = replace(
-            dataset,
-            inputs=inputs,
-            labels=codes,
-            unread=sum(counts) - read,
-            rejected=sum(p.rejected for p in self.passes) + read - end,
-            notes=[note for p in self.passes for note in p.table.remarks.notes],
-            warnings=[w for p in self.passes for w in p.table.remarks.new_warnings()] + warnings,
+                end += len(part)
+            if not at:
+                self.pool_start = end
+        return replace(
+            Dataset.joined(parts),
+            inputs=inputs[:end],
+            unread=sum(self.sizes) - len(inputs),
+            rejected=sum(one.rejected for one in self.passes) + len(inputs) - end,
         )
-        self.pool_start = start if self.passes[1:] else end
-        if self.added:
-            dataset = self.added.marked(dataset, self.pool_start, plan.classes)
-        return plan, dataset
+
+    def _parts(
+        self, encoder: RowEncoder, wanted: np.ndarray, label_at: int | None
+    ) -> Iterator[Dataset]:
+        """The wanted rows of one table, chunk by chunk, with any added labels."""
+        changed = InputError(f"{encoder.table.source} changed while it was read. Try again.")
+        for chunk, numbers in numbered(encoder.table):
+            taken, wanted, at = wanted[: len(chunk)], wanted[len(chunk) :], label_at
+            if len(taken) < len(chunk):
+                raise changed
+            if self.added:
+                chunk, at = self.added.laid_over(chunk, numbers, label_at)
+            part = encoder.usable(chunk.select(taken), at, numbers[taken])
+            if (part.labels == labels.UNKNOWN).any():
+                raise changed
+            yield part
+        if len(wanted):
+            raise changed
+
+    def with_ids(self, plan: Plan, dataset: Dataset) -> Dataset:
+        """For rows as `read` gave them, once `plan` has lost columns: ids go by those it has."""
+        return dataset
+
+
+def _open(data: Data, settings: DataSettings, options: ReadOptions) -> tuple[Table, int, Origin]:
+    """DATA and the position of its labels. It may be a sheet, or get all its labels from sheets."""
+    is_path = isinstance(settings.unlabeled, str | os.PathLike)
+    expected = Expected(
+        [*settings.ignore, *(name for kind in MODALITIES for name in getattr(settings, kind, ()))],
+        apart=Path(settings.unlabeled).expanduser().resolve() if is_path else None,
+    )
+    label, origin = settings.label, Origin()
+    if not is_column_name(label):
+        return *open_with_labels(data, label, options, expected), origin
+    label = str(label)
+    with_label = replace(expected, names=[label, *expected.names], label=label)
+    table = open_table(data, options, with_label)
+    if not table.named:  # a pipe cannot be opened again, and an array can
+        is_file = isinstance(data, str | os.PathLike)
+        label = "last" if is_file and label == "label" else label
+        return *open_with_labels(table if is_file else data, label, options, expected), origin
+    if sheets.is_sheet(table, Expected()):
+        table = sheets.restored(table, with_label)
+        table, origin = sheets.bare(table), Origin.of(table)
+    if settings.add_labels and not table.files and table.find(label) is None:
+        table = _with_empty_column(table, label)
+    try:
+        return *open_with_labels(table, label, options, expected), origin
+    except InputError as error:
+        if table.find(label) is not None or label != "label":
+            raise
+        raise InputError(f"{error} With no labels yet, start with `everyclass sample`.") from error
+
+
+def _with_empty_column(table: Table, name: str) -> Table:
+    def chunks() -> Iterator[Chunk]:
+        for chunk in table.chunks():
+            yield replace(chunk, columns=[*chunk.columns, pa.nulls(len(chunk), pa.string())])
+
+    return replace(table, names=[*table.names, name], chunks=chunks)
+
+
+def _as_picked(dataset: Dataset, pool_start: int) -> Dataset:
+    """DATA is no random sample, so it only trains if sheets have added rows that can measure."""
+    is_labeled = dataset.labels >= 0
+    chosen = is_labeled & (np.arange(len(dataset)) < pool_start)
+    if dataset.chosen is not None:
+        chosen |= dataset.chosen
+    if (is_labeled & ~chosen).any():
+        return replace(dataset, chosen=chosen)
+    return replace(dataset, is_picked=True)
+
+
+def _unlabeled_classes(names: Sequence[str]) -> list[Finding]:
+    """Of --classes. Nothing bounds the share of their rows, which all get a wrong answer."""
+    finding: Finding = {
+        "kind": "unlabeled classes",
+        "columns": [],
+        "cause": f"No row is labeled {listed(names)}, so the model has no such class.",
+        "remedy": "Label some of its rows, which `everyclass suggest` helps to find.",
+        "stray": 1.0,
+        "of_no_class": True,
+    }
+    return [finding] if names else []
 
 
 def _without_lost_classes(plan: Plan, codes: np.ndarray, table: Table) -> tuple[Plan, np.ndarray]:

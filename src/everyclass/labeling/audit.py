@@ -16,7 +16,6 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from everyclass.data.scoring import AUDIT
-from everyclass.data.sheets import OWN
 from everyclass.errors import InputError, counted
 from everyclass.goals.intervals import TAIL
 from everyclass.goals.requirements import Requirement
@@ -190,7 +189,7 @@ def audit_rows(
     ]
     for sentence in _forecast(census, count):
         log.info(sentence)
-    return pool.picked(positions, own={AUDIT.removeprefix(OWN): tickets})
+    return pool.picked(positions, carried={AUDIT: tickets})
 
 
 def _predicted(model: Fitted, pool: Pool) -> Iterator[tuple[np.ndarray, ...]]:

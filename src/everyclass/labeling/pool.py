@@ -1,12 +1,10 @@
-"""The unlabeled rows of a table, read in batches, and the cells of those that were picked."""
+"""The unlabeled rows of a table, a random sample of them, and the sheet of those picked."""
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
@@ -16,18 +14,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from everyclass.data.dataset import find_columns, fingerprints
-from everyclass.data.labels import UNLABELED, ClassIndex, in_order
-from everyclass.data.sheets import AT_RANDOM, ROW, joined, number_column, open_sheet
-from everyclass.errors import InputError, counted
+from everyclass.data import sheets
+from everyclass.data.added_labels import AddedLabels, filled_labels, open_sheets
+from everyclass.data.classes import ClassFinder
+from everyclass.data.dataset import RowEncoder, require_columns
+from everyclass.data.ids import row_ids, spelled
+from everyclass.data.labels import UNLABELED, ClassIndex
+from everyclass.data.training import Pass
+from everyclass.errors import InputError, counted, quoted
 from everyclass.io import folders
-from everyclass.io.cells import as_text, clean, is_string, to_mask
-from everyclass.io.files import check_output, replacing_file
+from everyclass.io.cells import is_string, to_mask
 from everyclass.io.formats import open_table
-from everyclass.io.table import MAX_CLASSES, Data, Expected, Table
-from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_sheet
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import Chunk, Data, Expected, Table
+from everyclass.labeling.sheets import Sheet
 from everyclass.model import Fitted
-from everyclass.settings import DEFAULT_OPTIONS, Location, ReadOptions
+from everyclass.settings import DataSettings, ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,12 +59,16 @@ class PerRow:
 
 @dataclass(frozen=True, eq=False)
 class PoolRows(PerRow):
-    """Readable rows. Those with equal `fingerprints` are copies of each other."""
+    """Readable rows. Those with equal `ids` are copies of each other."""
 
-    fingerprints: np.ndarray
+    ids: np.ndarray
     inputs: np.ndarray
     subgroups: np.ndarray
     has_label: np.ndarray
+
+    @property
+    def fingerprints(self) -> np.ndarray:
+        return self.ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,105 +82,49 @@ class Picked:
         return frame.astype({self.sheet.label: object})
 
 
-@dataclass(frozen=True)
-class Destination:
-    """Where a sheet goes, and for whom. With no path it goes nowhere."""
-
-    path: Location | None
-    made_for: str | None
-    guard_formulas: bool
-
-    @classmethod
-    def checked(
-        cls,
-        path: Location | None,
-        made_for: str | None,
-        count: int,
-        inputs: list[Any],
-        guard_formulas: bool = True,
-    ) -> Destination:
-        """A slip shows before the pool is read."""
-        if path is not None and path != "-":
-            check_output(path, inputs)
-        check_sheet(path, made_for, count if isinstance(count, Integral) else 0)
-        return cls(path, made_for, guard_formulas)
-
-    def write(self, rows: Picked) -> Picked:
-        if self.path is not None:
-            keep_if_filled(self.path, rows.sheet.label)
-            write_sheet(self.path, rows.sheet, self.made_for, self.guard_formulas)
-        if self.path not in (None, "-"):
-            log.info(f"Wrote {counted(len(rows.positions), 'row')} to {self.path}.")
-        return rows
-
-
-def keep_if_filled(path: Location, label: str, only_numbered: bool = False) -> None:
-    """Labels are paid for, so a sheet that has any is copied aside before it is written over."""
-    old = Path(path)
-    if not old.is_file() or old.suffix.lower() in PAGES:
-        return
-    try:
-        table = open_sheet(old, DEFAULT_OPTIONS, Expected([label], label))
-        at = table.require(label, "--label")
-        if only_numbered and number_column(table) is None:
-            return
-        if not any(
-            (ClassIndex(()).codes(c.columns[at]) != UNLABELED).any() for c in table.chunks()
-        ):
-            return
-    except InputError:  # then it is no sheet
-        return
-    names = (old.with_name(f"filled-{number}-{old.name}") for number in itertools.count(1))
-    with replacing_file(kept := next(name for name in names if not name.exists())) as temporary:
-        shutil.copyfile(old, temporary)
-    log.warning(f"{path} had labels in it. They are now in {kept}, so use that name for them.")
-
-
 class Pool:
     def __init__(self, model: Fitted, data: Data, label: str | None, options: ReadOptions) -> None:
         """`label` names the label column, if it is not named as in training."""
-        plan, self._model, self._data, self._options = model.plan, model, data, options
+        plan = self._plan = model.plan
         expected = Expected(plan.header, plan.label, not plan.named, every_row=True)
         self.table = _open_twice(data, options, expected)
-        self.label_at = find_columns(plan, self.table).get(plan.label)
+        self._options, self._by_subgroup = options, model.by_subgroup
+        self._encoder = RowEncoder(
+            plan, Spelling(self.table, options, plan.decimal, plan.date_order)
+        )
+        if model.by_subgroup:
+            require_columns(self.table, [str(plan.subgroup)], self._encoder.positions)
+        self.label_at = self._encoder.positions.get(plan.label)
         if label is not None:
             self.label_at = self.table.require(str(label), "--label")
 
     def rows(self) -> Iterator[PoolRows]:
-        model, start, classes = self._model, 0, self._model.plan.class_index
-        names = [] if self.label_at is None else [self.table.names[self.label_at]]
-        for batch in model.read(self._data, self._options, names):
-            count, subgroups = len(batch.unreadable), batch.rows.subgroups
-            if subgroups is None or not model.by_subgroup:
-                subgroups = np.full(count, -1)
-            has_label = np.zeros(count, dtype=bool)
-            for name in names:
-                has_label = classes.codes(batch.kept[name]) != UNLABELED
-            known_by = fingerprints(batch.rows.identity)
-            rows = PoolRows(
-                start + np.arange(count), known_by, batch.rows.inputs, subgroups, has_label
-            )
-            start += count
-            yield rows.take(~batch.unreadable)
+        start = 0
+        for chunk in self.table.chunks():
+            self.table.report_faults(chunk, "are left out")
+            positions = start + np.arange(len(chunk))
+            rows = self._encoder.usable(chunk, self.label_at, positions)
+            subgroups = rows.subgroups if self._by_subgroup else np.full(len(rows), -1)
+            assert rows.numbers is not None and subgroups is not None
+            yield PoolRows(rows.numbers, rows.ids, rows.inputs, subgroups, rows.labels != UNLABELED)
+            start += len(chunk)
+        if not start:
+            raise self.table.no_rows()
+        _log_warnings(self.table)
 
     def nothing_left(self, verb: str) -> InputError:
         return InputError(
             f"There is nothing to {verb}: {self.table.source} has no readable row without a label "
-            f"that is new to the model. Give rows whose {self._model.plan.label!r} is empty, or "
+            f"that is new to the model. Give rows whose {self._plan.label!r} is empty, or "
             "that lack this column."
         )
 
     def picked(self, positions: np.ndarray, **more: Any) -> Picked:
         """`more` are fields of the sheet."""
-        plan = self._model.plan
-        label = plan.label if self.label_at is None else self.table.names[self.label_at]
-        sheet = _sheet(self.table, positions, label)
-        return Picked(positions, replace(sheet, classes=plan.classes, **more))
-
-
-def labeled_before(model: Fitted) -> np.ndarray:
-    """The fingerprints of rows that need no label, whatever the pool's label column says."""
-    return np.union1d(model.trained_on, model.parts.get("labeling/fingerprints", model.trained_on))
+        label = self._plan.label if self.label_at is None else self.table.names[self.label_at]
+        sheet = _sheet(self.table, positions, label, self._options)
+        more["carried"] = {**more.get("carried", {}), **sheet.carried}
+        return Picked(positions, replace(sheet, classes=self._plan.classes, **more))
 
 
 def check_draw(count: int, verb: str, seed: int = 0) -> None:
@@ -184,40 +134,93 @@ def check_draw(count: int, verb: str, seed: int = 0) -> None:
         raise InputError(f"--seed is a whole number, 0 or more, not {seed!r}.")
 
 
-def sample_rows(data: Data, count: int, label: str, seed: int, options: ReadOptions) -> Picked:
-    """Every unlabeled row has the same chance, so these labels can measure as well as train."""
+def sample_rows(
+    data: Data,
+    count: int,
+    label: str,
+    seed: int,
+    options: ReadOptions,
+    *,
+    unlabeled_mark: Any = None,
+    classes: Any = None,
+    add_labels: Any = (),
+) -> Picked:
+    """The first unlabeled rows in a random order of all rows, so that their labels can measure.
+
+    Rows that `suggest` has had labeled keep their place in that order. The sheet names those that
+    come up, and a fit counts them into the sample, which would otherwise lack the hard rows.
+    """
     check_draw(count, "sample", seed)
-    table = _open_twice(data, options, Expected(label=str(label), every_row=True))
-    label_at = folders.LABEL_AT if table.files else table.find(str(label))
-    if label_at is None:
+    settings = DataSettings(
+        label=str(label), unlabeled_mark=unlabeled_mark, classes=classes, add_labels=add_labels
+    )
+    table = _open_twice(data, options, Expected(label=settings.label, every_row=True))
+    label_at = folders.LABEL_AT if table.files else table.find(settings.label)
+    if label_at is None and not settings.add_labels:
         log.info(f"{table.source} has no column {label!r}, so all rows are unlabeled; see --label.")
-    random, start, classes = np.random.default_rng([seed, 9]), 0, set[str]()
-    positions, keys = np.empty(0, dtype=np.int64), np.empty(0)
-    for chunk in table.chunks():
-        table.report_faults(chunk, "are left out")
-        is_open = chunk.sound() & ~_is_blank(chunk.columns)
-        if label_at is not None:
-            has_label = ClassIndex(()).codes(chunk.columns[label_at]) != UNLABELED
-            names = as_text(chunk.columns[label_at]).filter(pa.array(has_label & is_open))
-            classes.update(map(clean, names.unique().to_pylist()[: MAX_CLASSES - len(classes)]))
-            is_open &= ~has_label
-        positions = np.r_[positions, start + np.flatnonzero(is_open)]
-        keys = np.r_[keys, random.random(is_open.sum())]
-        first = np.argsort(keys)[:count]
-        positions, keys, start = positions[first], keys[first], start + len(chunk)
-    if not start:
-        raise table.no_rows()
-    for warning in table.remarks.new_warnings():
-        log.warning(warning)
-    if not len(positions):
+    label = settings.label if label_at is None else table.names[label_at]
+    index, at_random, chosen = _labeled_so_far(table, label_at, label, settings, options)
+    order = _random_order(table, label_at, index, at_random, count + len(chosen), seed)
+    _log_warnings(table)
+    (open_at,) = np.nonzero(~np.isin(order, chosen))
+    if not len(open_at := open_at[:count]):
         raise InputError(
             f"There is nothing to sample: {table.source} has no readable row without a label. "
             f"Give rows whose {label!r} is empty, or that lack this column."
         )
-    if len(positions) < count:
-        log.warning(f"The pool has only {counted(len(positions), 'unlabeled row')}.")
-    sheet = _sheet(table, positions, str(label) if label_at is None else table.names[label_at])
-    return Picked(positions, replace(sheet, classes=in_order(classes), drawn=AT_RANDOM))
+    if len(open_at) < count:
+        log.warning(f"The pool has only {counted(len(open_at), 'unlabeled row')}.")
+    sheet = _sheet(table, order[: open_at[-1] + 1], label, options)
+    carried = {sheets.ID: [sheet.carried[sheets.ID][at] for at in open_at]}
+    if len(sheet) > len(open_at):
+        gaps = zip(np.r_[0, open_at[:-1] + 1], open_at, strict=True)
+        carried[sheets.ALSO] = [" ".join(sheet.carried[sheets.ID][a:b]) for a, b in gaps]
+    cells = {name: column.take(open_at) for name, column in sheet.cells.items()}
+    sheet = replace(sheet, cells=cells, carried=carried)
+    return Picked(order[open_at], replace(sheet, classes=index.classes, drawn=sheets.AT_RANDOM))
+
+
+def _labeled_so_far(
+    table: Table, label_at: int | None, label: str, settings: DataSettings, options: ReadOptions
+) -> tuple[ClassIndex, np.ndarray, np.ndarray]:
+    """The classes, and the positions of the rows that sheets label: at random, and otherwise."""
+    finder = ClassFinder.of(settings, f"column {quoted(label)} of {table.source}", are_codes=True)
+    survey = Pass(table, options, {})
+    if label_at is not None:
+        survey.run(label_at, None, for_classes=True)
+    filled = open_sheets(settings.add_labels, [table], label, finder)
+    index = finder.find(survey.labels, filled_labels(filled))
+    for note in finder.notes:
+        log.info(note)
+    added = AddedLabels(filled, [table], label_at, index, settings, options)
+    numbers, is_random = added.labeled_rows()
+    return index, numbers[is_random] - 1, numbers[~is_random] - 1
+
+
+def _random_order(
+    table: Table, label_at: int | None, index: ClassIndex, taken: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """The first positions in the seed's order, without rows that are `taken` or have a label."""
+    random, start = np.random.default_rng([seed, 9]), 0
+    positions, keys = np.empty(0, dtype=np.int64), np.empty(0)
+    for chunk in table.chunks():
+        table.report_faults(chunk, "are left out")
+        in_chunk = start + np.arange(len(chunk))
+        is_open = chunk.sound() & ~_is_blank(chunk.columns) & ~np.isin(in_chunk, taken)
+        if label_at is not None:
+            is_open &= index.codes(chunk.columns[label_at]) == UNLABELED
+        positions = np.r_[positions, in_chunk[is_open]]
+        keys = np.r_[keys, random.random(len(chunk))[is_open]]
+        first = np.argsort(keys)[:count]
+        positions, keys, start = positions[first], keys[first], start + len(chunk)
+    if not start:
+        raise table.no_rows()
+    return positions
+
+
+def _log_warnings(table: Table) -> None:
+    for warning in table.remarks.new_warnings():
+        log.warning(warning)
 
 
 def _is_blank(columns: list[pa.Array]) -> np.ndarray:
@@ -237,18 +240,27 @@ def _open_twice(data: Data, options: ReadOptions, expected: Expected) -> Table:
     return open_table(data, options, expected)
 
 
-def _sheet(table: Table, positions: np.ndarray, label: str) -> Sheet:
-    """Those rows in that order: their number from 1, their cells, and room for a label."""
+def _sheet(table: Table, positions: np.ndarray, label: str, options: ReadOptions) -> Sheet:
+    """Those rows in that order, with room for a label."""
     ordered, start, parts = np.sort(positions), 0, []
     for chunk in table.chunks():
-        own = ordered[(ordered >= start) & (ordered < start + len(chunk))] - start
-        if len(own):
-            parts.append([cells.take(own) for cells in chunk.columns])
+        inside = ordered[(ordered >= start) & (ordered < start + len(chunk))] - start
+        if len(inside):
+            parts.append([cells.take(inside) for cells in chunk.columns])
         start += len(chunk)
-    places, columns = np.searchsorted(ordered, positions), zip(*parts, strict=True)
-    cells = dict(zip(table.names, (joined(one).take(places) for one in columns), strict=True))
-    cells.setdefault(label, pa.nulls(len(positions), pa.string()))
-    number = ROW
-    while number in cells:
-        number = f"pool_{number}"
-    return Sheet({number: pa.array(positions + 1)} | cells, label, folder=table.folder)
+    places = np.searchsorted(ordered, positions)
+    columns = [sheets.joined(pieces).take(places) for pieces in zip(*parts, strict=True)]
+    return sheet_of(Spelling(table, options), columns, positions, label)
+
+
+def sheet_of(
+    spelling: Spelling, columns: Sequence[pa.Array], positions: np.ndarray, label: str
+) -> Sheet:
+    """From some rows of a table: their number from 1, their cells and their id, and no label."""
+    table = spelling.table
+    cells = dict(zip(table.names, columns, strict=True))
+    cells[label] = pa.nulls(len(positions), pa.string())
+    ids = row_ids(Chunk(list(columns), positions), spelling, sheets.content_names(table, label))
+    numbers = {sheets.free_number_column(cells): pa.array(positions + 1)}
+    carried = {sheets.ID: spelled(ids)}
+    return Sheet(numbers | cells, label, folder=table.folder, carried=carried, source=table.source)

@@ -16,15 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from everyclass.data import sheets
-from everyclass.data.dataset import Dataset, RowEncoder, find_columns, fingerprints
+from everyclass.data.dataset import Dataset, RowEncoder, find_columns
 from everyclass.data.labels import UNKNOWN
 from everyclass.errors import InputError, counted
 from everyclass.goals.calibration import softmax
-from everyclass.io.cells import as_text
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Data, Expected
-from everyclass.labeling.pool import keep_if_filled
+from everyclass.labeling.pool import sheet_of
 from everyclass.labeling.rounds import Labeling
 from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_page, write_sheet
 from everyclass.model import Fitted
@@ -50,10 +49,10 @@ class Review:
     likelier: np.ndarray
     doubt: np.ndarray
     outvoted: np.ndarray
-    cells: dict[str, pa.Array]
+    columns: list[pa.Array]
+    spelling: Spelling
     label: str
     classes: dict[str, Any]  # their names, and the type that the user gave them
-    folder: Path
 
     @property
     def confused(self) -> list[tuple[str, str, int]]:
@@ -63,18 +62,19 @@ class Review:
 
     def sheet(self, count: int | None = None) -> Sheet:
         """Its label column is filled in, and only what is changed there will count."""
-        number = sheets.ROW
-        while number in self.cells:
-            number = f"pool_{number}"
-        cells = {number: pa.array(self.positions + 1), **self.cells}
+        columns = [cells[:count] for cells in self.columns]
+        sheet = sheet_of(self.spelling, columns, self.positions[:count], self.label)
+        given = pa.array(self.given[:count], pa.string())
         advice = {sheets.LIKELIER: self.likelier, sheets.DOUBT: self.doubt.round(4)}
-        return Sheet(
-            {name: column[:count] for name, column in cells.items()},
-            self.label,
-            list(self.classes),
-            self.folder,
-            own={"given": self.given[:count]},
-            advice={sheets.OWN * (n in cells) + n: pa.array(c[:count]) for n, c in advice.items()},
+        return replace(
+            sheet,
+            cells={**sheet.cells, self.label: given},
+            classes=list(self.classes),
+            carried={sheets.GIVEN: given, **sheet.carried},
+            advice={
+                sheets.OWN * (name in sheet.cells) + name: pa.array(cells[:count])
+                for name, cells in advice.items()
+            },
         )
 
     def frame(self, count: int | None) -> pd.DataFrame:
@@ -86,8 +86,6 @@ class Review:
     def write(self, path: Location | None, count: int | None, guard_formulas: bool = True) -> int:
         """Gives the number of rows written."""
         if path is None or Path(path).suffix.lower() not in PAGES:
-            if path is not None:
-                keep_if_filled(path, self.label)
             write_sheet(path, sheet := self.sheet(count), guard_formulas=guard_formulas)
             return len(sheet)
         check_sheet(path, None, len(sheet := self.sheet(count or PAGE_ROWS)))
@@ -135,34 +133,31 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
     rows = Dataset.joined(parts)
     if (added := model.part(Labeling)) and not is_sheet:
         taught = np.intersect1d(added.fingerprints, model.trained_on)
-        if absent := len(np.setdiff1d(taught, fingerprints(rows.identity))):
+        if absent := len(np.setdiff1d(taught, rows.ids)):
             log.info(f"To review the {counted(absent, 'added label')}, give their sheet as DATA.")
     shares, everyone = unseen_probabilities(model, rows), np.arange(len(rows))
     trust = shares[everyone, rows.labels]
     shares[everyone, rows.labels] = -1
     order, names = np.argsort(trust, kind="stable"), np.array(plan.classes, dtype=object)
-    columns = (sheets.joined(column).take(order) for column in zip(*pieces, strict=True))
-    cells = dict(zip(table.names, columns, strict=True))
-    cells[table.names[label_at]] = as_text(pa.array(given := names[rows.labels[order]]))
     return Review(
         np.asarray(rows.numbers)[order],
-        given,
+        names[rows.labels[order]],
         names[shares.argmax(axis=1)[order]],
         1 - trust[order],
         (shares.max(axis=1) > trust)[order],
-        cells,
+        [sheets.joined(column).take(order) for column in zip(*pieces, strict=True)],
+        encoder.spelling,
         table.names[label_at],
         dict(zip(plan.classes, plan.typed_classes, strict=True)),
-        table.folder,
     )
 
 
 def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
     """Under the mix of the labels, and as far as can be, by learners that never saw the row."""
-    marks, classifier = fingerprints(rows.identity), model.classifier
+    ids, classifier = rows.ids, model.classifier
     shipped = classifier.predict(rows.inputs, rows.subgroups)[1] / classifier.mix
     scores = np.log(np.maximum(shipped, 1e-30))
-    is_seen = np.isin(marks, model.trained_on) & ~_take_scores(model, marks, scores)
+    is_seen = np.isin(ids, model.trained_on) & ~_take_scores(model, ids, scores)
     sizes = np.bincount(rows.labels, minlength=len(model.plan.classes))
     # A model that was tuned on --val, or stored in format 1, has no scores for its own rows.
     if (
@@ -175,7 +170,7 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
         log.info("The model has no out-of-fold scores for these rows, so they are fitted anew.")
         settings, plain = Settings().completed(), replace(rows, numbers=None)
         anew = train(model.plan, plain, None, model.goal, None, settings, Clock())
-        is_seen &= ~_take_scores(anew, marks, scores)
+        is_seen &= ~_take_scores(anew, ids, scores)
     if is_seen.any():
         log.warning(
             f"Every learner trained on {counted(int(is_seen.sum()), 'row')} of these, and may "
@@ -185,12 +180,12 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
     return softmax(scores + np.log([max(counts[name], 0.5) for name in model.plan.classes]))
 
 
-def _take_scores(model: Fitted, marks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _take_scores(model: Fitted, ids: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Puts in the out-of-fold scores that the model has, and tells for which rows."""
     held = model.part(HeldOut)
     if held is None or not len(held.fingerprints):
-        return np.zeros(len(marks), dtype=bool)
+        return np.zeros(len(ids), dtype=bool)
     known, first = np.unique(held.fingerprints, return_index=True)
-    is_held = np.isin(marks, known)
-    scores[is_held] = held.scores[first[np.searchsorted(known, marks[is_held])]]
+    is_held = np.isin(ids, known)
+    scores[is_held] = held.scores[first[np.searchsorted(known, ids[is_held])]]
     return is_held

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from everyclass.data.added_labels import Round
-from everyclass.data.dataset import Dataset, fingerprints
-from everyclass.errors import counted, listed
+from everyclass.data.added_labels import FilledSheet, Round
+from everyclass.data.dataset import Dataset
+from everyclass.data.plan import Plan
+from everyclass.errors import InputError, counted, listed, named
 from everyclass.goals.goal import kind_of
+from everyclass.io.table import Data
 from everyclass.model import Fitted
 from everyclass.model.parts import Part
 from everyclass.progress import Clock
 from everyclass.report.verdicts import CANNOT_TELL, MET, NOT_MET
 from everyclass.report.wording import Record
-from everyclass.settings import Settings
+from everyclass.settings import Location, Settings
 
 _FIGURES = ("objective", "mean_recall")
 _OF_THE_FIT = ("training", "notes", "warnings", "corrected")
@@ -26,16 +30,60 @@ _VERDICTS = (NOT_MET, CANNOT_TELL, MET)
 
 @dataclass(frozen=True, eq=False)
 class Labeling(Part):
-    """Every row that a sheet held, even if it was left empty, and whether it was `chosen`."""
+    """The id of every row that a sheet held, even if it was left empty, and whether it was
+    `chosen`. `signatures` are those of all the sheets, and `sheets` says which each is of.
+    """
 
     name: ClassVar[str] = "labeling"
 
     fingerprints: np.ndarray
     chosen: np.ndarray
+    signatures: np.ndarray | None = None
+    sheets: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        if self.fingerprints.ndim != 1 or self.fingerprints.shape != self.chosen.shape:
+        shapes = [getattr(one, "shape", None) for one in vars(self).values()]
+        if self.fingerprints.ndim != 1 or shapes[0] != shapes[1] or shapes[2] != shapes[3]:
             raise ValueError("its arrays differ in length")
+
+
+def require_earlier_sheets(folder: Location, sheets: Sequence[Data] | Fitted) -> None:
+    """Refuses to replace the model in `folder` by one without a sheet that it was fitted on.
+
+    `sheets` are the new fit's --add-labels, or the new model.
+    """
+    try:
+        earlier = Fitted.load(folder)
+        before = earlier.part(Labeling)
+        now = _signatures(sheets, earlier.plan) if before else None
+    except InputError:  # no model, or a sheet of which the fit itself will complain
+        return
+    if before is None or now is None:
+        return
+    entry = earlier.record.get("round", {})
+    if before.signatures is None or before.sheets is None:  # format 2 only lets them be counted
+        is_short = len(np.unique(now)) < np.isin(before.fingerprints, earlier.trained_on).sum()
+        lacking = ["an earlier sheet"] * bool(is_short)
+    else:
+        is_kept, names = np.isin(before.signatures, now), dict(enumerate(entry.get("sheets", ())))
+        shares = np.bincount(before.sheets, is_kept) / np.bincount(before.sheets)
+        lacking = [names.get(int(at), "an earlier sheet") for at in np.flatnonzero(shares < 0.5)]
+    if lacking:
+        raise InputError(
+            f"The model in {folder} has the labels of {named(lacking)}, which this fit leaves out. "
+            "Give every sheet again with --add-labels. To drop a sheet, fit to another folder."
+        )
+
+
+def _signatures(sheets: Sequence[Data] | Fitted, plan: Plan) -> np.ndarray | None:
+    """None where they cannot be told: a pipe can be read only once, and format 2 has none."""
+    if isinstance(sheets, Fitted):
+        part = sheets.part(Labeling)
+        return np.zeros(0, np.int64) if part is None else part.signatures
+    if any(isinstance(one, str | os.PathLike) and not Path(one).is_file() for one in sheets):
+        return None
+    filled = [FilledSheet.open(one, 1, plan.header, plan.label) for one in sheets]
+    return np.concatenate([np.zeros(0, np.int64), *(sheet.signature() for sheet in filled)])
 
 
 def after_round(
@@ -64,7 +112,8 @@ def after_round(
     earlier[added.rows] = added.before
     found = np.setdiff1d(data.labels[data.labels >= 0], earlier)
     entry: dict[str, Any] = {
-        "sheet": added.last,
+        "sheet": added.sheets[-1].table.source,
+        "sheets": [sheet.table.source for sheet in added.sheets],
         "labels": int((earlier != data.labels).sum()),
         "new_classes": [fitted.plan.classes[code] for code in found],
     }
@@ -78,7 +127,9 @@ def after_round(
             entry["before"] = {name: without[name] for name in _FIGURES}
         record["training"]["summary"].append(_sentence(entry, record, can_refit))
     chosen = np.zeros(len(rows), dtype=bool) if rows.chosen is None else rows.chosen
-    return fitted.keeping(Labeling(fingerprints(rows.identity), chosen))
+    signatures = [sheet.signature() for sheet in added.sheets]
+    sheets = np.repeat(np.arange(len(signatures)), list(map(len, signatures)))
+    return fitted.keeping(Labeling(rows.ids, chosen, np.concatenate(signatures), sheets))
 
 
 def _hold_down(record: Record, uncorrected: Record | None) -> None:

@@ -18,13 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyclass.data.matching import digest
-from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, OWN, SHOWN, TOOL_COLUMNS
+from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, NEW_CLASS, SHOWN, TOOL_COLUMNS
 from everyclass.errors import InputError, choices_hint
 from everyclass.io.cells import as_text, decoded, image_in, is_opaque, is_string, read_image
 from everyclass.io.files import replacing_file
 from everyclass.io.folders import FILE
 from everyclass.io.spreadsheets import MISSING_EXTRA
-from everyclass.io.writing import output_format, write_predictions, write_tables
+from everyclass.io.writing import excel_text, output_format, save_workbook, write_tables
 from everyclass.modalities.image import IMAGE
 from everyclass.report import page
 from everyclass.settings import Location
@@ -42,9 +42,9 @@ class Sheet:
     """Rows to label.
 
     `cells` start with the row's number from 1, and `label` is added to them if it is absent.
-    Paths of images start at `folder`. `guesses` are class codes and probabilities. A column of
-    `own` comes back from `data.sheets.open_sheet` with OWN before its name, as text. `drawn` says
-    how the rows were drawn: added labels measure only if it is AT_RANDOM.
+    Paths of images start at `folder`. `guesses` are class codes and probabilities. The
+    `carried` columns are the product's, and their names start with OWN. `drawn` says how the rows
+    were drawn: added labels measure only if it is AT_RANDOM.
     """
 
     cells: Mapping[str, pa.Array]
@@ -52,9 +52,10 @@ class Sheet:
     classes: Sequence[str] = ()
     folder: Path = field(default_factory=Path)
     guesses: tuple[np.ndarray, np.ndarray] | None = None
-    own: Mapping[str, Any] = field(default_factory=dict)
+    carried: Mapping[str, Any] = field(default_factory=dict)
     drawn: str | None = None
     advice: Mapping[str, pa.Array] = field(default_factory=dict)  # columns beside the label
+    source: str | None = None  # the file that it was cut from: the sheet is as private as that
 
     def __len__(self) -> int:
         return len(self.cells[self.number])
@@ -91,15 +92,13 @@ class Sheet:
 
     def columns(self) -> dict[str, pa.Array]:
         """All that is to come back. Whole numbers too long for a float become text."""
-        own = dict(self.advice) | {
-            OWN + name: as_text(pa.array(cells)) for name, cells in self.own.items()
-        }
+        last = {**self.advice, **{n: as_text(pa.array(c)) for n, c in self.carried.items()}}
         if self.drawn is not None:
-            own[DRAWN] = pa.array([self.drawn] * len(self))
+            last[DRAWN] = pa.array([self.drawn] * len(self))
         if self.images != self.stored_images:
-            own[FOLDER] = pa.array([str(self.folder.absolute())] * len(self))
+            last[FOLDER] = pa.array([str(self.folder.absolute())] * len(self))
         label = as_text(self.cells.get(self.label, pa.nulls(len(self), pa.string())))
-        columns = {self.number: self.cells[self.number], **self.content, self.label: label, **own}
+        columns = {self.number: self.cells[self.number], **self.content, self.label: label, **last}
         return {name: as_text(c) if _has_long_numbers(c) else c for name, c in columns.items()}
 
     def as_texts(self) -> dict[str, list[str | None]]:
@@ -131,7 +130,7 @@ def write_sheet(
     """The suffix names the format, and with no path CSV goes to standard output.
 
     `.html` is the labeling page, which shows guesses only on request, and has none for a PERSON.
-    Any other format starts with the guesses if `made_for` is None, as `predict` writes them.
+    A table never has them, as they would sway whoever labels.
     """
     check_sheet(path, made_for, len(sheet))
     suffix = _suffix(path)
@@ -141,10 +140,6 @@ def write_sheet(
         _write_tasks(Path(path), sheet)
     elif path is not None and suffix in PAGES:
         write_page(Path(path), "labeling.html", sheet)
-    elif sheet.guesses is not None:
-        cells = {**sheet.cells, **{OWN + name: cells for name, cells in sheet.own.items()}}
-        chunk = cells, *sheet.guesses
-        write_predictions(path, sheet.classes, [chunk], guard_formulas=guard_formulas)
     else:
         _write_table(path, sheet, guard_formulas)
 
@@ -204,7 +199,7 @@ def _write_table(path: Location | None, sheet: Sheet, guard_formulas: bool) -> N
     texts = pa.concat_arrays([pa.array(names), *filter(is_string, columns.values())])
     if str(path).lower().endswith(".csv") and not pc.all(pc.string_is_ascii(texts)).as_py():
         table = table.rename_columns(["\ufeff" + first, *names])  # or Excel misreads UTF-8
-    write_tables(path, iter([table]), guard_formulas)
+    write_tables(path, iter([table]), guard_formulas, sources=[sheet.source])
 
 
 def _guarded(cells: pa.Array, start: str) -> pa.Array:
@@ -228,7 +223,7 @@ def _put_beside(path: Path, sheet: Sheet, name: str) -> pa.Array:
         except (OSError, Image.DecompressionBombError):
             kind = "png"
         file = folder / f"{digest(content)}.{kind}"
-        with replacing_file(file) as temporary:
+        with replacing_file(file, [sheet.source]) as temporary:
             temporary.write_bytes(content)
         names.append(f"{folder.name}/{file.name}")
     log.info(f"The images of column {name!r} are in {folder}.")
@@ -238,12 +233,11 @@ def _put_beside(path: Path, sheet: Sheet, name: str) -> pa.Array:
 def _write_workbook(path: Location, columns: dict[str, pa.Array], sheet: Sheet) -> None:
     try:
         from openpyxl import load_workbook
-        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
         from openpyxl.styles import Alignment, Font, PatternFill
         from openpyxl.worksheet.datavalidation import DataValidation
     except ImportError as error:
         raise InputError(MISSING_EXTRA) from error
-    with replacing_file(path) as temporary:
+    with replacing_file(path, [sheet.source]) as temporary:
         write_tables(temporary, iter([pa.table(columns)]), False)
         workbook = load_workbook(temporary)
         rows = workbook.active
@@ -260,13 +254,14 @@ def _write_workbook(path: Location, columns: dict[str, pa.Array], sheet: Sheet) 
         if sheet.classes and len(sheet):
             names = workbook.create_sheet("classes")
             for at, name in enumerate(sheet.classes, 1):
-                names.cell(at, 1, ILLEGAL_CHARACTERS_RE.sub("\ufffd", name)).data_type = "s"
+                names.cell(at, 1, excel_text(name)).data_type = "s"
             menu = DataValidation("list", f"classes!$A$1:$A${len(sheet.classes)}", allow_blank=True)
             menu.errorStyle, menu.error = "warning", "This is a new class. Keep it?"
             menu.showErrorMessage = True
             menu.add(f"{to_fill}{len(sheet) + 1}")
             rows.add_data_validation(menu)
-        workbook.save(temporary)
+        with temporary.open("wb") as stream:
+            save_workbook(workbook, stream)
 
 
 def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **more: Any) -> None:
@@ -285,10 +280,11 @@ def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **mor
         "images": [(name, _thumbnails(sheet, name, side)) for name in sheet.images],
         "guesses": sheet.guesses and [_guess(sheet, row) for row in range(len(sheet))],
         "fragile": FRAGILE,
+        "newClass": NEW_CLASS,
         "download": download,
         "key": digest(json.dumps([template, columns]).encode()),
     }
-    with replacing_file(path) as temporary:
+    with replacing_file(path, [sheet.source]) as temporary:
         temporary.write_bytes(page.render(template, sheet=shown, **more).encode())
 
 
@@ -321,7 +317,7 @@ def _write_tasks(path: Path, sheet: Sheet) -> None:
             tasks[-1]["predictions"] = [made]
     view = page.render("label_studio.xml", views=views, label=sheet.label, classes=sheet.classes)
     beside = path.with_name(f"{path.stem}.config.xml")
-    with replacing_file(path) as temporary, replacing_file(beside) as other:
+    with replacing_file(path, [sheet.source]) as temporary, replacing_file(beside) as other:
         temporary.write_text(json.dumps(tasks, indent=1))
         other.write_bytes(view.encode())
     log.info(

@@ -21,7 +21,8 @@ from everyclass.goals.confusion import Confusion
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import LEAST_SHARE
 from everyclass.io.table import Data
-from everyclass.labeling.pool import Picked, Pool, PoolRows, check_draw, labeled_before
+from everyclass.labeling.pool import Picked, Pool, PoolRows, check_draw
+from everyclass.labeling.rounds import Labeling
 from everyclass.learners.linear import Features
 from everyclass.model import Fitted
 from everyclass.report.verdicts import MET
@@ -102,13 +103,14 @@ def suggest_rows(
     pool, plan = Pool(model, data, label, options), model.plan
     needs = Needs.of(model.goal, model.record, plan.subgroups if model.by_subgroup else ())
     room = min(_MOST_HELD, _MOST_CELLS // (len(plan.categories) + len(plan.classes)))
-    known, taken = _Known(room), labeled_before(model)
+    known, in_sheets = _Known(room), model.part(Labeling)
+    taken = np.union1d(model.trained_on, in_sheets.fingerprints) if in_sheets else model.trained_on
     if labeled is not None:
         taken = np.union1d(taken, known.read(Pool(model, labeled, None, options), label))
 
     def candidates() -> Iterator[Candidates]:
         for rows in pool.rows():
-            is_known = rows.has_label | np.isin(rows.fingerprints, taken)
+            is_known = rows.has_label | np.isin(rows.ids, taken)
             known.add(rows.take(is_known))
             if len(rows := rows.take(~is_known)):
                 codes, probabilities = model.classifier.predict(rows.inputs, rows.subgroups)
@@ -116,7 +118,7 @@ def suggest_rows(
 
     rows = shortlist(candidates(), needs, max(room, 2 * count))
     if rows is not None and known.rows is not None:
-        rows = rows.take(~np.isin(rows.fingerprints, known.rows.fingerprints))
+        rows = rows.take(~np.isin(rows.ids, known.rows.ids))
     if rows is None or not len(rows):
         raise pool.nothing_left("suggest")
     assert known.rows is not None
@@ -141,16 +143,16 @@ class _Known:
 
     def add(self, rows: PoolRows) -> None:
         rows = rows.joined(self.rows)
-        self.rows = rows.take(np.unique(rows.fingerprints, return_index=True)[1][: self._room])
+        self.rows = rows.take(np.unique(rows.ids, return_index=True)[1][: self._room])
 
     def read(self, table: Pool, label: str | None) -> np.ndarray:
-        """Gives the fingerprints of them all. Without a label column, every row is labeled."""
+        """Gives the ids of them all. Without a label column, every row is labeled."""
         if label is not None and (at := table.table.find(str(label))) is not None:
             table.label_at = at
         found = []
         for rows in table.rows():
             self.add(rows := rows.take(rows.has_label | (table.label_at is None)))
-            found.append(rows.fingerprints)
+            found.append(rows.ids)
         if not any(map(len, found)):
             raise InputError(
                 f"{table.table.source}, given as --labeled, has no labeled row. "
@@ -162,13 +164,13 @@ class _Known:
 def shortlist(batches: Iterable[Candidates], needs: Needs, room: int) -> Candidates | None:
     """Distinct rows, each kept with a chance in proportion to its weight (priority sampling).
 
-    A fingerprint serves as the random number, so the order of the rows changes nothing.
+    An id serves as the random number, so the order of the rows changes nothing.
     """
     rows = None
     for batch in batches:
         rows = batch.joined(rows)
-        first = np.unique(rows.fingerprints, return_index=True)[1]
-        luck = np.abs(rows.fingerprints.astype(float)) / needs.weights(rows)
+        first = np.unique(rows.ids, return_index=True)[1]
+        luck = np.abs(rows.ids.astype(float)) / needs.weights(rows)
         rows = rows.take(first[np.argsort(luck[first], kind="stable")[:room]])
     return rows
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyclass.data import guessing, labels
+from everyclass.data.classes import ClassFinder
 from everyclass.data.columns import Column
 from everyclass.data.dataset import locate
 from everyclass.data.labels import in_order
@@ -93,10 +94,13 @@ def open_tables(
 
 
 def _classes(first: Pass, label_at: int) -> tuple[str, ...]:
-    table, sizes = first.table, first.class_sizes(label_at)
-    for warning in labels.class_warnings(sizes):
-        table.remarks.warn(warning)
-    return labels.in_order(sizes)
+    table = first.table
+    finder = ClassFinder(f"column {quoted(table.names[label_at])} of {table.source}")
+    classes = tuple(finder.find(first.labels).classes)
+    first.require_classes(finder, classes)
+    for note in finder.notes:
+        table.remarks.note(note)
+    return classes
 
 
 def _scan(

@@ -60,6 +60,9 @@ function asJson(table) {
 
 function download(labels) {
   const table = new Map(columns).set(sheet.label, labels);
+  // So that a fit takes them for classes, and not for slips.
+  const made = labels.map((label) => (sheet.classes.includes(label) ? null : label));
+  if (made.some((label) => label)) table.set(sheet.newClass, made);
   const text = sheet.download.endsWith(".csv") ? asCsv(table) : asJson(table);
   make("a", { href: URL.createObjectURL(new Blob([text])), download: sheet.download }).click();
 }
