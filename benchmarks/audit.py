@@ -19,11 +19,11 @@ import tasks
 from suggest import EMBEDDED
 
 import everyclass
+from everyclass.evaluate.intervals import binomial
+from everyclass.evaluate.stratified import StratifiedIntervals, StratifiedSample, may_hold
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.intervals import binomial
 from everyclass.labeling.audit import Census
-from everyclass.labeling.audit_intervals import PoolIntervals, Sample, may_hold
 from everyclass.labeling.strata import Aims
 
 LABELS, MOST_ROWS = 400, 30_400
@@ -74,7 +74,7 @@ def measure(name, args):
         kept = random.random(len(drawn)) >= 0.3 * (seed % 2)
         found = strata[kept], labels[drawn[kept]], codes[drawn[kept]], np.ones(kept.sum())
         holding = may_hold(design.strata.predictions, size, abstains=False)
-        audit = PoolIntervals(Sample(design.strata.sizes, holding, *found))
+        audit = StratifiedIntervals(whole, StratifiedSample(design.strata.sizes, holding, *found))
         ends = np.array([audit.of(metric) for metric in figures.values()])
         held.append((ends[:, 0] - 1e-9 <= truth) & (truth <= ends[:, 1] + 1e-9))
         if kept.all():

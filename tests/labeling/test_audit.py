@@ -1,4 +1,6 @@
+import hashlib
 import json
+import struct
 
 import blobs
 import numpy as np
@@ -9,8 +11,10 @@ from typer.testing import CliRunner
 
 import everyclass
 from everyclass.cli import app
-from everyclass.goals.intervals import binomial
-from everyclass.labeling.audit_intervals import PoolIntervals, Sample
+from everyclass.evaluate.intervals import binomial
+from everyclass.evaluate.stratified import StratifiedIntervals, StratifiedSample
+from everyclass.goals.confusion import Confusion
+from everyclass.labeling.audit import Ticket
 
 pytestmark = pytest.mark.usefixtures("no_trade_off")
 
@@ -59,12 +63,13 @@ def misses(record, truth):
 @pytest.mark.parametrize("hits", [0, 3, 38, 40])
 def test_one_stratum_of_a_vast_pool_gives_the_exact_binomial_interval(hits):
     truth, none = (np.arange(40) >= hits).astype(int), np.zeros(40, dtype=int)
-    sample = Sample(np.array([10**7]), np.eye(1, 3, dtype=bool), none, truth, none, none + 1.0)
+    sample = StratifiedSample(
+        np.array([10**7]), np.eye(1, 3, dtype=bool), none, truth, none, none + 1.0
+    )
     exact = [beta.ppf(0.025, hits, 41 - hits), beta.ppf(0.975, hits + 1, 40 - hits)]
     exact = np.where(np.isnan(exact), [0, 1], exact)
-    assert PoolIntervals(sample).share("precision", np.array([0])) == pytest.approx(
-        exact, abs=0.015
-    )
+    intervals = StratifiedIntervals(Confusion.of([[hits, 0], [40 - hits, 0]]), sample)
+    assert intervals.per_class("precision", 0) == pytest.approx(exact, abs=0.015)
 
 
 def test_intervals_hold_and_precision_is_cheap(model, pool):
@@ -114,13 +119,47 @@ def test_order_and_repeated_rows_change_nothing(model, sheet):
 def test_empty_or_deleted_rows_widen_the_intervals(model, pool, sheet):
     truth, whole = model.evaluate(pool), model.evaluate(sheet)
     part = model.evaluate(sheet.assign(label=sheet["label"][:50]))
-    assert len(misses(part, truth)) <= 1 and "150 rows without a label" in part["warnings"][0]
+    assert len(misses(part, truth)) <= 1 and "stopped 150 rows before" in part["notes"][-1]
     assert np.ptp(part["accuracy"]["interval"]) > np.ptp(whole["accuracy"]["interval"])
     is_kept = model.predict(sheet) == "rare"
     for rows in (sheet[is_kept], sheet.assign(label=sheet["label"][is_kept])):
         record = model.evaluate(rows)  # every rare row in it was found, which proves nothing
         assert len(misses(record, truth)) <= 1
         assert record["requirements"][0]["verdict"] == "cannot tell"
+
+
+@pytest.mark.parametrize("how", ["emptied", "deleted", "sorted to the end", "old tickets"])
+def test_skipping_the_hard_rows_earns_no_met(how, pool):
+    model = everyclass.fit(blobs.training(), require="accuracy>=0.9", **QUICK)
+    noisy = pool.assign(label=pool["label"].mask(pool.index % 8 == 0, "mid"))
+    sheet = filled(model, noisy, 300)
+    assert model.evaluate(sheet)["requirements"][0]["verdict"] == "not met"
+    sheet["label"] = sheet["label"].where(sheet["label"] == model.predict(sheet))
+    if how == "deleted":
+        sheet = sheet.dropna(subset="label")
+    elif how == "sorted to the end":
+        sheet = sheet.sort_values("label")
+    elif how == "old tickets":
+        sheet[TICKET] = [as_of_format_2(Ticket.read(cell)) for cell in sheet[TICKET]]
+    record = model.evaluate(sheet)
+    (entry,) = record["requirements"]
+    assert entry["interval"][0] > 0.9 and entry["verdict"] == "cannot tell"
+    assert "skipped" in entry["reason"] and "Label them too" in str(record).splitlines()[-1]
+
+
+def as_of_format_2(ticket):
+    mask = hashlib.blake2b(str(ticket.row).encode(), digest_size=8).digest()
+    stratum = struct.pack(">HIh", ticket.stratum, ticket.size, ticket.prediction)
+    masked = bytes(a ^ b for a, b in zip(stratum, mask, strict=True)).hex()
+    return f"m{ticket.model}_a{ticket.audit}_s0_p{ticket.pool}_{masked}_r{ticket.row}"
+
+
+def test_stopping_early_or_one_skipped_row_leaves_a_clear_met(pool):
+    model = everyclass.fit(blobs.training(), require="accuracy>=0.5", **QUICK)
+    sheet = filled(model, pool)
+    stopped, skipped = model.evaluate(sheet[:150]), model.evaluate(sheet[1:])
+    assert "checks" not in stopped and "skipped 1 row " in skipped["checks"][0]["cause"]
+    assert {one["requirements"][0]["verdict"] for one in (stopped, skipped)} == {"met"}
 
 
 def test_twice_the_size_that_is_foretold_settles_the_verdict(pool, caplog):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NotRequired, TypedDict
 
+SKIPPED = "skipped"  # the kind for rows of an audit that were passed over
+
 
 class Finding(TypedDict):
     """`cause` and `remedy` are sentences. The optional keys give its size, by which the judge

@@ -13,25 +13,24 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from everyclass.data.scoring import AUDIT
 from everyclass.errors import InputError, counted
-from everyclass.goals.intervals import TAIL
+from everyclass.evaluate.schema import Judgement
+from everyclass.evaluate.settling import AUDIT_SIZES, LIKELY, chance_to_settle
 from everyclass.goals.requirements import Requirement
 from everyclass.io.table import Data
 from everyclass.labeling.pool import PerRow, Picked, Pool, check_draw
 from everyclass.labeling.strata import RISKS, Aims, Design, Strata
 from everyclass.model import Fitted
-from everyclass.report.wording import Record
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
 MOST_CLASSES = 300
-_TICKET = re.compile(r"m(\w{8})_a(\w{6})_s(\d{1,40})_p(\d{1,12})_([0-9a-f]{16})_r(\d{1,12})")
-_STRATUM = struct.Struct(">HIh")
-LIKELY = 0.8
-SIZES = (50, 100, 150, 200, 300, 500, 700, 1000, 1500, 2000, 3000, 5000)
+_TICKET = re.compile(
+    r"m(\w{8})_a(\w{6})_s(\d{1,40})_p(\d{1,12})_([0-9a-f]{32}|[0-9a-f]{16})_r(\d{1,12})"
+)
+_DRAW = struct.Struct(">HIhII")
 _MOST_FORETOLD = 10
 
 
@@ -39,35 +38,40 @@ _MOST_FORETOLD = 10
 class Ticket:
     """All that is needed to weigh a row, in one cell that no spreadsheet takes for a number.
 
-    The row is one of `size` in its stratum, for which `model` predicted `prediction`.
+    The row is one of `size` in its stratum, for which `model` predicted `prediction`, and of which
+    `drawn` are in the sheet. `place` is its own there, from 1. Older tickets end before those two,
+    which then read as 0.
     """
 
     model: str
     audit: str
     seed: int
     pool: int
+    row: int
     stratum: int
     size: int
     prediction: int
-    row: int
+    drawn: int
+    place: int
 
     def __str__(self) -> str:
-        stratum = _masked(_STRATUM.pack(self.stratum, self.size, self.prediction), self.row)
-        return f"m{self.model}_a{self.audit}_s{self.seed}_p{self.pool}_{stratum.hex()}_r{self.row}"
+        draw = _DRAW.pack(self.stratum, self.size, self.prediction, self.drawn, self.place)
+        masked = _masked(draw, self.row).hex()
+        return f"m{self.model}_a{self.audit}_s{self.seed}_p{self.pool}_{masked}_r{self.row}"
 
     @classmethod
     def read(cls, cell: str) -> Ticket | None:
         if (match := _TICKET.fullmatch(cell.strip())) is None:
             return None
         model, audit, seed, pool, masked, row = match.groups()
-        stratum, size, prediction = _STRATUM.unpack(_masked(bytes.fromhex(masked), int(row)))
-        return cls(model, audit, int(seed), int(pool), stratum, size, prediction, int(row))
+        draw = _masked(bytes.fromhex(masked), int(row)).ljust(_DRAW.size, b"\0")
+        return cls(model, audit, int(seed), int(pool), int(row), *_DRAW.unpack(draw))
 
 
-def _masked(stratum: bytes, row: int) -> bytes:
+def _masked(draw: bytes, row: int) -> bytes:
     """Its own inverse. In plain, a stratum would tell whoever labels what the model guessed."""
-    mask = hashlib.blake2b(str(row).encode(), digest_size=len(stratum)).digest()
-    return bytes(a ^ b for a, b in zip(stratum, mask, strict=True))
+    mask = hashlib.blake2b(str(row).encode(), digest_size=len(draw)).digest()
+    return bytes(a ^ b for a, b in zip(draw, mask, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +132,9 @@ class Census:
         likely to.
         """
         design, found = cache(self.design), dict[str, tuple[float, int | None]]()
-        sizes = sorted({min(size, self.size) for size in SIZES})
+        sizes = sorted({min(size, self.size) for size in AUDIT_SIZES})
 
-        def chance(requirement: Requirement, judged: Record, size: int) -> float:
+        def chance(requirement: Requirement, judged: Judgement, size: int) -> float:
             return chance_to_settle(judged, requirement.bound, design(size).error_of(requirement))
 
         for one, judged in self.aims.requirements:
@@ -138,14 +142,6 @@ class Census:
                 at = bisect_left(sizes, LIKELY, key=partial(chance, one, judged))
                 found[one.rule] = chance(one, judged, count), [*sizes, None][at]
         return found
-
-
-def chance_to_settle(judged: Record, bound: float, error: float) -> float:
-    """That an audit with this standard error gives a verdict, over all that the truth may be."""
-    z, (low, high) = -ndtri(TAIL), judged["interval"] or (0, 1)
-    gap = (0.5 if judged["value"] is None else judged["value"]) - bound
-    spread = max(np.hypot((high - low) / 2 / z, error), 1e-9)
-    return float(ndtr((gap - z * error) / spread) + ndtr((-gap - z * error) / spread))
 
 
 def identity(model: Fitted) -> str:
@@ -182,10 +178,10 @@ def audit_rows(
     positions, strata = positions[order], strata[order].tolist()
     audit = hashlib.blake2b(positions.tobytes(), digest_size=3).hexdigest()
     whole = identity(model), audit, seed, census.size
-    sizes, predictions = design.strata.sizes.tolist(), design.strata.predictions.tolist()
+    draws = np.column_stack([design.strata.sizes, design.strata.predictions, design.labels])
     tickets = [
-        str(Ticket(*whole, stratum, sizes[stratum], predictions[stratum], position + 1))
-        for position, stratum in zip(positions.tolist(), strata, strict=True)
+        str(Ticket(*whole, position + 1, stratum, *draws[stratum].tolist(), place))
+        for place, (position, stratum) in enumerate(zip(positions.tolist(), strata, strict=True), 1)
     ]
     for sentence in _forecast(census, count):
         log.info(sentence)
@@ -210,8 +206,8 @@ def _forecast(census: Census, count: int) -> Iterator[str]:
         more = f"About {size or 0:,} labels are likely to (-n {size})."
         if size is None:
             more = (
-                f"Not even -n {SIZES[-1]} is likely to, as the figure may be so near the bound. "
-                "`everyclass tune MODEL --assure` leaves a margin."
+                f"Not even -n {AUDIT_SIZES[-1]} is likely to, as the figure may be on the bound. "
+                "Retune for a stricter bound than you need, to leave a margin."
             )
         shown = np.clip(round(chance, 1), 0.05, 0.95)
         yield f"Its chance to settle {rule} is about {shown:.0%}. {more}"
@@ -224,5 +220,5 @@ def _forecast(census: Census, count: int) -> Iterator[str]:
         )
     yield (
         "Settle on its size before labeling: each further audit is another try at a lucky `met`. "
-        "A larger one repeats most rows of a smaller, whose labels you can copy by their row."
+        "Label from the top and skip no row; you may stop at any point."
     )

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset, RowEncoder, fingerprints, sampling_in
+from everyclass.data.dataset import Dataset, RowEncoder
 from everyclass.data.labels import UNKNOWN
-from everyclass.data.scoring import AUDIT
+from everyclass.data.scoring import AUDIT, sampled_as
 from everyclass.data.sheets import number_column
-from everyclass.errors import InputError, counted, quoted
-from everyclass.goals import metrics
+from everyclass.errors import InputError, counted, named, quoted
+from everyclass.evaluate.findings import SKIPPED, Finding
+from everyclass.evaluate.judge import Doubts
+from everyclass.evaluate.record import Outcomes, evaluate
+from everyclass.evaluate.schema import Report
+from everyclass.evaluate.stratified import MIXED, StratifiedSample, may_hold
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
-from everyclass.goals.intervals import Interval
-from everyclass.goals.requirements import Requirement
 from everyclass.io.cells import as_text, canonical, texts_at
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Chunk, Table
-from everyclass.labeling.audit import LIKELY, SIZES, Ticket, chance_to_settle, identity
-from everyclass.labeling.audit_intervals import PoolIntervals, Sample, may_hold
-from everyclass.labeling.strata import MIXED
+from everyclass.labeling.audit import Ticket, identity
 from everyclass.model import Fitted, require_subgroups
 from everyclass.model.classifier import GOAL
-from everyclass.report.record import UNSEEN_SUBGROUP, Evaluation, Outcomes, evaluate
-from everyclass.report.verdicts import CANNOT_TELL, MET, NOT_MET
-from everyclass.report.wording import Record
+from everyclass.report.record import Evaluation
 from everyclass.settings import ReadOptions
 
 # A spreadsheet rounds long numbers, which can move a row over a boundary. It cannot move many.
@@ -37,8 +36,10 @@ _MOST_CHANGED = 0.2
 _RESTORE = "Copy the labels into the sheet as `everyclass audit` wrote it."
 
 
-def evaluate_audit(model: Fitted, table: Table, label_at: int, options: ReadOptions) -> Evaluation:
-    data, tickets = _read(model, table, label_at, options)
+def evaluate_audit(
+    model: Fitted, table: Table, label_at: int, options: ReadOptions, sample_weight: Any = None
+) -> Report:
+    data, tickets = _read(model, table, label_at, options, sample_weight)
     rows, labeled = _labeled_once(data, tickets, table)
     outcomes, first, drawn = _outcomes(model, rows), labeled[0], list(filter(None, tickets))
     sample = _sample(drawn, labeled, outcomes, model.goal)
@@ -57,28 +58,33 @@ def evaluate_audit(model: Fitted, table: Table, label_at: int, options: ReadOpti
             f"The audit was drawn with --seed {first.seed}. If it is not this model's first, it is "
             "another try: a `met` after a `cannot tell` is less sure than 95%."
         )
-    if (empty := len({one.row for one in drawn}) - len(labeled)) > 0:
-        warnings.append(
-            f"The audit has {counted(empty, 'row')} without a label, which the others stand in "
-            "for. If rows were skipped for being hard, the figures are too good."
+    findings = _skipped(drawn, labeled, model.plan.classes)
+    if not findings and (empty := len({one.row for one in drawn}) - len(labeled)):
+        notes.append(
+            f"The labeling stopped {counted(empty, 'row')} before the end. The rows are shuffled, "
+            "so the others are a smaller audit."
         )
     if unlabeled := int(sample.sizes[sample.labels == 0].sum()):
         warnings.append(
             f"No label stands for {unlabeled:,} of the pool's rows. The values leave them out, and "
             "the intervals allow for anything there. Label more of the audit."
         )
-    record = record_of(model.goal, sample, outcomes, model.plan.subgroups)
-    record.update(rows=data.row_counts, notes=notes, warnings=warnings + record["warnings"])
-    return record
+    subgroups, doubts = model.plan.subgroups, Doubts(findings)
+    record = evaluate(model.goal, outcomes, subgroups, doubts=doubts, audit=sample)
+    record["rows"], record["notes"] = data.row_counts, notes
+    record["warnings"] = warnings + record["warnings"]
+    return Evaluation(record)
 
 
 def _read(
-    model: Fitted, table: Table, label_at: int, options: ReadOptions
+    model: Fitted, table: Table, label_at: int, options: ReadOptions, sample_weight: Any
 ) -> tuple[Dataset, list[Ticket | None]]:
     """Every usable row with its ticket. A class that the model lacks has the code past its last."""
     plan, parts, tickets = model.plan, [], list[Ticket | None]()
+    # The figures are of this very pool, whose rows were drawn one by one: groups do not matter.
+    table, sampling = sampled_as(table, label_at, plan, "none", sample_weight)
     spelling = Spelling(table, options, plan.decimal, plan.date_order)
-    encoder, rejected = RowEncoder(plan, spelling, sampling=sampling_in(plan, table)), 0
+    encoder, rejected = RowEncoder(plan, spelling, sampling=sampling), 0
     for chunk in table.chunks():
         table.report_faults(chunk, "are left out")
         rows, faults = encoder.encode(chunk, label_at)
@@ -152,12 +158,14 @@ def _outcomes(model: Fitted, rows: Dataset) -> Outcomes:
     return Outcomes(rows.labels, codes, rows.subgroups, weights=rows.weights, **others)
 
 
-def _sample(tickets: list[Ticket], labeled: list[Ticket], outcomes: Outcomes, goal: Goal) -> Sample:
+def _sample(
+    tickets: list[Ticket], labeled: list[Ticket], outcomes: Outcomes, goal: Goal
+) -> StratifiedSample:
     """The last stratum is all those of which the sheet has no row left."""
     strata = sorted({(one.stratum, one.size, one.prediction) for one in tickets})
     numbers, sizes, predicted = np.array(strata).T
     holding = (may_hold(one, len(goal.classes), goal.abstains) for one in (predicted, np.r_[MIXED]))
-    sample = Sample(
+    sample = StratifiedSample(
         np.r_[sizes, tickets[0].pool - sizes.sum()],
         np.vstack(list(holding)),
         np.searchsorted(numbers, [one.stratum for one in labeled]),
@@ -170,7 +178,46 @@ def _sample(tickets: list[Ticket], labeled: list[Ticket], outcomes: Outcomes, go
     return sample
 
 
-def _as_predicted(sample: Sample, labeled: list[Ticket], table: Table) -> Sample:
+def _skipped(
+    tickets: list[Ticket], labeled: list[Ticket], classes: tuple[str, ...]
+) -> list[Finding]:
+    """Rows that were passed over, left empty or deleted, may be the hard ones. Stopping early is
+    fair, since the rows are shuffled.
+    """
+    # The tickets of formats 1 and 2 have no place, so there the sheet's order has to do.
+    present = {ticket.row: ticket for ticket in tickets}
+    places = {row: present[row].place or at for at, row in enumerate(present, 1)}
+    last = max(places[ticket.row] for ticket in labeled)
+    if last <= len(labeled):
+        return []
+    done = {ticket.row for ticket in labeled}
+    empty = [present[row] for row in present if places[row] < last and row not in done]
+    n_deleted = last - len(labeled) - len(empty)
+    n_labeled, n_empty = (Counter(one.stratum for one in rows) for rows in (labeled, empty))
+    stray: dict[int, float] = {}  # the share of the pool that skipped rows stand for, by prediction
+    for one in {ticket.stratum: ticket for ticket in labeled}.values():
+        labels = n_labeled[one.stratum]
+        # A deleted row may have been of any stratum that is short of labels.
+        skipped = min(n_empty[one.stratum] + n_deleted, max((one.drawn or one.size) - labels, 0))
+        share = one.size / one.pool * skipped / (labels + skipped)
+        stray[one.prediction] = stray.get(one.prediction, 0.0) + share
+    which = f" (row {named([str(one.row) for one in empty], 5)})" if empty else ""
+    finding = Finding(
+        kind=SKIPPED,
+        columns=[],
+        cause=f"The labeling skipped {counted(last - len(labeled), 'row')} of the audit{which}, "
+        "and the model may be wrong on just those.",
+        remedy="Label them too, each with its likeliest class.",
+        stray=(total := sum(stray.values())),
+    )
+    if total and not stray.get(MIXED):
+        finding["resemble"] = {name: stray.get(at, 0.0) / total for at, name in enumerate(classes)}
+    return [finding]
+
+
+def _as_predicted(
+    sample: StratifiedSample, labeled: list[Ticket], table: Table
+) -> StratifiedSample:
     """The predictions on the pool count, and not those on the sheet's copy of a row."""
     known = np.array([one.prediction for one in labeled])
     predictions = np.where(known == MIXED, sample.predictions, known)
@@ -184,114 +231,8 @@ def _as_predicted(sample: Sample, labeled: list[Ticket], table: Table) -> Sample
 
 
 def _refuse_if_trained_on(model: Fitted, rows: Dataset, table: Table) -> None:
-    if count := int(np.isin(fingerprints(rows.identity), model.trained_on).sum()):
+    if count := int(np.isin(rows.ids, model.trained_on).sum()):
         raise InputError(
             f"The model was trained on {counted(count, 'row')} of the audit {table.source}, which "
             "therefore no longer measures it. Draw a new one with `everyclass audit`."
         )
-
-
-def record_of(
-    goal: Goal, sample: Sample, outcomes: Outcomes, subgroup_names: Sequence[str] = ()
-) -> Evaluation:
-    """The weighted record, with the intervals and verdicts that the strata allow."""
-    weights = sample.weights * sample.stands_for
-    outcomes = replace(outcomes, decisions=sample.predictions, weights=weights, groups=None)
-    record = evaluate(goal, outcomes, subgroup_names)
-    names = [*subgroup_names, UNSEEN_SUBGROUP]
-    codes = np.zeros(len(weights)) if outcomes.subgroups is None else outcomes.subgroups
-    subgroups = {
-        name: codes % len(names) == names.index(name) for name in record.get("subgroups", ())
-    }
-    parts = list(subgroups.values()) if goal.n_subgroups > 1 else []
-    intervals = _restate(record, goal, sample, parts)
-    if outcomes.ordinary is not None:
-        _restate(record["ordinary"], goal, sample.of_rule(outcomes.ordinary, False), parts)
-    before = outcomes.ordinary if outcomes.shared is None else outcomes.shared
-    for name, rows in subgroups.items():
-        _restate(entry := record["subgroups"][name], goal, sample.within(rows))
-        if before is not None:
-            _restate(entry["before"], goal, sample.of_rule(before, goal.abstains).within(rows))
-    for requirement, entry in zip(goal.requirements, record["requirements"], strict=True):
-        _judge(entry, requirement, intervals, sample)
-    record["measured_on"] = f"audited rows, which stand for the pool's {sample.sizes.sum():,}"
-    record["audit"] = {
-        "pool": int(sample.sizes.sum()),
-        "labeled": len(weights),
-        "strata": int((sample.sizes > 0).sum()),
-    }
-    del record["sampling"]
-    return record
-
-
-def _restate(
-    record: Record, goal: Goal, sample: Sample, subgroups: Sequence[np.ndarray] = ()
-) -> PoolIntervals:
-    """With `subgroups`, the objective is the worst recall in any of them."""
-    intervals, everyone = PoolIntervals(sample), np.arange(sample.n_classes)
-    worst = metrics.Worst(everyone[None])
-    figures = {
-        "objective": worst if goal.n_subgroups > 1 else goal.metric,
-        "mean_recall": metrics.PowerMean(everyone >= 0),
-        "accuracy": metrics.Accuracy(),
-        "answered": metrics.Answered(),
-        "worst_recall": worst,
-    }
-    for name, metric in figures.items():
-        if metric is not None and record.get(name, {}).get("value") is not None:
-            _set(record[name], "value", "interval", intervals.of(metric))
-    if subgroups and record["objective"]["value"] is not None:
-        groups, among = list(everyone[:, None]), len(everyone) * len(subgroups)
-        ends = [PoolIntervals(sample.within(rows)).worst(groups, among) for rows in subgroups]
-        _set(record["objective"], "value", "interval", tuple(np.min(ends, axis=0).tolist()))
-    for code, entry in enumerate(record["per_class"].values()):
-        for measure in ("recall", "precision", "coverage", "answered"):
-            if entry.get(measure) is not None:
-                kind = "answered of class" if measure == "answered" else measure
-                _set(entry, measure, f"{measure}_interval", intervals.share(kind, np.array([code])))
-    return intervals
-
-
-def _set(entry: dict[str, Any], value: str, name: str, interval: Interval) -> None:
-    low, high = interval
-    if high - low < 1e-9:  # counted on the pool, which is right even where a stratum has no label
-        entry[value] = low
-    entry[name] = [min(low, entry[value]), max(high, entry[value])]
-
-
-def _judge(
-    entry: Record, requirement: Requirement, intervals: PoolIntervals, sample: Sample
-) -> None:
-    measure, members, bound = requirement.measure, requirement.members, requirement.bound
-    is_never_predicted = not intervals.share("coverage", members)[1]
-    if measure in ("precision", "accuracy") and is_never_predicted:
-        return
-    wanted = {"class": entry.pop("to_settle", {}).get("class"), "labels": None}
-    entry.pop("reason", None)
-    if entry["value"] is None and measure != "coverage":
-        reason = f"No labeled row of the audit is of {requirement.subject!r}. Draw a larger one."
-        entry.update(verdict=CANNOT_TELL, reason=reason, to_settle=wanted)
-        return
-    entry["value"] = entry["value"] or 0.0
-    _set(entry, "value", "interval", intervals.share(measure, members))
-    worst, best = entry["interval"][:: requirement.sign]
-    if requirement.sign * (worst - bound) >= 0:
-        entry["verdict"] = MET
-    elif requirement.sign * (best - bound) < 0:
-        entry["verdict"] = NOT_MET
-    else:
-        more = _to_settle(entry, bound, sample, members[0] if wanted["class"] else None)
-        entry.update(verdict=CANNOT_TELL, to_settle=wanted | more)
-
-
-def _to_settle(entry: Record, bound: float, sample: Sample, code: int | None) -> Record:
-    """The size of an audit that is likely to, and how many labels that is more. An interval narrows
-    with the square root of the labels, and faster as they near the size of the pool.
-    """
-    rows, pool = len(sample.truth), int(sample.sizes.sum())
-    share = 1.0 if code is None else max((sample.truth == code).sum(), 1) / rows
-    for size in sorted({min(size, pool) for size in SIZES if size > rows}):
-        error = np.ptp(entry["interval"]) / 4 * np.sqrt((pool / size - 1) / (pool / rows - 1))
-        if chance_to_settle(entry, bound, error) >= LIKELY:
-            return {"labels": max(round((size - rows) * share), 1), "audit": size}
-    return {"labels": None, "audit": None}

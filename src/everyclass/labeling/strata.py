@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from everyclass.evaluate.schema import CANNOT_TELL, Judgement, Report
+from everyclass.evaluate.stratified import MIXED
 from everyclass.goals.confusion import ratio
 from everyclass.goals.goal import Goal
 from everyclass.goals.requirements import Requirement
-from everyclass.report.verdicts import CANNOT_TELL
-from everyclass.report.wording import Record
 
-MIXED = -1  # the prediction of a stratum that has several
 RISKS = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 0.6])
 # Labels: the fewest that show a variance, that a class is kept apart for, and a band of risk.
 _FEWEST, _FEWEST_FOR_A_CLASS, _FEWEST_FOR_A_BAND = 2, 4, 12
@@ -32,12 +31,12 @@ _BACKGROUND = 0.05  # the weight of accuracy, so that no stratum goes without la
 class Aims:
     """The requirements to settle, and how much each class's recall and precision matter to that."""
 
-    requirements: list[tuple[Requirement, Record]]
+    requirements: list[tuple[Requirement, Judgement]]
     classes: np.ndarray
     accuracy: float
 
     @classmethod
-    def of(cls, goal: Goal, record: Record) -> Aims:
+    def of(cls, goal: Goal, record: Report) -> Aims:
         """The open requirements, or else all, or else the classes by their rarity."""
         judged = list(zip(goal.requirements, record["requirements"], strict=True))
         judged = [pair for pair in judged if pair[1]["verdict"] == CANNOT_TELL] or judged
@@ -46,8 +45,8 @@ class Aims:
             if requirement.measure == "accuracy":
                 accuracy = 2.0
             elif requirement.measure != "answered":
-                own = requirement.members
-                classes[own] = np.maximum(classes[own], 1 / len(own))
+                members = requirement.members
+                classes[members] = np.maximum(classes[members], 1 / len(members))
         if not (classes.any() or accuracy):
             shares = np.maximum([record["class_mix"][name] for name in goal.classes], 1e-6)
             classes = shares.min() / shares
@@ -78,26 +77,26 @@ class Strata:
         """`expected` sums the probabilities of each stratum's rows, as (strata, classes)."""
         sizes = expected.sum(axis=1).round().astype(int)
         shares = (expected / sizes[:, None]).T.clip(1e-4, 1 - 1e-4)
-        is_own = np.arange(len(shares))[:, None] == predictions
+        is_predicted = np.arange(len(shares))[:, None] == predictions
         actual = np.maximum(shares @ sizes, 1)[:, None]
-        recall = ((shares * is_own @ sizes)[:, None] / actual).clip(0.05, 0.95)
-        is_answered = is_own.any(axis=0, keepdims=True)
+        recall = ((shares * is_predicted @ sizes)[:, None] / actual).clip(0.05, 0.95)
+        is_answered = is_predicted.any(axis=0, keepdims=True)
         effects = np.vstack(
             [
-                np.where(is_own, 1 - recall, recall) / actual,
-                *(ratio(own, (own @ sizes)[:, None]) for own in (is_own, is_answered)),
+                np.where(is_predicted, 1 - recall, recall) / actual,
+                *(ratio(rows, (rows @ sizes)[:, None]) for rows in (is_predicted, is_answered)),
             ]
         )
-        shares = np.vstack([shares, shares, (shares * is_own).sum(axis=0)])
+        shares = np.vstack([shares, shares, (shares * is_predicted).sum(axis=0)])
         return cls(sizes, predictions, shares * (1 - shares) * effects**2, effects)
 
     def merged(self, into: np.ndarray, predictions: np.ndarray) -> Strata:
         members = [np.flatnonzero(into == one) for one in range(into.max() + 1)]
         return Strata(
-            np.array([self.sizes[own].sum() for own in members]),
-            predictions[[own[0] for own in members]],
+            np.array([self.sizes[inside].sum() for inside in members]),
+            predictions[[inside[0] for inside in members]],
             np.array([np.average(self.variances[:, m], 1, self.sizes[m]) for m in members]).T,
-            np.array([self.effects[:, own].max(axis=1) for own in members]).T,
+            np.array([self.effects[:, inside].max(axis=1) for inside in members]).T,
         )
 
     def errors(
@@ -164,10 +163,14 @@ class Design:
         for kind in np.unique(kinds):
             left, held = wanted[kinds == kind].sum(), np.inf
             for risk in np.unique(risks[kinds == kind]):
-                own = (kinds == kind) & (risks == risk)
+                inside = (kinds == kind) & (risks == risk)
                 if held == np.inf or min(held, left) >= _FEWEST_FOR_A_BAND:
                     number, held = number + 1, 0
-                into[own], held, left = number, held + wanted[own].sum(), left - wanted[own].sum()
+                into[inside], held, left = (
+                    number,
+                    held + wanted[inside].sum(),
+                    left - wanted[inside].sum(),
+                )
         strata = bands.merged(into, kinds)
         labels = strata.allocate(aims, count, min(_FEWEST, count))
         whole = np.floor(labels + 1e-6).astype(int)
