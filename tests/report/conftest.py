@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import everyclass
+from everyclass.evaluate.record import Outcomes, evaluate
 from everyclass.goals.goal import state_goal
-from everyclass.report.record import Outcomes, evaluate
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from everyclass.errors import counted
+from everyclass.evaluate.schema import HistoryEntry, Report
 from everyclass.goals.goal import kind_of
 from everyclass.report import command_line, terminal, wording
 from everyclass.report.next_step import next_step
-from everyclass.report.wording import Record, worst_first
+from everyclass.report.wording import worst_first
 
 if TYPE_CHECKING:
     import jinja2
@@ -45,12 +46,12 @@ _SHORT_NAME = 16
 _BETWEEN_WORDS = re.compile(r"(?<=[_/.:|,])(?=\w)|(?<=[a-z])(?=[A-Z])")
 
 
-def as_page(record: Record, fitted: Record | None = None) -> bytes:
+def as_page(record: Report, fitted: Report | None = None) -> bytes:
     """`fitted` is the model's own record, where `record` judges the model on other rows."""
     return _render("page.html", record, fitted).encode()
 
 
-def for_notebook(record: Record) -> str:
+def for_notebook(record: Report) -> str:
     return _render("notebook.html", record, None)
 
 
@@ -74,7 +75,7 @@ def _is_from_fit(path: Path) -> bool:
     return False
 
 
-def _render(template: str, record: Record, fitted: Record | None) -> str:
+def _render(template: str, record: Report, fitted: Report | None) -> str:
     is_fit = "training" in record
     return render(template, record=record, is_fit=is_fit, fitted=record if is_fit else fitted)
 
@@ -144,7 +145,7 @@ class Cell(NamedTuple):
         return round(self.rows / max(self.out_of, 1), 3)
 
 
-def matrix_cells(record: Record, with_empty: bool = False) -> Iterator[Cell]:
+def matrix_cells(record: Report, with_empty: bool = False) -> Iterator[Cell]:
     """The confusion matrix row by row, with the weakest class first."""
     order, codes = worst_first(record), {name: code for code, name in enumerate(record["classes"])}
     for row, truth in enumerate(order):
@@ -154,7 +155,7 @@ def matrix_cells(record: Record, with_empty: bool = False) -> Iterator[Cell]:
                 yield Cell(row, column, truth, predicted, count, size)
 
 
-def largest_confusions(record: Record, most: int) -> list[Cell]:
+def largest_confusions(record: Report, most: int) -> list[Cell]:
     mistakes = (cell for cell in matrix_cells(record) if cell.row != cell.column)
     return heapq.nlargest(most, mistakes, key=lambda cell: (cell.rows, cell.shade))
 
@@ -169,13 +170,13 @@ class Lines:
     steps: tuple[int, int]
 
 
-def recall_lines(history: list[Record], classes: list[str]) -> Lines:
+def recall_lines(history: list[HistoryEntry], classes: list[str]) -> Lines:
     """Names the classes that end lowest."""
     last = [2 if value is None else value for value in history[-1]["recall"]]
     return _lines(history, "recall", classes, sorted(range(len(last)), key=last.__getitem__), 1.0)
 
 
-def multiplier_lines(history: list[Record], record: Record) -> Lines | None:
+def multiplier_lines(history: list[HistoryEntry], record: Report) -> Lines | None:
     """Names the multipliers that end highest."""
     last = [value or 0 for value in history[-1]["multipliers"]]
     if not last:
@@ -185,21 +186,24 @@ def multiplier_lines(history: list[Record], record: Record) -> Lines | None:
     return _lines(history, "multipliers", _multiplier_names(record, len(last)), order, top or 1.0)
 
 
-def _multiplier_names(record: Record, count: int) -> list[str]:
+def _multiplier_names(record: Report, count: int) -> list[str]:
     """The goal's own multipliers come first, and then one for each requirement."""
     classes, rules = record["classes"], [one["rule"] for one in record["requirements"]]
-    own = kind_of(record["objective"]["name"]).multiplier_names(
-        classes, record.get("subgroups", ())
-    )
+    subgroups = list(record.get("subgroups", ()))
+    of_goal = kind_of(record["objective"]["name"]).multiplier_names(classes, subgroups)
     is_trained_for = not record.get("tries") and "answered" not in record
-    if is_trained_for and len(own) + len(rules) == count:
-        return [*own, *rules]
+    if is_trained_for and len(of_goal) + len(rules) == count:
+        return [*of_goal, *rules]
     # A subgroup with no held-out row has multipliers, and no name in the record.
     return [f"multiplier {number + 1}" for number in range(count)]
 
 
 def _lines(
-    history: list[Record], key: str, names: list[str], order: list[int], top: float
+    history: list[HistoryEntry],
+    key: Literal["recall", "multipliers"],
+    names: list[str],
+    order: list[int],
+    top: float,
 ) -> Lines:
     first, last = history[0]["step"], history[-1]["step"]
 
@@ -225,7 +229,7 @@ class Curve(NamedTuple):
     up: tuple[float, float]
 
 
-def curve(points: list[Record], across: str, up: str, marked: tuple[float, float]) -> Curve:
+def curve(points: list[dict[str, Any]], across: str, up: str, marked: tuple[float, float]) -> Curve:
     """Of the key `up` and its `interval` over the key `across`, with one more place marked."""
     xs, ends = [one[across] for one in points], [one["interval"] or [one[up]] * 2 for one in points]
     left, right = min(*xs, marked[0]), max(*xs, marked[0])

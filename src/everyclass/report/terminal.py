@@ -13,9 +13,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from everyclass.evaluate.schema import WORST_FIRST, ClassFigures, Figure, Judgement, Report
 from everyclass.report import wording
 from everyclass.report.next_step import next_step
-from everyclass.report.wording import Record, worst_first
+from everyclass.report.wording import worst_first
 
 MOST_CLASSES_SHOWN = 30
 _MOST_OF_MANY, _MOST_TRADE_OFFS = 10, 4
@@ -37,7 +38,7 @@ def number(value: float | None, interval: list[float] | None = None) -> str:
     return f"{value:.{digits}f} ({interval[0]:.{digits - 1}f}-{interval[1]:.{digits - 1}f})"
 
 
-def figure(entry: Record) -> str:
+def figure(entry: Figure) -> str:
     return number(entry["value"], entry["interval"])
 
 
@@ -52,7 +53,7 @@ def table(*headers: str, names: int = 1) -> Table:
     return made
 
 
-def parts(record: Record, model: str = "MODEL") -> Iterator[RenderableType]:
+def _renderables(record: Report, model: str = "MODEL") -> Iterator[RenderableType]:
     yield from _figures(record)
     step = next_step(record)
     step = step._replace(command=step.command.replace("MODEL", shlex.quote(model), 1))
@@ -60,7 +61,7 @@ def parts(record: Record, model: str = "MODEL") -> Iterator[RenderableType]:
     yield Text.assemble((step.lead, "bold"), plain(str(step).removeprefix(step.lead)))
 
 
-def _figures(record: Record) -> Iterator[RenderableType]:
+def _figures(record: Report) -> Iterator[RenderableType]:
     objective = record["objective"]
     source = record.get("measured_on", "rows")
     yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
@@ -83,24 +84,24 @@ def _figures(record: Record) -> Iterator[RenderableType]:
         values = {objective["name"]: ordinary["objective"], "accuracy": ordinary["accuracy"]}
         listed = ", ".join(f"{name} {number(entry['value'])}" for name, entry in values.items())
         yield plain(f"The ordinary rule (the likeliest class, as labeled) would give {listed}.")
-    for rule, points in list(wording.trade_offs(record).items())[:_MOST_TRADE_OFFS]:
+    for moved, points in wording.trade_offs(record)[:_MOST_TRADE_OFFS]:
         listed = ", ".join(f"{number(one['objective'])} at {one['bound']:g}" for one in points)
-        yield plain(f"With another bound in {rule}, {objective['name']} would be {listed}.")
+        yield plain(f"With another bound in {moved.rule}, {objective['name']} would be {listed}.")
     if "subgroups" in record:
         yield Text()
         yield _subgroups(record)
-    for sentence in record.get("training", {}).get("summary", ()):
-        yield plain(sentence)
+    if "training" in record:
+        yield from map(plain, record["training"]["summary"])
     if "test" in record:
         yield Text("\nOn the test file", "bold")
         yield from _figures(record["test"])
 
 
-def _requirements(requirements: list[Record]) -> Iterator[Text]:
+def _requirements(requirements: list[Judgement]) -> Iterator[Text]:
     """Of a long list, only those furthest from `met`."""
     shown, others = requirements, []
     if len(requirements) > MOST_CLASSES_SHOWN:
-        ranked = sorted(requirements, key=lambda one: list(_VERDICT_STYLES).index(one["verdict"]))
+        ranked = sorted(requirements, key=lambda one: WORST_FIRST.index(one["verdict"]))
         shown, others = ranked[:_MOST_OF_MANY], ranked[_MOST_OF_MANY:]
     for requirement in shown:
         line = plain(f"{requirement['rule']}: {figure(requirement)}, ")
@@ -114,46 +115,38 @@ def _requirements(requirements: list[Record]) -> Iterator[Text]:
         yield plain(f"And {len(others):,} more requirements: {listed}.")
 
 
-def _worst_first(record: Record) -> list[tuple[str, Record]]:
-    return [(name, record["per_class"][name]) for name in worst_first(record)]
+def _recall_and_precision(entry: ClassFigures) -> tuple[str, str]:
+    recall = number(entry["recall"], entry["recall_interval"])
+    return recall, number(entry["precision"], entry["precision_interval"])
 
 
-def _measures(entry: Record, *names: str) -> list[str]:
-    return [number(entry[name], entry[f"{name}_interval"]) for name in names]
-
-
-def _classes(record: Record) -> Table:
+def _classes(record: Report) -> Table:
     mix = record.get("class_mix")
-    shown = "recall", "precision", "answered" if "answered" in record else "coverage"
-    made = table("class", "rows", *["mix"] * bool(mix), *shown)
-    entries = _worst_first(record)
-    for name, entry in entries[:MOST_CLASSES_SHOWN]:
-        share = [number(mix[name])] if mix else []
-        measures = _measures(entry, *shown)
-        made.add_row(plain(name), f"{entry['n']:,}", *share, *measures)
-    if len(entries) > MOST_CLASSES_SHOWN:
-        made.caption = (
-            f"The worst {MOST_CLASSES_SHOWN} of {len(entries):,} classes; --json has all."
-        )
+    share_name = "answered" if "answered" in record else "coverage"
+    made = table("class", "rows", *["mix"] * bool(mix), "recall", "precision", share_name)
+    names = worst_first(record)
+    for name in names[:MOST_CLASSES_SHOWN]:
+        entry, prior = record["per_class"][name], [number(mix[name])] if mix else []
+        share = number(entry["coverage"], entry["coverage_interval"])
+        if "answered" in record:
+            share = number(entry["answered"], entry["answered_interval"])
+        made.add_row(plain(name), f"{entry['n']:,}", *prior, *_recall_and_precision(entry), share)
+    if len(names) > MOST_CLASSES_SHOWN:
+        made.caption = f"The worst {MOST_CLASSES_SHOWN} of {len(names):,} classes; --json has all."
     return made
 
 
-def _subgroups(record: Record) -> Table:
+def _subgroups(record: Report) -> Table:
     made = table("subgroup", "class", "rows", "before", "recall", "precision", names=2)
     made.caption = f"Before: the recall with {_BEFORE[record['subgroups_before']]}."
     shown = max(2, MOST_CLASSES_SHOWN // max(len(record["subgroups"]), 1))
     for name, subgroup in record["subgroups"].items():
         title = name + " (got worse)" * subgroup.get("got_worse", False)
-        for class_name, entry in [e for e in _worst_first(subgroup) if e[1]["n"]][:shown]:
-            before = (
-                subgroup["before"]["per_class"][class_name]["recall"]
-                if "before" in subgroup
-                else None
-            )
-            measures = _measures(entry, "recall", "precision")
-            made.add_row(
-                plain(title), plain(class_name), f"{entry['n']:,}", number(before), *measures
-            )
+        entries, earlier = subgroup["per_class"], subgroup.get("before")
+        for one in [one for one in worst_first(subgroup) if entries[one]["n"]][:shown]:
+            before = number(earlier["per_class"][one]["recall"] if earlier else None)
+            figures = f"{entries[one]['n']:,}", before, *_recall_and_precision(entries[one])
+            made.add_row(plain(title), plain(one), *figures)
             title = ""
     return made
 
@@ -166,12 +159,12 @@ def console(**options: Any) -> Console:
     return made
 
 
-def show(record: Record, target: Console, model: str = "MODEL") -> None:
-    for part in parts(record, model):
-        target.print(part, soft_wrap=isinstance(part, Text))
+def show(record: Report, target: Console, model: str = "MODEL") -> None:
+    for shown in _renderables(record, model):
+        target.print(shown, soft_wrap=isinstance(shown, Text))
 
 
-def as_text(record: Record) -> str:
+def as_text(record: Report) -> str:
     text = io.StringIO()
     show(record, console(file=text, force_terminal=False, force_jupyter=False))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

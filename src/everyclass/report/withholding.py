@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import re
 
-from everyclass.report.verdicts import CANNOT_TELL, MET
+from everyclass.evaluate.schema import CANNOT_TELL, MET
 from everyclass.report.wording import Record
 
 _RULE = re.compile(r"([\w-]+)(?:\[(.*)\])?([<>])=(\S+)", re.DOTALL)

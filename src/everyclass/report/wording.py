@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from everyclass.evaluate.schema import (
+    Assurance,
+    Judgement,
+    Measurements,
+    Report,
+    TradeOffPoint,
+)
 from everyclass.goals.goal import kind_of
+from everyclass.goals.requirements import Requirement, parse_requirement
 
 Record = dict[str, Any]
 
@@ -27,7 +37,13 @@ _GROUPS = {
     "@tail": "the average rare class",
     "*": "each class",
 }
-_RULE = re.compile(r"(\w+)(?:\[(.*)\])?([<>])=(\S+)", re.DOTALL)
+_MARGINS = {
+    "met": "The rule keeps the margin that proves the requirements",
+    "likely": "These labels prove no margin at a fair cost, so the rule keeps a smaller one: "
+    "a requirement holds on new rows about nine times in ten",
+    "none": "The requirements are out of reach with these labels: no margin is enough, and new "
+    "rows may well break them",
+}
 
 
 def goal(name: str) -> GoalWords:
@@ -35,18 +51,15 @@ def goal(name: str) -> GoalWords:
     return GoalWords(kind.title.format(f"“{subject}”"), kind.meaning)
 
 
-def parts_of(rule: str) -> tuple[str, str | None, str, float]:
-    """The measure, the subject if it has one, the side as < or >, and the bound."""
-    match = _RULE.fullmatch(rule)
-    assert match is not None
-    return match[1], match[2], match[3], float(match[4])
+def parsed(rule: str, classes: list[str]) -> Requirement:
+    """For its words alone: a record does not say which classes are the tail."""
+    return parse_requirement(rule, classes, np.zeros(len(classes), dtype=bool))[0]
 
 
-def requirement(rule: str, classes: list[str]) -> str:
-    measure, subject, side, bound = parts_of(rule)
-    return _REQUIREMENTS[measure].format(
-        bound=f"{'at least' if side == '>' else 'at most'} {bound * 100:.8g}%",
-        subject=f"“{subject}”" if subject in classes else _GROUPS.get(subject or ""),
+def requirement(one: Requirement, classes: list[str]) -> str:
+    return _REQUIREMENTS[one.measure].format(
+        bound=f"{'at least' if one.is_floor else 'at most'} {one.bound * 100:.8g}%",
+        subject=f"“{one.subject}”" if one.subject in classes else _GROUPS.get(one.subject),
     )
 
 
@@ -81,7 +94,7 @@ def span(interval: list[float] | None) -> str:
     return f"{100 * low:.{digits}f}–{100 * high:.{digits}f}%"
 
 
-def worst_first(record: Record) -> list[str]:
+def worst_first(record: Measurements) -> list[str]:
     """Classes without a figure come last, or at 150 classes they would hide the weak ones."""
 
     def standing(name: str) -> tuple[float, int]:
@@ -91,15 +104,17 @@ def worst_first(record: Record) -> list[str]:
     return sorted(record["per_class"], key=standing)
 
 
-def sampling(record: Record) -> list[str]:
+def sampling(record: Report) -> list[str]:
     """How the measured rows count, where they are no plain random sample."""
-    found, sentences = record.get("sampling", {}), []
+    if "sampling" not in record:
+        return []
+    found, sentences = record["sampling"], []
     if "periods" in found:
         sentences.append(
             "A model of earlier rows predicted each, and the intervals allow for change over time."
         )
     ways = [f"in {found['groups']:,} groups"] if "groups" in found else []
-    if ways := ways + ["weighted"] * found.get("weighted", False):
+    if ways := ways + ["weighted"] * found["weighted"]:
         sentences.append(
             f"They are {' and '.join(ways)}, "
             f"and count as {found['effective_rows']:,} independent rows."
@@ -107,7 +122,7 @@ def sampling(record: Record) -> list[str]:
     return sentences
 
 
-def advice(entry: Record) -> str:
+def advice(entry: Judgement) -> str:
     """Why a requirement is open, or what would settle it."""
     if "reason" in entry or "to_settle" not in entry:
         return entry.get("reason", "")
@@ -119,15 +134,20 @@ def advice(entry: Record) -> str:
     return f"About {more_labels(entry)} would settle it."
 
 
-def more_labels(entry: Record) -> str:
+def more_labels(entry: Judgement) -> str:
     name, labels = entry["to_settle"]["class"], entry["to_settle"]["labels"]
     rows = "random labels" if name is None else f"labels of {name!r}"
-    if name is None and parts_of(entry["rule"])[0] == "coverage":
+    if name is None and entry["rule"].startswith("coverage"):
         rows = "rows, labeled or not,"
     return f"{labels:,} more {rows.replace('labels', 'label', 1) if labels == 1 else rows}"
 
 
-def remarks(record: Record) -> list[str]:
+def margin(assurance: Assurance) -> str:
+    """Records of formats 1 and 2 say only whether the margin for `met` was reached."""
+    return assurance.get("margin", "met" if assurance["reached"] else "none")
+
+
+def remarks(record: Report) -> list[str]:
     """What else bears on how to read the figures."""
     sentences, name = [], record["objective"]["name"]
     if unknown := record.get("unknown_class"):
@@ -143,17 +163,10 @@ def remarks(record: Record) -> list[str]:
             f"{percent(corrected['accuracy']['value'])}."
         )
     if assurance := record.get("assurance"):
-        before, after = (
-            amount(e["value"], name) for e in (assurance["without"], record["objective"])
-        )
-        if not assurance["reached"]:
-            sentences.append("--assure found no margin that is enough, so the rule has none.")
-        elif before == after:
-            sentences.append("--assure cost nothing: the goal's value is the same without it.")
-        else:
-            sentences.append(
-                f"--assure left a margin at the bounds, and took the goal from {before} to {after}."
-            )
+        before, after = assurance["without"]["value"], record["objective"]["value"]
+        words = amount(before, name), amount(after, name)
+        cost = " That takes the goal from {} to {}; --no-assure drops the margin.".format(*words)
+        sentences.append(f"{_MARGINS[margin(assurance)]}.{cost if len(set(words)) > 1 else ''}")
     if tries := record.get("tries"):
         sentences.append(
             f"The model was retuned {'once' if tries == 1 else f'{tries} times'}. Each try on the "
@@ -162,16 +175,18 @@ def remarks(record: Record) -> list[str]:
     return sentences
 
 
-def trade_offs(record: Record) -> dict[str, list[Record]]:
-    """The points of each requirement. Those that move together are one, with * for their class."""
-    found: dict[str, dict[float, Record]] = {}
+def trade_offs(record: Report) -> list[tuple[Requirement, list[TradeOffPoint]]]:
+    """The points of each requirement that has any at another bound. Requirements that move together
+    are one, with * for their class.
+    """
+    found: dict[str, tuple[Requirement, dict[float, TradeOffPoint]]] = {}
     for point in record.get("trade_off", ()):
-        measure, _, side, bound = parts_of(rule := point["rule"])
-        rule = f"{measure}[*]{side}={bound:.10g}" if point["moves_with"] else rule
+        one = parsed(point["rule"], record["classes"])
+        one = replace(one, subject="*") if point["moves_with"] else one
+        _, points = found.setdefault(one.rule, (one, {}))
         # The class that is furthest from its bound speaks for all.
-        points, sign = found.setdefault(rule, {}), 1 if side == ">" else -1
         both = points.get(point["bound"], point), point
         points[point["bound"]] = min(
-            both, key=lambda one: (one["value"] is None, sign * (one["value"] or 0))
+            both, key=lambda each: (each["value"] is None, one.sign * (each["value"] or 0))
         )
-    return {rule: list(points.values()) for rule, points in found.items()}
+    return [(one, [*points.values()]) for one, points in found.values() if {*points} - {one.bound}]

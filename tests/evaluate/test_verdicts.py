@@ -2,16 +2,18 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from everyclass.evaluate.record import Outcomes, evaluate
 from everyclass.goals.goal import state_goal
 from everyclass.goals.prior import Mix
-from everyclass.report.record import Outcomes, evaluate
+from everyclass.report.record import Evaluation
 
 
 def record(counts, objective=None, require=(), mix=None):
     counts = np.array(counts)
     labels, decisions = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), len(counts))
     goal = state_goal(objective, "abcdefghij"[: len(counts)], counts.sum(1), require=require)
-    return evaluate(goal, Outcomes(labels, decisions), mix=mix and Mix.given(np.array(mix)))
+    mix = mix and Mix.given(np.array(mix))
+    return Evaluation(evaluate(goal, Outcomes(labels, decisions), mix=mix))
 
 
 def exact(hits, rows):
@@ -93,7 +95,7 @@ def test_a_thousand_classes_give_a_summary_of_one_screen_or_so():
     goal = state_goal(
         None, [f"c{code}" for code in range(1000)], np.full(1000, 4), require="recall[*]>=0.9"
     )
-    result = evaluate(goal, Outcomes(labels, decisions))
+    result = Evaluation(evaluate(goal, Outcomes(labels, decisions)))
     lines = str(result).splitlines()
     assert len(lines) < 60 and len(result["warnings"][0]) < 300
     assert "worst 30 of 1,000 classes" in str(result) and "990 more requirements" in str(result)
