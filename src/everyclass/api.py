@@ -13,6 +13,7 @@ from everyclass.data.overwriting import Output
 from everyclass.data.scoring import AUDIT, labeled_rows, open_labeled, read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.declaration import as_names
+from everyclass.evaluate.schema import Report
 from everyclass.fitting import fit_model, tell
 from everyclass.io.files import replacing_file
 from everyclass.io.table import Data
@@ -29,7 +30,7 @@ from everyclass.model.onnx_inputs import Pixels
 from everyclass.placement import on_device, takes_device
 from everyclass.report import page
 from everyclass.report.monitoring import Monitoring
-from everyclass.report.record import Evaluation
+from everyclass.report.record import for_users
 from everyclass.settings import (
     DataSettings,
     GoalSettings,
@@ -58,14 +59,14 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted, self.report = fitted, fitted.record
+        self._fitted, self.report = fitted, for_users(fitted.record)
 
     def __getstate__(self) -> dict[str, Any]:
         return storage.to_pickle(self._fitted)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._fitted = Fitted(**storage.from_pickle(state))
-        self.report = self._fitted.record
+        self.report = for_users(self._fitted.record)
 
     def __repr__(self) -> str:
         return f"<everyclass.Model for {self._fitted.goal.name}, with {len(self.classes)} classes>"
@@ -141,7 +142,7 @@ class Model:
         report: Location | None = None,
         overwrite: bool = False,
         **reading: Unpack[ReadingOnDevice],
-    ) -> Evaluation:
+    ) -> Report:
         """Count the labeled rows of `data`, and judge the goal and the requirements on them.
 
         `group` and `sample_weight` are a column, one value for each row, or "none" for a plain
@@ -158,7 +159,7 @@ class Model:
         sampling = {name: aligned(values, data, name) for name, values in sampling.items()}
         table, label_at = open_labeled(data, fitted.plan, aligned(label, data, "label"), options)
         if AUDIT in table.names:
-            result = evaluate_audit(fitted, table, label_at, options)
+            result = evaluate_audit(fitted, table, label_at, options, sampling["sample_weight"])
         else:
             rows = labeled_rows(table, label_at, fitted.plan, options, True, **sampling)
             result = fitted.evaluate(rows)
@@ -166,7 +167,7 @@ class Model:
         if report is not None:
             with replacing_file(report) as temporary:
                 temporary.write_bytes(page.as_page(result, self.report))
-        return result
+        return for_users(result)
 
     def tune(
         self,

@@ -37,10 +37,8 @@ def judged(rule, end, labels=None, **size):
     ("figure", "size", "falls_to"),
     [
         ("recall[sick]", {"stray": 0.2}, 0.9 * 0.16 / 0.36),
-        ("recall[sick]", {"stray": 0.2, "resemble": {"sick": 1.0}}, 0.9),
         ("precision[sick]", {"stray": 0.2, "resemble": {"sick": 1.0}}, 0.9 * 0.16 / 0.36),
         ("recall[sick]", {"leak": {"sick": 0.5}}, 0.45),
-        ("recall[well]", {"leak": {"sick": 0.5}}, 0.9),
         ("recall[@tail]", {"leak": {"sick": 0.5}}, 0.45),
         ("precision[sick]", {"leak": {"well": 0.25}}, 0.45),
         ("recall[sick]", {"worth": {"sick": 1 / 16}}, 0.84),
@@ -61,6 +59,8 @@ def test_a_cap_is_pushed_upward():
 
 
 def test_a_finding_that_cannot_move_a_figure_leaves_met_on_the_very_bound():
+    assert judged("recall[sick]>=0.9", 0.9, stray=0.2, resemble={"sick": 1.0})["verdict"] == "met"
+    assert judged("recall[well]>=0.9", 0.9, leak={"sick": 0.5})["verdict"] == "met"
     assert judged("recall[sick]>=0.1", 0.1, stray=0.1, of_no_class=True)["verdict"] == "met"
 
 

@@ -144,6 +144,16 @@ def test_unanswered_rows_and_an_unknown_class_by_hand():
         assert weighted[key]["interval"] == pytest.approx(result[key]["interval"], abs=0.02)
 
 
+def test_a_fit_counts_the_share_answered_on_its_pool_and_allows_for_overstating_it():
+    labels, decisions = np.divmod(np.repeat(np.arange(6), [70, 5, 25, 4, 36, 10]), 3)
+    goal = state_goal("answered", "ab", np.array([100, 50]), require="accuracy>=0.8")
+    given = goal, Outcomes(labels, decisions), (), Mix.given(np.array([2, 1]) / 3)
+    found = evaluate(*given, np.array([500, 270, 230]), efficiency=0.7)["answered"]
+    low, high = binomtest(770, 1000).proportion_ci()
+    assert found["n"] == 1000
+    assert found["interval"] == pytest.approx([low - 0.1 * 0.77 * 0.23, high])
+
+
 @pytest.mark.parametrize(
     ("rule", "words"),
     [

@@ -196,10 +196,10 @@ def test_a_spoilt_audit_is_refused(model, pool, sheet):
         (sheet.assign(**{TICKET: sorted(sheet[TICKET])}), "sorting only some columns"),
         (sheet.replace(r"_p(\d+)_\w{6}", r"_p\1_ffffff", regex=True), "contradict each other"),
         (sheet.assign(a=sheet["b"], b=sheet["a"]), "cells have changed"),
+        (sheet.drop(columns=TICKET), "restore its column"),
     ]:
         with pytest.raises(everyclass.InputError, match=cause):
             model.evaluate(spoilt)
-    assert "no random sample" in model.evaluate(sheet.drop(columns=TICKET))["warnings"][0]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "json"])

@@ -21,8 +21,7 @@ def test_the_command_and_the_test_file_show_in_the_report_alone(run, tmp_path):
     flags = "--method", "posthoc", "--learner", "linear"
     assert run("fit", "my rows.csv", "--out", "one", *flags, "--test", "test.csv").returncode == 0
     everyclass.fit(tmp_path / "my rows.csv", **QUICK).save(tmp_path / "two")
-    for name in (folder.MANIFEST, folder.WEIGHTS):
-        assert (tmp_path / "one" / name).read_bytes() == (tmp_path / "two" / name).read_bytes()
+    assert len({(tmp_path / name / folder.MANIFEST).read_bytes() for name in ("one", "two")}) == 1
     one, two = (html.unescape((tmp_path / m / "report.html").read_text()) for m in ("one", "two"))
     assert f"everyclass fit 'my rows.csv' --out one {' '.join(flags)} --test test.csv" in one
     assert "On 90 rows of the test file" in one
@@ -36,7 +35,7 @@ def test_evaluate_writes_a_report_and_never_over_an_input(model, tmp_path, monke
     app(["evaluate", "one", "test.csv", "--report", "new/r.html"], standalone_mode=False)
     judged = (tmp_path / "new/r.html").read_text("utf-8")
     assert "On 90 labeled rows" in judged and "12 labels, judged on 30" in judged
-    for taken in ("one/weights.safetensors", "test.csv"):
+    for taken in ("one/model.json", "test.csv"):
         with pytest.raises(everyclass.InputError, match="would overwrite the input"):
             app(["evaluate", "one/model.json", "test.csv", "--report", taken])
 
@@ -53,7 +52,7 @@ def test_any_other_report_is_kept(model, tmp_path, caplog, author):
     own = tmp_path / "report.html"
     own.write_text("<h1>Sales</h1>")
     if author == "evaluate":
-        model.evaluate(blobs.fresh((20, 20, 20)), report=own)
+        model.evaluate(blobs.fresh((20, 20, 20)), report=own, overwrite=True)
     before = own.read_bytes()
     for _ in range(2):
         model.save(tmp_path, overwrite=True)

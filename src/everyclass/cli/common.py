@@ -16,6 +16,7 @@ from typer.core import TyperCommand
 
 from everyclass.declaration import Declared, flag_of
 from everyclass.errors import InputError
+from everyclass.evaluate.schema import MET, NOT_MET, Report
 from everyclass.placement import takes_device
 from everyclass.settings import (
     EVERYDAY,
@@ -138,7 +139,7 @@ def model_folder(model: str) -> Path:
     return Path(model).parent if Path(model).is_file() else Path(model)
 
 
-def print_json(record: dict[str, Any]) -> None:
+def print_json(record: object) -> None:
     print(json.dumps(record, allow_nan=False))
 
 
@@ -151,16 +152,15 @@ def check_strict(strict: bool, requirements: Sequence[Any]) -> None:
         )
 
 
-def finish(record: dict[str, Any], model: str, as_json: bool, strict: bool) -> None:
+def finish(record: Report, model: str, as_json: bool, strict: bool) -> None:
     """Show an evaluation, and end with status 3 if a requirement is not met."""
     from everyclass.report import terminal
-    from everyclass.report.verdicts import MET, NOT_MET
+    from everyclass.report.next_step import judgements
 
     if as_json:
         print_json(record)
     else:
         terminal.show(record, terminal.console(), model)
-    judged = record["requirements"] + record.get("test", {}).get("requirements", [])
-    verdicts = {requirement["verdict"] for requirement in judged}
+    verdicts = {requirement["verdict"] for requirement in judgements(record)}
     if NOT_MET in verdicts or (strict and verdicts - {MET}):
         raise typer.Exit(3)

@@ -25,13 +25,13 @@ def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: A
     from everyclass.data.correcting import corrected
     from everyclass.data.inspection import check_unfitted, describe
     from everyclass.data.training import TrainingData
-    from everyclass.report.withholding import told
+    from everyclass.evaluate.findings import as_warning
 
     source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
     plan, dataset = corrected(source, *source.read(source.guessed(need_features=False)))
     description = describe(plan, dataset)
     description["checks"] = check_unfitted(plan, dataset)
-    description["warnings"] += map(told, description["checks"])
+    description["warnings"] += map(as_warning, description["checks"])
     for warning in description["warnings"]:
         log.warning(warning)
     if as_json:

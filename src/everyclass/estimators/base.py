@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.errors import named
 from everyclass.estimators.inputs import class_name, class_names, in_order_of, read_targets
-from everyclass.report.verdicts import NOT_MET
+from everyclass.evaluate.schema import NOT_MET
 
 
 # As a dataclass it has the constructor that scikit-learn asks for: each parameter stored as it is.

@@ -26,10 +26,10 @@ from everyclass.estimators.inputs import (
     require_two_classes,
     seed_of,
 )
+from everyclass.evaluate.schema import Report
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.io.cells import is_picture
 from everyclass.io.table import position_name
-from everyclass.report.record import Evaluation
 
 _MOST_DENSE_CELLS = 250_000_000
 
@@ -106,7 +106,7 @@ class CSSTClassifier(PartlyLabeledClassifier):
         return self
 
     @property
-    def report_(self) -> Evaluation:
+    def report_(self) -> Report:
         return self.model_.report
 
     def predict(self, X: Any) -> np.ndarray:

@@ -34,6 +34,7 @@ from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.learners.estimator import fit_weighted
 from everyclass.model import storage
+from everyclass.report.record import for_users
 from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
 
 
@@ -94,7 +95,7 @@ class GoalTuner(PartlyLabeledClassifier):
             data, unscored = data.take(weights > 0), unscored[weights > 0]
         exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
         tuned = tune_scores(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
-        self._rule, self.report_, self._scale = tuned.classifier, tuned.record, scale
+        self._rule, self.report_, self._scale = tuned.classifier, for_users(tuned.record), scale
         self._subgroups = levels if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator
         self._warn_if_not_met()
@@ -162,7 +163,8 @@ class GoalTuner(PartlyLabeledClassifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.pickled_tuner(state))
         if "_stored" in state:
-            self._rule, self.report_ = storage.rule_from_pickle(vars(self).pop("_stored"))
+            self._rule, record = storage.rule_from_pickle(vars(self).pop("_stored"))
+            self.report_ = for_users(record)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -64,7 +64,7 @@ class DrawnConfusion(Confusion):
         self._all_rows = sum_by(draws.truth, draws.totals, self._height).T
 
     @cached_property
-    def counts(self) -> np.ndarray:  # type: ignore[override]
+    def counts(self) -> np.ndarray:
         cells = self._draws.truth * self._width + self._draws.predictions
         counts = sum_by(cells, self._draws.totals, self._height * self._width)
         return counts.T.reshape(-1, 1, self._height, self._width)

@@ -17,6 +17,10 @@ TAIL = 0.025  # how often each end of an interval fails, unless another level is
 # Folds' learners and rules differ from those that ship. In simulations, counting a row as this
 # much makes up for it; the benchmark of the intervals checks that on other draws.
 OUT_OF_FOLD_EFFICIENCY = 0.7
+# One fold's learner is surer than the mean of folds that ships, and self-training is surer of its
+# own pool than of new rows. A fit overstates the share answered, a, by up to this times a(1 - a).
+_OVERSTATED_BY_FOLDS, _OVERSTATED_BY_POOL = 0.2, 0.1
+COUNTED = ("coverage", "answered")  # the measures that need no label
 Interval = tuple[float, float]
 
 
@@ -25,7 +29,7 @@ class Intervals(Protocol):
 
     confusion: Confusion  # which gives the values
     pool_rows: int  # the unlabeled rows whose predictions are known
-    coverage_rows: int  # the rows that coverage is a plain count of; 0 if it is worked out
+    coverage_rows: int  # the rows that those of COUNTED are counts of; 0 if they are worked out
 
     def of(self, metric: metrics.Metric, tail: float = TAIL) -> Interval:
         """For an objective."""
@@ -77,9 +81,10 @@ class SimpleIntervals:
         mix_errors: np.ndarray | None = None,
         pool_rows: int = 0,
         efficiency: float | np.ndarray = 1.0,
+        is_out_of_fold: bool = False,
     ) -> None:
         self.confusion, self.as_counted = confusion, as_counted
-        self.mix_errors, self.pool_rows = mix_errors, pool_rows
+        self.mix_errors, self.pool_rows, self.is_out_of_fold = mix_errors, pool_rows, is_out_of_fold
         self.coverage_rows = int(confusion.matrix.sum()) if as_counted else pool_rows
         self.efficiency = np.broadcast_to(efficiency, confusion.mix.shape)
         self._counts = self.efficiency[:, None] * confusion.matrix
@@ -100,12 +105,9 @@ class SimpleIntervals:
         answers = self._counts[:, self._known].sum()
         if isinstance(metric, metrics.Accuracy) and (self.as_counted or not answers):
             return _pair(binomial(self._hits.sum(), answers, tail))
-        if isinstance(metric, metrics.Answered) and self.as_counted:
-            rows = answers + self._counts[:, self._known.stop :].sum()
-            return _pair(binomial(answers, rows, tail))
-        low, high = np.nanquantile(self._drawn(metric), [tail, 1 - tail], axis=1)
-        value = metric.value(self.confusion)
-        return float(min(*low, value)), float(max(*high, value))
+        if isinstance(metric, metrics.Answered):
+            return self._answered(metric, tail)
+        return self._by_draws(metric, tail)
 
     def mean(self, measure: str, members: np.ndarray, tail: float = TAIL) -> Interval:
         if measure in OVERALL:
@@ -140,8 +142,8 @@ class SimpleIntervals:
             return missing[:0] if self.coverage_rows else missing
         if requirement.measure == "precision":
             return np.union1d(expected, members[~confusion.has_precision[members]])
-        if not len(expected):
-            return expected
+        if not len(expected) or (requirement.measure == "answered" and self.pool_rows):
+            return missing[:0]
         # An overall figure stands if it would keep its bound with all of their rows against it.
         low, high = self.mean(requirement.measure, members)
         share = confusion.mix[expected].sum()
@@ -169,8 +171,8 @@ class SimpleIntervals:
         cells = Draws(truth, predictions, np.ascontiguousarray(weights.T))
         return cells, self._rng.exponential(size=size), mixes / mixes.sum(axis=1, keepdims=True)
 
-    def _drawn(self, metric: metrics.Metric) -> np.ndarray:
-        """The metric's draws with the added row where it hurts most, and where it helps most."""
+    def _by_draws(self, metric: metrics.Metric, tail: float) -> Interval:
+        """With the added row where it hurts most, and where it helps most."""
         known, rows = self.confusion.known, self._rows[self._known, None]
         slopes = np.pad(metric.gradient(known), [(0, 0), (0, int(known.abstains))])
         effects = slopes - (slopes * known.all_rates).sum(axis=1, keepdims=True)
@@ -180,7 +182,20 @@ class SimpleIntervals:
             truth, prediction = np.unravel_index([place], effects.shape)
             draws = cells + Draws(truth, prediction, extra[None])
             ends.append(draws.values(metric, self._counts.shape, self.confusion.has_unknown, mixes))
-        return np.array(ends)
+        low, high = np.nanquantile(ends, [tail, 1 - tail], axis=1)
+        value = metric.value(self.confusion)
+        return float(min(*low, value)), float(max(*high, value))
+
+    def _answered(self, metric: metrics.Answered, tail: float) -> Interval:
+        if self.coverage_rows:
+            share = min(self.confusion.coverage.sum(), 1.0)
+            low, high = _pair(self._covered(share, tail))
+        else:
+            share, (low, high) = self.confusion.answered, self._by_draws(metric, tail)
+        if self.is_out_of_fold:
+            overstated = _OVERSTATED_BY_POOL if self.pool_rows else _OVERSTATED_BY_FOLDS
+            low = max(float(low - overstated * share * (1 - share)), 0.0)
+        return low, high
 
     def _worst(self, metric: metrics.Worst, tail: float) -> Interval:
         """The truly worst group is above its own low end, so that end needs no correction for

@@ -9,7 +9,7 @@ import numpy as np
 
 from everyclass.evaluate import settling
 from everyclass.evaluate.findings import Finding, as_warning
-from everyclass.evaluate.intervals import TAIL, Intervals, SimpleIntervals, around
+from everyclass.evaluate.intervals import COUNTED, TAIL, Intervals, SimpleIntervals, around
 from everyclass.evaluate.schema import CANNOT_TELL, MET, NOT_MET, Judgement, ToSettle
 from everyclass.evaluate.stratified import StratifiedIntervals, StratifiedSample
 from everyclass.goals.confusion import Confusion
@@ -96,7 +96,7 @@ def _rows_behind(requirement: Requirement, intervals: Intervals) -> int:
         return round(intervals.confusion.rows[requirement.members].sum())
     if requirement.measure in ("precision", "accuracy"):
         return round(intervals.confusion.matrix[:, requirement.members].sum())
-    counted = intervals.coverage_rows if requirement.measure == "coverage" else 0
+    counted = intervals.coverage_rows if requirement.measure in COUNTED else 0
     return counted or round(intervals.confusion.matrix.sum())
 
 
@@ -133,7 +133,7 @@ def _more_labels(
         rows = confusion.rows[code]
         labels = settling.more_of_one_class(requirement.bound, value, rows, efficiency)
         return {"class": classes[code], "labels": labels}
-    is_on_pool = requirement.measure == "coverage" and intervals.coverage_rows
+    is_on_pool = requirement.measure in COUNTED and intervals.coverage_rows
     rows = intervals.coverage_rows if is_on_pool else confusion.matrix.sum()
     labels = settling.more_of_all_classes(requirement, value, interval, rows)
     return {"class": None, "labels": labels}
@@ -170,7 +170,9 @@ def _overturning(
     codes = requirement.members if requirement.subject in classes else np.arange(len(classes))
     found = []
     for finding in doubts.findings:
-        efficiency = min(finding.get("worth", {}).get(classes[code], 1.0) for code in codes)
+        efficiency = min(
+            finding.get("worth", {}).get(classes[code], 1.0) for code in codes.tolist()
+        )
         at_risk = _at_risk(
             finding, requirement.measure, intervals.confusion, classes, doubts.labels
         )

@@ -93,6 +93,12 @@ class _Measurer:
         return tally(*cells, weights, goal.abstains)
 
     def intervals(self) -> Intervals:
+        simple = self.simple_intervals()
+        if self.audit is None:
+            return simple
+        return StratifiedIntervals(simple.confusion, self.audit, self.outcomes.subgroups)
+
+    def simple_intervals(self) -> SimpleIntervals:
         outcomes, labels, mix, pool = (
             self.outcomes,
             self.outcomes.labels,
@@ -114,14 +120,13 @@ class _Measurer:
             return SimpleIntervals(confusion, as_counted=True, efficiency=efficiency)
         coverage = None if pool is None else (pool / pool.sum())[:n_classes]
         confusion = Confusion(counts.astype(float), mix.shares, coverage, has_unknown)
-        if self.audit:
-            return StratifiedIntervals(confusion, self.audit, outcomes.subgroups)
         return SimpleIntervals(
             confusion,
             as_counted=False,
             mix_errors=mix.errors,
             pool_rows=0 if pool is None else max(round(pool.sum()), 1),
             efficiency=efficiency,
+            is_out_of_fold=self.efficiency < 1,
         )
 
     def measurements(self, intervals: Intervals) -> Measurements:
@@ -197,18 +202,20 @@ def evaluate(
 
 def intervals_of(
     goal: Goal, outcomes: Outcomes, mix: Mix, pool_counts: np.ndarray | None, efficiency: float
-) -> tuple[Intervals, metrics.Metric | None]:
+) -> tuple[SimpleIntervals, metrics.Metric | None]:
     """What `evaluate` reads its figures from, for those who want few of them; and the metric."""
     if goal.n_subgroups == 1:
         outcomes = replace(outcomes, subgroups=None)
     measurer = _Measurer(goal, outcomes, goal.n_subgroups + 1, efficiency, mix, pool_counts)
-    return measurer.intervals(), measurer.metric
+    return measurer.simple_intervals(), measurer.metric
 
 
 def estimate(metric: metrics.Metric | None, intervals: Intervals) -> Figure:
     confusion = intervals.confusion
     is_over_answers = isinstance(metric, metrics.Accuracy | metrics.Cost)
     rows = round(confusion.matrix[:, : confusion.n_classes if is_over_answers else None].sum())
+    if isinstance(metric, metrics.Answered):
+        rows = intervals.coverage_rows or rows
     value = metric.value(confusion) if metric is not None and rows else np.nan
     if metric is None or not np.isfinite(value):
         return Figure(value=None, interval=None, n=rows)

@@ -204,7 +204,7 @@ class StratifiedIntervals:
         rows = counts.sum(axis=1, keepdims=True)
         effects = slopes - (slopes * ratio(counts, rows)).sum(axis=1, keepdims=True)
         effects = metric.sign * ratio(effects, rows)
-        n_classes = np.count_nonzero(np.diag(slopes)) or 1
+        n_classes = int(np.count_nonzero(np.diag(slopes))) or 1
         most, ends = max(_FEWEST_DRAWS, 5 * _MOST_CELLS // effects.size), []
         for sign in (-1, 1):
             placed = self._placed(lambda truth, guess: effects[truth, guess], sign, n_classes)

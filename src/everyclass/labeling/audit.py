@@ -178,10 +178,11 @@ def audit_rows(
     positions, strata = positions[order], strata[order].tolist()
     audit = hashlib.blake2b(positions.tobytes(), digest_size=3).hexdigest()
     whole = identity(model), audit, seed, census.size
-    draws = np.column_stack([design.strata.sizes, design.strata.predictions, design.labels])
+    sizes, predictions = design.strata.sizes.tolist(), design.strata.predictions.tolist()
+    drawn, rows = design.labels.tolist(), zip((positions + 1).tolist(), strata, strict=True)
     tickets = [
-        str(Ticket(*whole, position + 1, stratum, *draws[stratum].tolist(), place))
-        for place, (position, stratum) in enumerate(zip(positions.tolist(), strata, strict=True), 1)
+        str(Ticket(*whole, row, at, sizes[at], predictions[at], drawn[at], place))
+        for place, (row, at) in enumerate(rows, 1)
     ]
     for sentence in _forecast(census, count):
         log.info(sentence)

@@ -28,7 +28,6 @@ from everyclass.io.table import Chunk, Table
 from everyclass.labeling.audit import Ticket, identity
 from everyclass.model import Fitted, require_subgroups
 from everyclass.model.classifier import GOAL
-from everyclass.report.record import Evaluation
 from everyclass.settings import ReadOptions
 
 # A spreadsheet rounds long numbers, which can move a row over a boundary. It cannot move many.
@@ -73,7 +72,7 @@ def evaluate_audit(
     record = evaluate(model.goal, outcomes, subgroups, doubts=doubts, audit=sample)
     record["rows"], record["notes"] = data.row_counts, notes
     record["warnings"] = warnings + record["warnings"]
-    return Evaluation(record)
+    return record
 
 
 def _read(

@@ -22,5 +22,13 @@ class Evaluation(dict[str, Any]):
         return page.for_notebook(cast(Report, self))
 
 
+def for_users(record: Report) -> Report:
+    """The same keys, in a dictionary that prints as tables. No TypedDict can have such methods."""
+    shown = Evaluation(record)
+    if "test" in record:
+        shown["test"] = for_users(record["test"])
+    return cast(Report, shown)
+
+
 def evaluate(*arguments: Any, **keywords: Any) -> Evaluation:
     return Evaluation(_record.evaluate(*arguments, **keywords))
