@@ -23,6 +23,7 @@ from everyclass.labeling.audit_record import evaluate_audit
 from everyclass.labeling.destination import Destination
 from everyclass.labeling.pool import sample_rows
 from everyclass.labeling.review import check_count, review_labels
+from everyclass.labeling.rounds import require_earlier_sheets
 from everyclass.labeling.suggest import suggest_rows
 from everyclass.model import NO_ANSWER, Fitted, storage
 from everyclass.model.monitor import monitor
@@ -222,8 +223,11 @@ class Model:
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a folder with the model and its report.
 
-        With `overwrite` it replaces a model there, and keeps any other files.
+        With `overwrite` it replaces a model there, and keeps any other files. It does not
+        replace one that was fitted on a sheet which this one lacks.
         """
+        if overwrite:
+            require_earlier_sheets(path, self._fitted)
         self._fitted.save(path, overwrite)
 
     @takes_device
@@ -320,18 +324,25 @@ def sample(
     n: int = 100,
     *,
     label: str = "label",
+    unlabeled_mark: Any = None,
+    classes: Any = None,
+    add_labels: Any = (),
     seed: int = 0,
     out: Location | None = None,
     for_: str = "person",
     overwrite: bool = False,
     **reading: Unpack[Reading],
 ) -> np.ndarray:
-    """The positions, from 0, of `n` random unlabeled rows: a first batch, before there is a model.
+    """The positions, from 0, of `n` random unlabeled rows. It needs no model.
 
-    `out` names a sheet to write them to, `for_` "person" or "label-studio".
+    `add_labels` gives the sheets so far, whose rows are not drawn again. `out` names a sheet to
+    write the rows to, `for_` "person" or "label-studio".
     """
-    destination = Destination.checked(out, for_, n, [data], overwrite)
-    return destination.write(sample_rows(data, n, label, seed, ReadOptions.of(reading))).positions
+    sheets = DataSettings(add_labels=add_labels).add_labels
+    destination = Destination.checked(out, for_, n, [data, *sheets], overwrite)
+    of_labels = {"unlabeled_mark": unlabeled_mark, "classes": classes, "add_labels": sheets}
+    rows = sample_rows(data, n, label, seed, ReadOptions.of(reading), **of_labels)
+    return destination.write(rows).positions
 
 
 def fit(

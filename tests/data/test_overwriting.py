@@ -38,7 +38,7 @@ WRITERS = [
     "predict model data.csv --keep label --out out.xlsx",
     *(f"sample data.csv -n 5 --out out.{kind}" for kind in ("csv", "xlsx", "html")),
     "sample data.csv -n 5 --for label-studio --out out.json",
-    "suggest model data.csv -n 5 --for person --out out.csv",
+    "suggest model data.csv -n 5 --out out.csv",
     "audit model data.csv -n 30 --out out.parquet",
     "review model data.csv --out out.html",
     "evaluate model data.csv --report out.html",
@@ -116,3 +116,21 @@ def test_python_has_the_same_rule(model, tmp_path, method):
         write(FRAME, 30, out=out)
     write(FRAME, 30, out=out, overwrite=True)
     assert len(pd.read_csv(out)) == 30
+
+
+def test_a_refit_keeps_the_sheets_of_the_model_that_it_replaces(command, model, caplog):
+    caplog.set_level("INFO", "everyclass")
+    FRAME.fillna({"label": "-1"}).to_csv("marked.csv", index=False)
+    sample = "sample marked.csv --unlabeled-mark -1 -n 20"
+    command(f"{sample} --out 1.csv")
+    pd.read_csv("1.csv").assign(label="common").to_csv("1.csv", index=False)
+    command(f"{sample} --add-labels 1.csv --out 2.csv")
+    assert not set(pd.read_csv("1.csv")["row"]) & set(pd.read_csv("2.csv")["row"])
+    assert "--add-labels 1.csv --unlabeled-mark -1 --add-labels 2.csv" in caplog.text
+
+    fit = "fit data.csv --learner linear --method csl --out model --overwrite"
+    command(f"{fit} --add-labels 1.csv")
+    for replace in (lambda: command(fit), lambda: model.save("model", overwrite=True)):
+        with pytest.raises(everyclass.InputError, match=r"1\.csv.*another folder"):
+            replace()
+    assert everyclass.load("model").report["round"]["labels"] == 20

@@ -58,16 +58,27 @@ def test_minus_one_is_unlabeled_when_asked(make, y):
     assert len(fitted.classes_) == 2
 
 
-def test_minus_one_is_otherwise_a_class_with_a_warning(make):
-    with pytest.warns(UserWarning, match="unlabeled=-1"):
-        assert make().fit(X, labels(0, 1, -1)).classes_.tolist() == [-1, 0, 1]
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (labels(0, 1, -1), "pass unlabeled=-1"),
+        (labels("ok", "NA", "fraud"), "pass unlabeled=NA"),
+        (labels("ok", "fraud", "?"), r"y has '\?' beside"),
+        (labels("ok", "fraud", "fruad"), "a slip for 'fraud'"),
+        (labels("ok", "fraud", "Fraud"), "look alike"),
+    ],
+)
+def test_a_label_that_may_be_no_class_stops_unless_it_is_listed(make, y, message):
+    with pytest.raises(InputError, match=rf"{message}.*classes=\["):
+        make().fit(X, y)
+    assert make(classes=sorted(set(y))).fit(X, y).classes_.tolist() == sorted(set(y))
 
 
 @pytest.mark.parametrize(
     ("y", "mark"),
     [(labels(-1, 1, -1), None), (labels(-1, 0, None), None), (labels(-1, 0, -1), np.nan)],
 )
-def test_no_warning_where_minus_one_is_plainly_a_class(make, y, mark):
+def test_no_stop_where_minus_one_is_plainly_a_class(make, y, mark):
     with warnings.catch_warnings(action="error"):
         assert make(unlabeled=mark).fit(X, y).predict([[0.5]]).tolist() == [-1]
 

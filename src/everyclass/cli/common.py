@@ -134,6 +134,16 @@ class SectionedCommand(TyperCommand):
                 formatter.write_dl(sections[title])
 
 
+def as_flags(keywords: dict[str, Any]) -> list[str]:
+    """The words that give a command these keywords again."""
+    words = []
+    for name, given in keywords.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is not False:
+                words += [flag_of(name)] if value is True else [flag_of(name), str(value)]
+    return words
+
+
 def model_folder(model: str) -> Path:
     """A model may also be named by its model.json, and all of its folder is then an input."""
     return Path(model).parent if Path(model).is_file() else Path(model)

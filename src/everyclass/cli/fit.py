@@ -45,6 +45,7 @@ def fit(
     started = time.monotonic()
     common.check_strict(strict, keywords.get("require", ()))
     from everyclass import api
+    from everyclass.labeling.rounds import require_earlier_sheets
     from everyclass.model.folder import CHECKPOINT, HISTORY, claimed
     from everyclass.training.gradient import is_first_rank, sharing_rows
 
@@ -54,6 +55,7 @@ def fit(
     with claimed(out) if is_first_rank() else nullcontext(), sharing_rows():
         if is_first_rank():
             _check_out(out, checkpoint, overwrite, resume)
+            require_earlier_sheets(out, keywords.get("add_labels", ()))
         if keywords.get("time_limit", 0) > 0:
             spent = time.monotonic() - started
             keywords["time_limit"] = max(keywords["time_limit"] - spent, 1e-3)

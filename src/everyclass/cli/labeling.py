@@ -25,13 +25,13 @@ For = Annotated[
     str | None,
     typer.Option(
         "--for",
-        help="person: no guesses, and a drop-down in .xlsx. label-studio: its tasks, as .json.",
+        help="person: no guesses on a page. label-studio: its tasks, as .json.",
         metavar="WHOM",
     ),
 ]
 
 
-@common.flags()
+@common.flags("unlabeled_mark", "classes", "add_labels")
 def sample(
     pool: PoolPath,
     count: Count = 100,
@@ -41,21 +41,23 @@ def sample(
     seed: Seed = 0,
     overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
-    **reading: Any,
+    **keywords: Any,
 ) -> None:
-    """Write random rows to label, before there is a model.
+    """Write random rows to label. It needs no model.
 
-    With --out FILE.html it writes a page to label them on.
+    Give the sheets so far with --add-labels. With --out FILE.html it writes a page to label the
+    rows on.
     """
     from everyclass.labeling.destination import Destination
     from everyclass.labeling.pool import sample_rows
 
-    sheet = Destination.checked(out or "-", for_, count, [pool], overwrite, not no_formula_guard)
-    sheet.write(sample_rows(pool, count, label, seed, ReadOptions(**reading)))
-    named_so = ["--label", label] * (label != "label")
-    _next("fit", pool, *named_so, "--add-labels", _filled(out), "--out", "MODEL")
-    if seed:
-        log.info("If you have fitted before, add this --add-labels to that command instead.")
+    earlier, flags = keywords.get("add_labels", []), common.as_flags(keywords)
+    inputs = [pool, *earlier]
+    sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
+    options = ReadOptions.among(keywords)
+    sheet.write(sample_rows(pool, count, label, seed, options, **keywords))
+    flags += ["--label", label] * (label != "label")
+    _next("fit", pool, *flags, "--add-labels", _filled(out), "--out", "MODEL")
 
 
 @common.flags("device")

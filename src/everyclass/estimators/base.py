@@ -26,6 +26,7 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
     tail: Any = ()
     assure: bool | None = None
     subgroup: str | int | None = None
+    classes: Any = None
     unlabeled: Any = None
     random_state: Any = 0
 

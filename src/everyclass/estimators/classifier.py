@@ -70,13 +70,14 @@ class CSSTClassifier(PartlyLabeledClassifier):
         """
         y, sample_weight, groups = in_order_of(X, y=y, sample_weight=sample_weight, groups=groups)
         table = self._table(X, reset=True)
-        targets = read_training_targets(y, self.unlabeled)
+        targets = read_training_targets(y, self.unlabeled, self.classes)
         require_two_classes(targets.classes)
         weights = read_weights(sample_weight, targets)
         model = api.fit(
             table,
             np.array([*targets.names, None], dtype=object)[targets.codes],
             **self._by_class(targets.names),
+            classes=list(targets.names),
             require=self.require or (),
             tail=tail_names(self.tail),
             assure=self.assure,

@@ -5,6 +5,7 @@ they came in, and each row's weight, group and subgroup.
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,9 +19,10 @@ from sklearn.utils import _safe_indexing, check_consistent_length, check_random_
 
 from everyclass.data import labels
 from everyclass.data.alignment import aligned
+from everyclass.data.classes import ClassFinder
 from everyclass.data.labels import UNLABELED
 from everyclass.data.sampling import group_codes
-from everyclass.errors import InputError
+from everyclass.errors import InputError, listed
 from everyclass.io import frames
 from everyclass.io.cells import as_text, clean
 
@@ -82,16 +84,25 @@ def read_targets(y: Any, unlabeled: Any = None) -> Targets:
     return targets
 
 
-def read_training_targets(y: Any, unlabeled: Any) -> Targets:
+def read_training_targets(y: Any, unlabeled: Any, classes: Any) -> Targets:
+    """scikit-learn wants every value of `y` in `classes_`. So where `everyclass.fit` would read a
+    label as unlabeled or as another class, this stops, unless `classes` lists it.
+    """
     targets = read_targets(y, unlabeled)
-    negative = [name for name in targets.names if name.startswith("-")]
-    is_signed_pair = set(targets.names) == {"-1", "1"}
-    has_marks = unlabeled is not None or (targets.codes == UNLABELED).any()
-    if negative == ["-1"] and not is_signed_pair and not has_marks:
-        warnings.warn(
-            "-1 in y is read as a class. If it marks unlabeled rows, as elsewhere in scikit-learn, "
-            "pass unlabeled=-1. If it is a class, unlabeled=np.nan silences this warning.",
-            stacklevel=3,
+    if classes is None:
+        sizes = np.bincount(targets.codes[targets.labeled]).tolist()
+        counts = Counter(dict(zip(targets.names, sizes, strict=True)))
+        if unlabeled is not None or len(targets.labeled) < len(targets.codes):
+            counts[""] = 1  # unlabeled rows have their mark already
+        try:
+            classes = ClassFinder("y", are_codes=True).find(counts).classes
+        except InputError as error:
+            words = str(error).replace("--unlabeled-mark ", "unlabeled=")
+            raise InputError(words.replace("--classes", "classes=[...]")) from None
+    if strays := sorted(set(targets.names) - set(class_names(classes))):
+        raise InputError(
+            f"y has {listed(strays)} beside the classes {listed(class_names(classes))}. Correct "
+            "such labels, or make them None. If they are classes, list all with classes=[...]."
         )
     return targets
 

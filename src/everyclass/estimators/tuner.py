@@ -68,7 +68,7 @@ class GoalTuner(PartlyLabeledClassifier):
                 "so there are no scores to tune a rule on. Give a classifier that has one."
             )
         y, sample_weight, groups = in_order_of(X, y=y, sample_weight=sample_weight, groups=groups)
-        targets = read_training_targets(y, self.unlabeled)
+        targets = read_training_targets(y, self.unlabeled, self.classes)
         X, _ = indexable(X, targets.codes)
         self._columns = list(getattr(X, "columns", ()))
         is_fitted, seed = _is_fitted(self.estimator), seed_of(self.random_state)
