@@ -10,7 +10,7 @@ import numpy as np
 from everyclass.evaluate import settling
 from everyclass.evaluate.findings import Finding, as_warning
 from everyclass.evaluate.intervals import COUNTED, TAIL, Intervals, SimpleIntervals, around
-from everyclass.evaluate.schema import CANNOT_TELL, MET, NOT_MET, Judgement, ToSettle
+from everyclass.evaluate.schema import CANNOT_TELL, MET, NOT_MET, Figure, Judgement, ToSettle
 from everyclass.evaluate.stratified import StratifiedIntervals, StratifiedSample
 from everyclass.goals.confusion import Confusion
 from everyclass.goals.requirements import Requirement
@@ -69,8 +69,10 @@ def judge(
 ) -> Judgement:
     """`met` is withheld where a finding could move the figure past its bound."""
     entry = verdict(requirement, intervals)
-    if entry["verdict"] == MET:
-        if findings := _overturning(requirement, entry, intervals, classes, doubts):
+    # A coverage that is counted on the whole pool owes nothing to the labels.
+    is_counted = requirement.measure == "coverage" and intervals.pool_rows and doubts.is_pool_whole
+    if entry["verdict"] == MET and not is_counted:
+        if findings := overturning(requirement, entry, intervals.confusion, classes, doubts):
             subject = requirement.subject if requirement.subject in classes else None
             entry["verdict"], entry["reason"] = CANNOT_TELL, " ".join(map(as_warning, findings))
             entry["to_settle"] = {"class": subject, "labels": None}
@@ -153,18 +155,17 @@ def _larger_audit(
     return {"class": name, "labels": labels, "audit": size}
 
 
-def _overturning(
+def overturning(
     requirement: Requirement,
-    entry: Judgement,
-    intervals: Intervals,
+    entry: Figure,
+    confusion: Confusion,
     classes: Sequence[str],
     doubts: Doubts,
 ) -> list[Finding]:
     """The findings that could move a figure that is `met` past its bound."""
     assert entry["value"] is not None and entry["interval"] is not None
     worst, best = entry["interval"][:: requirement.sign]
-    is_counted = requirement.measure == "coverage" and intervals.pool_rows and doubts.is_pool_whole
-    if is_counted or abs(best - worst) < 1e-9:  # such a figure owes nothing to the labels
+    if abs(best - worst) < 1e-9:  # an audit knows it for every row of the pool
         return []
     # A mean over classes moves no further than the class that moves most.
     codes = requirement.members if requirement.subject in classes else np.arange(len(classes))
@@ -173,9 +174,7 @@ def _overturning(
         efficiency = min(
             finding.get("worth", {}).get(classes[code], 1.0) for code in codes.tolist()
         )
-        at_risk = _at_risk(
-            finding, requirement.measure, intervals.confusion, classes, doubts.labels
-        )
+        at_risk = _at_risk(finding, requirement.measure, confusion, classes, doubts.labels)
         reach = worst + (worst - entry["value"]) * (efficiency**-0.5 - 1)
         reach += at_risk[codes].max() * ((not requirement.is_floor) - reach)
         if requirement.sign * (max(reach, 0) - requirement.bound) < 0:
