@@ -18,6 +18,7 @@ from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
+from everyclass.evaluate.schema import Report
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import Mix
 from everyclass.io import streams
@@ -29,7 +30,6 @@ from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted, require_subgroups
 from everyclass.progress import Clock, showing_progress
 from everyclass.recipes import RECIPES
-from everyclass.report.record import Evaluation
 from everyclass.settings import DataSettings, GoalSettings, ReadOptions, Settings
 from everyclass.training import train
 from everyclass.training.pool import most_of_pool
@@ -81,7 +81,8 @@ def fit_model(
         fitted = train_task(task, settings, clock)
     record = fitted.record
     tell([], record["warnings"])
-    record.update(rows=task.data.row_counts, notes=notes, warnings=warnings + record["warnings"])
+    record["rows"], record["notes"] = task.data.row_counts, notes
+    record["warnings"] = warnings + record["warnings"]
     if task.test is not None:
         record["test"] = _test_record(fitted, task.plan, task.test)
         tell([], [f"On the test data: {warning}" for warning in record["test"]["warnings"]])
@@ -173,7 +174,7 @@ def _idle_flags(task: Task, goal: GoalSettings, settings: Settings) -> list[str]
     return warnings + idle_warnings(settings, bool((task.data.labels < 0).any()), has_goal)
 
 
-def _test_record(fitted: Fitted, plan: Plan, test: Dataset) -> Evaluation:
+def _test_record(fitted: Fitted, plan: Plan, test: Dataset) -> Report:
     """A network's test rows were read before it was trained, and have yet to be scored."""
     if (encoder := fitted.classifier.encoder) and plan.store is not None:
         test = replace(test, inputs=encoder.stored_scores(plan.store, test.identity))

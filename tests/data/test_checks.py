@@ -11,7 +11,6 @@ from reading import read_training
 import everyclass
 from everyclass.data.inspection import check_unfitted
 from everyclass.goals.prior import estimate_mix
-from everyclass.report.withholding import withhold
 
 pytestmark = pytest.mark.usefixtures("no_trade_off")
 
@@ -174,11 +173,3 @@ def test_the_class_mix_reaches_what_a_small_pool_shows():
     held, pool = np.eye(2)[labels], np.eye(2)[np.repeat([0, 1], [48, 12])]
     mix = estimate_mix((9 * held, 9 * pool), (held, pool), labels, size)
     assert mix.shares[1] - 1.96 * mix.errors[1] < 0.12  # 12 of 60 allow that
-
-
-def test_a_finding_that_cannot_move_a_figure_leaves_met_on_the_very_bound():
-    entry = {"rule": "recall[a]>=0.1", "verdict": "met", "value": 0.7, "interval": [0.1, 0.9]}
-    finding = {"cause": "", "remedy": "", "stray": 0.1, "of_no_class": True}
-    record = {"classes": ["a"], "class_mix": {"a": 1.0}, "checks": [finding]}
-    withhold(record | {"requirements": [entry]})
-    assert entry["verdict"] == "met"

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import everyclass
 from everyclass import CSSTClassifier, GoalScorer, GoalTuner, InputError, LabeledKFold
 from everyclass.data.folds import NEVER_HELD, group_folds, time_folds
-from everyclass.goals.intervals import worth_of_rows
+from everyclass.evaluate.intervals import efficiency_of_rows
 
 pytestmark = pytest.mark.usefixtures("no_trade_off")
 
@@ -83,8 +83,8 @@ def test_what_ships_has_seen_the_last_period():
 
 def test_a_few_periods_that_agree_leave_room_for_the_next_to_differ():
     hits, periods = np.tile([True, True, True, False], 100), np.arange(400) // 100
-    assert worth_of_rows(hits, np.ones(400), None, None) == pytest.approx(1)
-    assert worth_of_rows(hits, np.ones(400), None, periods) == pytest.approx(1 / 2.25)
+    assert efficiency_of_rows(hits, np.ones(400), None, None) == pytest.approx(1)
+    assert efficiency_of_rows(hits, np.ones(400), None, periods) == pytest.approx(1 / 2.25)
 
 
 def test_weights_count_in_every_metric_as_scikit_learn_counts_them():
