@@ -56,7 +56,7 @@ def _check_number(name: str, value: Any, kind: type, least: float, above: float)
     if isinstance(value, kind) and least <= value < above:  # type: ignore[operator]
         return
     what = "a whole number" if kind is Integral else "a number"
-    limits = "above 0" if least in (_ABOVE_0, 1) else f"of at least {least}"
+    limits = "above 0" if least == _ABOVE_0 else f"of at least {least}"
     limits += f" and below {above}" * (above < math.inf)
     raise InputError(f"{flag_of(name)} must be {what} {limits}, not {value!r}.")
 

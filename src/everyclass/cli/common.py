@@ -22,7 +22,6 @@ from everyclass.settings import (
     EVERYDAY,
     SECTIONS,
     DataSettings,
-    GoalSettings,
     ReadOptions,
     Settings,
 )
@@ -66,12 +65,13 @@ def flags(*wanted: type[Declared] | str) -> Callable[[Command], Command]:
     """Gives a command the flags of these settings, whole groups or by name, and those on how to
     read a file. Its `**keywords` get the ones that the user gave.
     """
-    chosen = [
-        _parameter(name, group)
-        for group in (DataSettings, GoalSettings, Settings, ReadOptions)
-        for name, declared in group.declarations().items()
-        if declared.help and (group in (*wanted, ReadOptions) or name in wanted)
-    ]
+    chosen = []
+    for one in (*wanted, ReadOptions):
+        if isinstance(one, str):
+            group = next(group for group in (DataSettings, Settings) if one in group.declarations())
+            chosen.append(_parameter(one, group))
+        else:
+            chosen += [_parameter(name, one) for name, d in one.declarations().items() if d.help]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -79,8 +79,8 @@ def flags(*wanted: type[Declared] | str) -> Callable[[Command], Command]:
             unset = {one.name for one in chosen if given[one.name] is None}
             takes_device(command)(**{n: value for n, value in given.items() if n not in unset})
 
-        *own, _ = (signature := inspect.signature(command, eval_str=True)).parameters.values()
-        vars(run)["__signature__"] = signature.replace(parameters=own + chosen)
+        *named, _ = (signature := inspect.signature(command, eval_str=True)).parameters.values()
+        vars(run)["__signature__"] = signature.replace(parameters=named + chosen)
         return run
 
     return decorate

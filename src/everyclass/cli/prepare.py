@@ -11,6 +11,7 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, text
+from everyclass.data.split.settings import SplitSettings
 from everyclass.settings import DataSettings, ReadOptions
 
 log = logging.getLogger("everyclass")
@@ -113,7 +114,7 @@ def paraphrase(
     log.info(f"Wrote {len(texts):,} rows to {place}. Paraphrases that equal their text: {same:,}.")
 
 
-@common.flags()
+@common.flags(SplitSettings)
 def split(
     data: Annotated[
         str,
@@ -124,44 +125,16 @@ def split(
         ),
     ],
     out: Annotated[str, text("The folder for the Parquet files.", "FOLDER")],
-    label: Annotated[str, typer.Option(metavar="COL", help="The label column.")] = "label",
-    recipe: Annotated[
-        str | None,
-        text(
-            "The paper's proportions: cifar10, cifar100, imagenet100, imdb10, imdb100 or "
-            "dbpedia14.",
-            "NAME",
-        ),
-    ] = None,
-    imbalance: Annotated[
-        float | None, text("Rows of the head class per row of the last; by default 10.", "RATIO")
-    ] = None,
-    labeled_rows: Annotated[
-        int | None, text("Labeled rows of the head class; by default a fifth of what fits.", "N")
-    ] = None,
-    unlabeled_rows: Annotated[
-        int | None, text("Unlabeled rows of the head class; by default all that fit.", "N")
-    ] = None,
-    val_rows: Annotated[
-        int | None,
-        text("Validation rows per class; by default a tenth of the smallest, up to 500.", "N"),
-    ] = None,
-    classes: Annotated[int | None, text("Keep only the first N classes.", "N")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides which rows go where.")] = 0,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a split at --out.")
     ] = False,
-    **reading: Any,
+    **keywords: Any,
 ) -> None:
     """Cut a long-tailed split from labeled data."""
-    from everyclass.data.split import TEST, TRAIN, VAL, write_split
-    from everyclass.data.split.long_tail import Request
+    from everyclass.data.split.writing import TEST, TRAIN, VAL, write_split
     from everyclass.report import terminal
 
-    request = Request(recipe, imbalance, labeled_rows, unlabeled_rows, val_rows, classes, seed)
-    options = ReadOptions(**reading)
-    made = write_split(data, out, request, label=label, options=options, overwrite=overwrite)
-    log = logging.getLogger("everyclass")
+    made = write_split(data, out, SplitSettings.among(keywords), ReadOptions(**keywords), overwrite)
     for note in made.notes:
         log.info(note)
     for warning in made.warnings:

@@ -1,17 +1,17 @@
 import pyarrow.parquet as pq
 import pytest
 
-from everyclass.data.split import write_split
-from everyclass.data.split.long_tail import Request
+from everyclass.data.split.settings import SplitSettings
+from everyclass.data.split.writing import write_split
 
 
 @pytest.fixture
 def cut(tmp_path):
     """Splits into the folder `out`. Returns the account, and each file's rows by its stem."""
 
-    def split(data, label="label", **flags):
+    def split(data, **flags):
         out = tmp_path / "out"
-        made = write_split(str(data), str(out), Request(**flags), label=label, overwrite=True)
+        made = write_split(str(data), str(out), SplitSettings(**flags), overwrite=True)
         return made, {file.stem: pq.read_table(file).to_pylist() for file in out.iterdir()}
 
     return split

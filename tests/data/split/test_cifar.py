@@ -17,7 +17,7 @@ FOLDERS = {
     (100, "python"): "cifar-100-python",
     (100, "binary"): "cifar-100-binary",
 }
-SMALL = {"imbalance": 2, "labeled": 2, "unlabeled": 2, "val": 1}
+SMALL = {"imbalance": 2, "labeled_rows": 2, "unlabeled_rows": 2, "val_rows": 1}
 
 
 def python_2(value):
@@ -124,7 +124,7 @@ def test_pickles_are_read_as_numpy_reads_them():
     old = python_2({"data": pixels})
     assert (pickle.loads(old, encoding="bytes")[b"data"] == pixels).all()
     resaved = [pickle.dumps({"data": np.asfortranarray(pixels)}, protocol) for protocol in (2, 4)]
-    assert all((load_record(io.BytesIO(one))["data"] == pixels).all() for one in (old, *resaved))
+    assert all((load_record(one)["data"] == pixels).all() for one in (old, *resaved))
 
 
 def test_a_pickle_runs_nothing_and_no_member_is_written_to_disk(tmp_path, cut):

@@ -5,23 +5,23 @@ from everyclass.data.split.long_tail import (
     LABELED,
     POOL,
     VALIDATION,
-    Request,
     assign,
     falling_sizes,
     plan_sizes,
 )
+from everyclass.data.split.settings import SplitSettings
 from everyclass.errors import InputError
 
 
 def plan(available, **flags):
     names = [f"c{code}" for code in range(len(available))]
-    return plan_sizes(names, np.array(available), Request(**flags), "data.csv")
+    return plan_sizes(names, np.array(available), SplitSettings(**flags), "data.csv")
 
 
 def test_the_usual_counts_of_long_tailed_cifar10():
     usual = [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
     assert falling_sizes(5000, 100, 10).tolist() == usual
-    sizes = plan([5000] * 10, recipe="cifar10", labeled=1500, unlabeled=3000)
+    sizes = plan([5000] * 10, recipe="cifar10", labeled_rows=1500, unlabeled_rows=3000)
     assert (sizes.labeled.sum(), sizes.unlabeled.sum(), sizes.val) == (3720, 7443, 500)
 
 
@@ -45,10 +45,10 @@ def test_recipes_are_as_large_as_the_data_allows(recipe, available, labeled, unl
 
 
 def test_flags_override_a_recipe():
-    sizes = plan([5000] * 2, recipe="cifar10", imbalance=2, labeled=10, val=0)
+    sizes = plan([5000] * 2, recipe="cifar10", imbalance=2, labeled_rows=10, val_rows=0)
     assert (sizes.labeled.tolist(), sizes.unlabeled.tolist()) == ([10, 5], [40, 20])
-    assert plan([5000] * 2, recipe="cifar10", unlabeled=800).labeled[0] == 200
-    assert plan([100] * 2, unlabeled=0).labeled[0] == 90
+    assert plan([5000] * 2, recipe="cifar10", unlabeled_rows=800).labeled[0] == 200
+    assert plan([100] * 2, unlabeled_rows=0).labeled[0] == 90
 
 
 def test_the_pool_gives_way_so_that_the_last_class_has_a_label():
@@ -59,24 +59,32 @@ def test_the_pool_gives_way_so_that_the_last_class_has_a_label():
 
 def test_classes_are_ordered_by_size_only_when_they_must_be():
     assert plan([900, 1000, 1100]).order.tolist() == [0, 1, 2]
-    assert plan([900, 1000, 1100], labeled=1000, val=0).order.tolist() == [2, 1, 0]
+    assert plan([900, 1000, 1100], labeled_rows=1000, val_rows=0).order.tolist() == [2, 1, 0]
     assert plan([100, 5000, 1000]).order.tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize(
     ("flags", "message", "remedy"),
     [
-        ({"val": 50}, "'c1' of data.csv has 50 rows.*--val-rows 49", {"val": 49, "imbalance": 100}),
-        ({"labeled": 900}, "'c0'.* needs 905.*at most --labeled-rows 459", {"labeled": 459}),
         (
-            {"labeled": 50, "unlabeled": 420},
-            "'c1'.*at most --unlabeled-rows 409",
-            {"unlabeled": 409},
+            {"val_rows": 50},
+            "'c1' of data.csv has 50 rows.*--val-rows 49",
+            {"val_rows": 49, "imbalance": 100},
         ),
         (
-            {"labeled": 9},
+            {"labeled_rows": 900},
+            "'c0'.* needs 905.*at most --labeled-rows 459",
+            {"labeled_rows": 459},
+        ),
+        (
+            {"labeled_rows": 50, "unlabeled_rows": 420},
+            "'c1'.*at most --unlabeled-rows 409",
+            {"unlabeled_rows": 409},
+        ),
+        (
+            {"labeled_rows": 9},
             "none for 'c1'.*--imbalance 9 or less, or --labeled-rows 10",
-            {"labeled": 10},
+            {"labeled_rows": 10},
         ),
     ],
 )
@@ -88,16 +96,18 @@ def test_too_few_rows_are_refused_with_a_remedy_that_fits(flags, message, remedy
 
 @pytest.mark.parametrize(
     "flags",
-    [{"imbalance": 0.5}, {"imbalance": np.nan}, {"classes": 1}, {"seed": -1}, {"recipe": "cifar"}],
+    [{"imbalance": 0.5}, {"imbalance": np.nan}, {"seed": -1}, {"recipe": "cifar"}],
 )
 def test_impossible_flags(flags):
-    with pytest.raises(InputError, match=f"--{next(iter(flags))}"):
-        Request(**flags)
+    with pytest.raises(InputError, match=f"{next(iter(flags))}"):
+        SplitSettings(**flags)
 
 
 def test_more_labels_keep_the_earlier_ones_the_pool_and_the_validation_rows():
     codes = np.arange(200) % 2
-    few, many = (assign(codes, plan([100] * 2, labeled=n, unlabeled=40), 0) for n in (10, 30))
+    few, many = (
+        assign(codes, plan([100] * 2, labeled_rows=n, unlabeled_rows=40), 0) for n in (10, 30)
+    )
     assert all(((few == part) == (many == part)).all() for part in (POOL, VALIDATION))
     assert (many[few == LABELED] == LABELED).all()
-    assert (few != assign(codes, plan([100] * 2, labeled=10, unlabeled=40), 1)).any()
+    assert (few != assign(codes, plan([100] * 2, labeled_rows=10, unlabeled_rows=40), 1)).any()

@@ -15,12 +15,12 @@ from typer.testing import CliRunner
 
 from everyclass.cli import app
 from everyclass.data.scoring import read_labeled
-from everyclass.data.split import write_split
-from everyclass.data.split.long_tail import Request
+from everyclass.data.split.settings import SplitSettings
+from everyclass.data.split.writing import write_split
 from everyclass.errors import InputError
 from everyclass.settings import ReadOptions
 
-SMALL = {"imbalance": 2, "labeled": 2, "unlabeled": 2, "val": 1}
+SMALL = {"imbalance": 2, "labeled_rows": 2, "unlabeled_rows": 2, "val_rows": 1}
 
 
 def png(shade):
@@ -40,7 +40,7 @@ def frame(rows=60, seed=0):
     """Sorted by class, as many data sets are."""
     codes = np.repeat([0, 1, 2], rows)
     spot = 4 * codes + np.random.default_rng(seed).standard_normal(len(codes))
-    return pd.DataFrame({"x": spot, "label": np.array(["NA", "b", "c"])[codes]})
+    return pd.DataFrame({"x": spot, "label": np.array(["a", "b", "c"])[codes]})
 
 
 def as_fit_reads(folder):
@@ -59,7 +59,7 @@ def test_the_command_and_then_fit_from_another_folder(tmp_path, run, monkeypatch
     )
     assert done.returncode == 0, done.stderr
     assert [line.split() for line in done.stdout.splitlines()[2:] if line.strip()] == [
-        ["NA", "40", "50", "10", "7"],
+        ["a", "40", "50", "10", "7"],
         ["b", "20", "25", "10", "7"],
         ["c", "10", "12", "10", "7"],
         ["all", "70", "87", "30", "21"],
@@ -80,13 +80,15 @@ def test_rows_keep_their_labels_across_chunks_and_none_is_in_two_parts(tmp_path,
     source = frame(30_000)
     source.loc[::9, "label"] = None
     source.to_parquet(tmp_path / "a.parquet")
-    made, parts = cut(tmp_path / "a.parquet", imbalance=4, labeled=100, unlabeled=400, val=5)
+    made, parts = cut(
+        tmp_path / "a.parquet", imbalance=4, labeled_rows=100, unlabeled_rows=400, val_rows=5
+    )
     truth, rows = dict(source.to_numpy()), parts["train"] + parts["val"]
     assert len({row["x"] for row in rows}) == len(rows) and set(parts) == {"train", "val"}
     assert all(row["label"] in (None, truth[row["x"]]) for row in rows)
     pool = Counter(truth[row["x"]] for row in parts["train"] if row["label"] is None)
-    assert pool == {"NA": 400, "b": 200, "c": 100}
-    assert Counter(row["label"] for row in parts["val"]) == {"NA": 5, "b": 5, "c": 5}
+    assert pool == {"a": 400, "b": 200, "c": 100}
+    assert Counter(row["label"] for row in parts["val"]) == {"a": 5, "b": 5, "c": 5}
     assert "left out 10,000 rows without a label" in made.notes[0]
 
 
@@ -105,10 +107,35 @@ def test_columns_that_give_the_label_away_are_left_out(tmp_path, cut):
     assert any("'code': a copy of the label" in note for note in made.notes)
 
 
-def test_a_misspelled_class_is_named_as_the_cause_of_too_few_rows(tmp_path, cut):
-    (tmp_path / "a.csv").write_text(frame().to_csv(index=False) + "0.5,B\n")
-    with pytest.raises(InputError, match=r"'B' .* has 1 row.*differ only in case"):
-        cut(tmp_path / "a.csv")
+def test_a_guess_about_the_labels_stops_and_can_be_overruled(tmp_path, cut):
+    source = frame().replace({"a": "-1", "b": "0", "c": "1"})
+    source.to_csv(data := tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match=r"--unlabeled-mark -1.*--classes"):
+        cut(data)
+    assert list(cut(data, unlabeled_mark="-1")[0].counts) == ["0", "1"]
+    assert list(cut(data, classes="-1,0,1")[0].counts) == ["-1", "0", "1"]
+    with pytest.raises(InputError, match="--classes from 2 to 2"):
+        cut(data, unlabeled_mark="-1", classes="1")
+
+
+def test_a_test_set_without_labels_is_passed_over_and_one_with_others_is_refused(tmp_path, cut):
+    (data := tmp_path / "data").mkdir()
+    frame().to_csv(data / "train.csv", index=False)
+    frame(5).assign(label=None).to_csv(data / "test.csv", index=False)
+    frame(5).to_csv(data / "val.csv", index=False)
+    assert len(cut(data)[1]["test"]) == 15
+    frame(5).assign(label="other").to_csv(data / "test.csv", index=False)
+    with pytest.raises(InputError, match="none of the classes"):
+        cut(data)
+
+
+def test_a_column_may_change_its_type_between_chunks(tmp_path, cut):
+    (data := tmp_path / "data").mkdir()
+    shards = frame().assign(size=None), frame(seed=1).assign(size=np.arange(180) % 7)
+    for number, shard in enumerate([*shards, shards[1].assign(size="2.5")]):
+        shard.to_parquet(data / f"train-{number}-of-3.parquet")
+    shards[1].to_parquet(data / "test.parquet")
+    assert {row["size"] for row in cut(data)[1]["train"]} == {None, 2.5, *range(7)}
 
 
 def test_another_column_named_label_is_renamed(tmp_path, cut):
@@ -120,7 +147,9 @@ def test_the_reading_flags_are_not_needed_again(tmp_path):
     lines = [f"1,{100 + row % 3};01/02/{2000 + row};{row % 2}" for row in range(10)]
     (tmp_path / "a.csv").write_text("\n".join(["size;day;label", *lines]))
     options = ReadOptions(decimal="comma", date_order="dmy")
-    write_split(str(tmp_path / "a.csv"), str(tmp_path / "out"), Request(**SMALL), options=options)
+    write_split(
+        str(tmp_path / "a.csv"), str(tmp_path / "out"), SplitSettings(**SMALL), options=options
+    )
     rows = pq.read_table(tmp_path / "out/train.parquet").to_pylist()
     assert {row["size"] for row in rows} <= {1.1, 1.101, 1.102}
     assert all(row["day"] == datetime(row["day"].year, 2, 1) for row in rows)
@@ -189,7 +218,7 @@ def test_overwriting_loses_nothing_but_the_earlier_split(tmp_path, cut):
     frame(5).to_parquet(data / "test.parquet")
     before = cut(data)[1]
     with pytest.raises(InputError, match="at most --labeled"):
-        cut(data, labeled=1000)
+        cut(data, labeled_rows=1000)
     with pytest.raises(InputError, match="would overwrite the input"):
         cut(tmp_path / "out/val.parquet")
     with pytest.raises(InputError, match="inside the data"):
@@ -199,4 +228,4 @@ def test_overwriting_loses_nothing_but_the_earlier_split(tmp_path, cut):
     assert set(cut(data / "train.parquet")[1]) == {"train", "val"}
     frame(5).to_parquet(tmp_path / "out/test.parquet")
     made, parts = cut(data / "train.parquet")
-    assert "test" in parts and "not part of this split" in made.warnings[-1]
+    assert "test" in parts and "not part of this split" in made.notes[-1]

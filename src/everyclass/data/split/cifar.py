@@ -8,19 +8,19 @@ import tarfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data.split.long_tail import LABEL, Part, Parts
 from everyclass.errors import InputError, listed
+from everyclass.io.cells import picture_cells
+from everyclass.io.frames import open_arrow
 from everyclass.io.streams import File, reading
+from everyclass.io.table import Expected, Remarks, Table
 
 _SHAPE, _PIXELS = (3, 32, 32), 3072
-_IMAGES_PER_CHUNK = 2048
 _BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
 _REMEDY = "Download the archive again from https://www.cs.toronto.edu/~kriz/cifar.html."
 
@@ -49,48 +49,30 @@ _LAYOUTS = (
 )
 
 
-Opener = Callable[[str], Any]
-
-
-def open_cifar(path: Path, name: str) -> Parts | None:
-    """None if `path` is neither a tar archive nor a folder that one was unpacked into."""
+def open_cifar(name: str) -> tuple[tuple[str, ...], list[tuple[Table, int]]] | None:
+    """The classes in their official order, and the training and the test set, each with the
+    position of its labels. None for what is neither a tar archive nor such a folder.
+    """
+    path = Path(name).expanduser()
     with reading(name):
-        if path.is_dir():
-            return _open_folder(path, name)
-        if path.is_file() and File(path, name).start[257:262] == b"ustar":
-            return _open_archive(path, name)
-    return None
-
-
-def _open_folder(path: Path, name: str) -> Parts | None:
-    below = [layout.folder for layout in _LAYOUTS if (path / layout.folder).is_dir()]
-    if len(below) > 1:
-        raise InputError(f"{name} holds several data sets: {listed(below)}. Give one of them.")
-    folder = path.joinpath(*below)
-    layout = _layout_of([entry.name for entry in folder.iterdir() if entry.is_file()], name)
-    if layout is None:
-        return None
-    return _Reader(layout, lambda file: (folder / file).open("rb"), name).parts()
-
-
-def _open_archive(path: Path, name: str) -> Parts:
-    try:
-        with tarfile.open(path) as archive:
-            members = {PurePosixPath(entry.name).name: entry for entry in archive if entry.isfile()}
-    except tarfile.TarError as error:
-        raise InputError(f"Cannot read {name}: {error}. {_REMEDY}") from error
-    if (layout := _layout_of(members, name)) is None:
-        raise InputError(
-            f"{name} is an archive, but not the python or binary version of CIFAR-10 or "
-            "CIFAR-100. Unpack it, and give the folder or the table in it."
-        )
-
-    @contextmanager
-    def member(file: str) -> Iterator[IO[bytes] | None]:
-        with tarfile.open(path) as archive:
-            yield archive.extractfile(members[file])
-
-    return _Reader(layout, member, name).parts()
+        if name and path.is_dir():
+            below = [layout.folder for layout in _LAYOUTS if (path / layout.folder).is_dir()]
+            if len(below) > 1:
+                raise InputError(f"{name} holds several data sets: {listed(below)}. Give one.")
+            files = {file.name: file for file in path.joinpath(*below).iterdir() if file.is_file()}
+            layout = _layout_of(files, name)
+            return layout and _read(layout, lambda file: files[file].read_bytes(), name)
+        if not path.is_file() or File(path, name).start[257:262] != b"ustar":
+            return None
+        with _blaming(name), tarfile.open(path) as archive:
+            members = {PurePosixPath(one.name).name: one for one in archive if one.isfile()}
+            if (layout := _layout_of(members, name)) is None:
+                raise InputError(
+                    f"{name} is an archive, but not the python or binary version of CIFAR-10 or "
+                    "CIFAR-100. Unpack it, and give the folder or the table in it."
+                )
+            extract: Any = archive.extractfile
+            return _read(layout, lambda file: extract(members[file]).read(), name)
 
 
 def _layout_of(files: Collection[str], name: str) -> _Layout | None:
@@ -103,72 +85,50 @@ def _layout_of(files: Collection[str], name: str) -> _Layout | None:
     return None
 
 
-class _Reader:
-    """Holds one of the archive's files at a time."""
-
-    def __init__(self, layout: _Layout, opener: Opener, name: str) -> None:
-        self.layout, self.opener, self.name = layout, opener, name
-        with self._opened(layout.names) as stream:
-            if layout.label_bytes:
-                names = stream.read().split()
-            else:
-                names = load_record(stream)[f"{layout.key_prefix}label_names"]
-            self.classes = tuple(map(as_str, names))
-            if len(set(self.classes)) < max(2, len(self.classes)):
-                raise ValueError("it does not list the classes")
-
-    def parts(self) -> Parts:
-        training, test = self._part(self.layout.training), self._part((self.layout.test,))
-        return Parts(self.classes, ("image", LABEL), training, test)
-
-    def _part(self, files: tuple[str, ...]) -> Part:
-        codes = np.concatenate([self._batch(file)[0] for file in files])
-        return Part(codes, partial(self._rows, files))
-
-    def _rows(self, files: tuple[str, ...], wanted: np.ndarray) -> Iterator[dict[str, pa.Array]]:
-        for file in files:
-            pixels = self._batch(file)[1]
-            rows, wanted = np.flatnonzero(wanted[: len(pixels)]), wanted[len(pixels) :]
-            for start in range(0, len(rows), _IMAGES_PER_CHUNK):
-                yield {"image": _as_png(pixels[rows[start : start + _IMAGES_PER_CHUNK]])}
-
-    def _batch(self, file: str) -> tuple[np.ndarray, np.ndarray]:
-        """Class codes, and a row of pixels for each."""
-        with self._opened(file) as stream:
-            if label_bytes := self.layout.label_bytes:
-                content = np.frombuffer(stream.read(), np.uint8)
-                if len(content) % (label_bytes + _PIXELS):
-                    raise ValueError("it ends in the middle of an image")
-                records = content.reshape(-1, label_bytes + _PIXELS)
-                labels, pixels = records[:, label_bytes - 1], records[:, label_bytes:]
-            else:
-                record = load_record(stream)
-                labels, pixels = record[f"{self.layout.key_prefix}labels"], record["data"]
-            codes = np.array(labels, np.int64)
-            if not isinstance(pixels, np.ndarray) or pixels.shape != (*codes.shape, _PIXELS):
-                raise ValueError(f"it does not hold {_PIXELS:,} bytes for each label")
-            if ((codes < 0) | (codes >= len(self.classes))).any():
-                raise ValueError(f"it has labels beyond the {len(self.classes)} classes")
-            return codes, pixels
-
-    @contextmanager
-    def _opened(self, file: str) -> Iterator[IO[bytes]]:
-        place = f"{file} in {self.name}"
-        with reading(place), self.opener(file) as stream:
-            try:
-                yield stream
-            except (ValueError, TypeError, KeyError, OverflowError, tarfile.TarError) as error:
-                cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
-                raise InputError(f"Cannot read {place}: {cause}. {_REMEDY}") from error
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, OverflowError, tarfile.TarError) as error:
+        cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"Cannot read {place}: {cause}. {_REMEDY}") from error
 
 
-def _as_png(pixels: np.ndarray) -> pa.Array:
-    from PIL import Image
+def _read(
+    layout: _Layout, content_of: Callable[[str], bytes], name: str
+) -> tuple[tuple[str, ...], list[tuple[Table, int]]]:
+    with _blaming(f"{layout.names} in {name}"):
+        content, key = content_of(layout.names), f"{layout.key_prefix}label_names"
+        names = content.split() if layout.label_bytes else load_record(content)[key]
+        classes = tuple(map(_as_str, names))
+        if len(set(classes)) < max(2, len(classes)):
+            raise ValueError("it does not list the classes")
+    batches = []
+    for file in (*layout.training, layout.test):
+        with _blaming(f"{file} in {name}"):
+            batches.append(_batch(content_of(file), layout, classes))
+    sets = pa.concat_tables(batches[:-1]), batches[-1]
+    return classes, [(open_arrow(one, Remarks(name), Expected()), 1) for one in sets]
 
-    files = [io.BytesIO() for _ in pixels]
-    for file, image in zip(files, pixels.reshape(-1, *_SHAPE).transpose(0, 2, 3, 1), strict=True):
-        Image.fromarray(image).save(file, "PNG", compress_level=1)
-    return pa.array([file.getvalue() for file in files], pa.binary())
+
+def _batch(content: bytes, layout: _Layout, classes: tuple[str, ...]) -> pa.Table:
+    if label_bytes := layout.label_bytes:
+        if len(content) % (label_bytes + _PIXELS):
+            raise ValueError("it ends in the middle of an image")
+        records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _PIXELS)
+        labels, pixels = records[:, label_bytes - 1], records[:, label_bytes:]
+    else:
+        record = load_record(content)
+        labels, pixels = record[f"{layout.key_prefix}labels"], record["data"]
+    codes = np.array(labels, np.int64)
+    if not isinstance(pixels, np.ndarray) or pixels.shape != (*codes.shape, _PIXELS):
+        raise ValueError(f"it does not hold {_PIXELS:,} bytes for each label")
+    if ((codes < 0) | (codes >= len(classes))).any():
+        raise ValueError(f"it has labels beyond the {len(classes)} classes")
+    images = picture_cells(pixels.reshape(-1, *_SHAPE).transpose(0, 2, 3, 1))
+    return pa.table({"image": images, "label": pa.array(classes).take(codes)})
 
 
 class _Recorded:
@@ -204,25 +164,32 @@ class _Unpickler(pickle.Unpickler):
         return _STAND_INS[module, name]
 
 
-def load_record(stream: IO[bytes]) -> dict[str, Any]:
+def load_record(content: bytes) -> dict[str, Any]:
     """A pickled dict, with text for keys. Raises ValueError on anything else."""
     try:
         # Python 2 wrote text and pixels alike as `str`.
-        record = _Unpickler(stream, encoding="bytes").load()
+        record = _Unpickler(io.BytesIO(content), encoding="bytes").load()
         return {
-            as_str(key): _array(value) if isinstance(value, _Recorded) else value
+            _as_str(key): _array(value) if isinstance(value, _Recorded) else value
             for key, value in record.items()
         }
-    except (pickle.UnpicklingError, AttributeError, LookupError, TypeError, MemoryError) as error:
+    except (
+        pickle.UnpicklingError,
+        EOFError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        MemoryError,
+    ) as error:
         raise ValueError(f"it is no pickle of arrays ({error})") from error
 
 
-def as_str(value: object) -> str:
+def _as_str(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _array(recorded: _Recorded) -> np.ndarray:
     _version, shape, dtype, is_column_major, content = recorded.state
-    if as_str(dtype.arguments[0]) != "u1":
+    if _as_str(dtype.arguments[0]) != "u1":
         raise ValueError("it holds an array that is not of bytes")
     return np.frombuffer(content, np.uint8).reshape(shape, order="F" if is_column_major else "C")

@@ -5,8 +5,7 @@ same in another file, in another folder, with no flags.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,103 +13,167 @@ import pyarrow as pa
 
 from everyclass.data import guessing
 from everyclass.data.columns import Column, DateColumn, NumberColumn
-from everyclass.data.guessing import Survey
+from everyclass.data.dataset import locate
 from everyclass.data.plan import LeftOut
-from everyclass.errors import quoted
-from everyclass.io.cells import SUFFIX, as_text, find_file, image_in, is_opaque, matches, texts_at
+from everyclass.data.training import Pass
+from everyclass.errors import InputError, listed, quoted
+from everyclass.io.cells import (
+    SUFFIX,
+    as_text,
+    find_file,
+    image_in,
+    is_numeric,
+    is_opaque,
+    matches,
+    texts_at,
+)
 from everyclass.io.spelling import Spelling
-from everyclass.io.table import Chunk
+from everyclass.io.table import Chunk, Table, name_key
 from everyclass.modalities.image import ImageColumn
+from everyclass.settings import DataSettings, ReadOptions
 
+LABEL = "label"
 # Data is often sorted by class, and once rows are taken out `fit` no longer sees a count as one.
 _ROW_MARKS = (guessing.ROW_ID, guessing.ROW_COUNT, *guessing.ABSENT_FILES)
 _LABEL_NAME = re.compile(r"label|class|target|category", re.IGNORECASE)
 _BYTES_OR_PATH = pa.struct([("bytes", pa.large_binary()), ("path", pa.string())])
 
 
-class LeakFinder:
-    """Watches the columns with so few values that each class may have just one."""
+class Features:
+    """Surveys the training set. `kinds` says what each column holds, as `fit` would guess."""
 
-    def __init__(self, surveys: Mapping[str, Survey], classes: int) -> None:
-        self.surveys, self.classes, self.rows = surveys, classes, 0
-        self._pairs: dict[str, set[tuple[int, str | None]]] = {
-            name: set() for name, survey in surveys.items() if 1 <= len(survey.values) <= classes
+    def __init__(self, table: Table, label_at: int, options: ReadOptions) -> None:
+        self.table, self.label, self.options = table, table.names[label_at], options
+        positions = {} if table.files else guessing.feature_positions(table, label_at)
+        self.survey = Pass(table, options, positions)
+        self.survey.run(label_at, None, for_classes=True)
+        self.kinds = guessing.stated_roles(table, label_at, DataSettings()) | {
+            name: guessing.guess_column(name, [one]) for name, one in self.survey.surveys.items()
         }
 
-    def add(self, chunk: Chunk, codes: np.ndarray) -> None:
-        is_labeled = codes >= 0
-        self.rows += int(is_labeled.sum())
-        for name, pairs in list(self._pairs.items()):
-            cells = as_text(chunk.columns[self.surveys[name].index]).filter(pa.array(is_labeled))
-            pairs.update(zip(codes[is_labeled].tolist(), cells.to_pylist(), strict=True))
-            if len(pairs) > self.classes:
-                del self._pairs[name]
+    def choose(self, codes: np.ndarray, unused: Collection[str]) -> None:
+        """Drops the columns that a recipe leaves `unused`, and those that give `codes` away."""
+        reasons = {
+            name: "the recipe does not use it"
+            if name_key(name) in unused
+            else self._leak(name, codes)
+            for name in self.kinds
+        }
+        if all(reasons.values()):
+            if not reasons or guessing.ABSENT_FILES & set(reasons.values()):
+                why = "".join(f"; {quoted(name)} is {reason}" for name, reason in reasons.items())
+                raise InputError(
+                    f"{self.table.source} has no column to learn from{why}. Add one, or correct "
+                    "the paths."
+                )
+            return  # with nothing else to learn from, they were meant as features
+        for reason in filter(None, dict.fromkeys(reasons.values())):
+            names = [name for name in reasons if reasons[name] == reason]
+            self.table.remarks.note(f"left out {listed(names, 20)}: {reason}.")
+        self.kinds = {name: kind for name, kind in self.kinds.items() if not reasons[name]}
 
-    def reason(self, guess: Column | LeftOut) -> str | None:
-        """Why the column must go, if it must."""
-        if isinstance(guess, LeftOut) and guess.reason in _ROW_MARKS:
-            return guess.reason
-        if isinstance(guess, ImageColumn) or guess.name not in self.surveys:
+    def _leak(self, name: str, codes: np.ndarray) -> str | None:
+        kind, survey = self.kinds[name], self.survey.surveys.get(name)
+        if isinstance(kind, LeftOut) and kind.reason in _ROW_MARKS:
+            return kind.reason
+        if isinstance(kind, ImageColumn) or survey is None:
             return None
-        values = self.surveys[guess.name].values[:1000]
-        if len(values) > self.classes and matches(values, rf".*({SUFFIX}|\.txt)").mean() >= 0.8:
-            return "file names"
-        if self.rows < self.classes + 4:
+        classes = len(np.unique(codes[codes >= 0]))
+        if len(survey.values) > classes:
+            is_file = matches(survey.values[:1000], rf".*({SUFFIX}|\.txt)")
+            return "file names" if is_file.mean() >= 0.8 else None
+        if len(survey.values) < 2 or (codes >= 0).sum() < classes + 4:
             return None  # with so few rows a column follows the label by chance
-        distinct = len({value for _, value in self._pairs.get(guess.name, ())})
-        if distinct == self.classes:
+        pairs: set[tuple[int, str | None]] = set()
+        for chunk, rows in _chosen(self.table, codes >= 0):
+            cells = as_text(chunk.columns[survey.index]).to_pylist()
+            pairs.update(zip(codes[rows].tolist(), cells, strict=True))
+            if len(pairs) > classes:
+                return None
+        if len({value for _, value in pairs}) == classes:
             return "a copy of the label"
-        return "a coarser label" if distinct > 1 and _LABEL_NAME.search(guess.name) else None
+        return "a coarser label" if _LABEL_NAME.search(name) else None
+
+    def take(
+        self, table: Table, wanted: np.ndarray, codes: np.ndarray, classes: Sequence[str]
+    ) -> pa.Table:
+        """The `wanted` rows of the training or the test set, labeled where `codes` has a class."""
+        at = locate(table, self.table.names, self.label, self.table.named)
+        if missing := [name for name in self.kinds if name not in at]:
+            raise InputError(
+                f"{table.source} lacks {listed(missing)}, which {self.table.source} has. "
+                "Give both parts the same columns, or give the training part alone."
+            )
+        seen = self.survey.spelling
+        spelling = Spelling(table, self.options, seen.decimal_seen, seen.date_order_seen)
+        names = [name for name in self.table.names if name in self.kinds or name == self.label]
+        pieces = []
+        for chunk, rows in _chosen(table, wanted):
+            columns = {n: _portable(kind, chunk, at[n], spelling) for n, kind in self.kinds.items()}
+            columns[self.label] = pa.array(classes).take(
+                pa.array(codes[rows], mask=codes[rows] < 0)
+            )
+            pieces.append(pa.table({self._written(name): columns[name] for name in names}))
+        return pa.concat_tables(pieces, promote_options="permissive")
+
+    def _written(self, name: str) -> str:
+        """`fit` looks for a column named `label`, so the labels get that name and nothing else."""
+        if name == self.label:
+            return LABEL
+        written = name
+        while name_key(name) == LABEL and self.table.find(written) is not None:
+            written = f"input_{written}"
+        if written != name:
+            self.table.remarks.note(f"column {quoted(name)} is written as {quoted(written)}.")
+        return written
 
 
-@dataclass(frozen=True)
-class PortableColumn:
-    """`types` are those of the column's chunks, which differ in formats such as JSON."""
+def _chosen(table: Table, wanted: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Chunks of the `wanted` among the sound rows, each with their positions."""
+    end = 0
+    for chunk in map(Chunk.without_faults, table.chunks()):
+        start, end = end, end + len(chunk)
+        if end <= len(wanted) and (mask := wanted[start:end]).any():
+            yield chunk.select(mask), start + np.flatnonzero(mask)
+    if end != len(wanted):
+        raise InputError(f"{table.source} changed while it was read. Try again.")
 
-    guess: Column | LeftOut
-    index: int
-    types: Collection[pa.DataType]
-    spelling: Spelling
 
-    def cells(self, chunk: Chunk) -> pa.Array:
-        cells = chunk.columns[self.index]
-        if isinstance(self.guess, ImageColumn):
-            return self._images(cells)
-        if any(map(pa.types.is_dictionary, self.types)):
-            return as_text(cells).dictionary_encode()  # Parquet keeps only categories of text
-        if len(self.types) == 1 and pa.string() not in self.types:
-            return cells if cells.type in self.types else pa.nulls(len(cells), *self.types)
-        if isinstance(self.guess, NumberColumn):
-            numbers, strays = self.spelling.numbers(self.index, cells, chunk.lines, self.guess.unit)
-            self._flag(strays, chunk, "numbers")
-            return pa.array(numbers, from_pandas=True)
-        if isinstance(self.guess, DateColumn):
-            seconds, strays = self.spelling.dates(self.index, cells)
-            self._flag(strays, chunk, "dates")
-            millis = pa.array(np.round(1000 * seconds), from_pandas=True).cast(pa.int64())
-            return millis.cast(pa.timestamp("ms"))
-        return as_text(cells)
+def _portable(kind: Column | LeftOut, chunk: Chunk, at: int, spelling: Spelling) -> pa.Array:
+    cells = chunk.columns[at]
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells))  # which takes the type of the other chunks
+    if isinstance(kind, ImageColumn):
+        return _images(cells, spelling.table.folder.resolve())
+    if pa.types.is_dictionary(cells.type):
+        return as_text(cells).dictionary_encode()  # Parquet keeps only categories of text
+    if isinstance(kind, NumberColumn) and not is_numeric(cells):
+        numbers, strays = spelling.numbers(at, cells, chunk.lines, kind.unit)
+        portable = pa.array(numbers, from_pandas=True)
+    elif isinstance(kind, DateColumn):
+        seconds, strays = spelling.dates(at, cells)
+        milliseconds = pa.array(np.round(1000 * seconds), from_pandas=True)
+        portable = milliseconds.cast(pa.int64()).cast(pa.timestamp("ms"))
+    else:
+        is_typed = isinstance(kind, NumberColumn) or is_opaque(cells)
+        return cells if is_typed else as_text(cells)
+    spelling.table.remarks.flag(
+        f"cells of column {quoted(kind.name)} that are no {kind.kind} are left empty.",
+        chunk.lines[strays],
+        texts_at(cells, strays),
+    )
+    return portable
 
-    def _flag(self, strays: np.ndarray, chunk: Chunk, kind: str) -> None:
-        self.spelling.table.remarks.flag(
-            f"cells of column {quoted(self.guess.name)} that are not {kind} are left empty.",
-            chunk.lines[strays],
-            texts_at(chunk.columns[self.index], strays),
-        )
 
-    def _images(self, cells: pa.Array) -> pa.Array:
-        """Paths become absolute. A file name beside the bytes is dropped: it may name the class."""
-        folder = self.spelling.table.folder.resolve()
-        images = [image_in(cell) for cell in cells.to_pylist()]
-        images = [_absolute(one, folder) if isinstance(one, str) else one for one in images]
-        if any(map(pa.types.is_struct, self.types)):
-            pairs = [(None, one) if isinstance(one, str) else (one, None) for one in images]
-            return pa.array(pairs, _BYTES_OR_PATH)
-        has_bytes = any(is_opaque(pa.nulls(0, kind)) for kind in self.types)
-        return pa.array(images, pa.large_binary() if has_bytes else pa.string())
+def _images(cells: pa.Array, folder: Path) -> pa.Array:
+    """Paths become absolute. A file name beside the bytes is dropped: it may name the class."""
+    images = [image_in(cell) for cell in cells.to_pylist()]
+    images = [_absolute(one, folder) if isinstance(one, str) else one for one in images]
+    if pa.types.is_struct(cells.type):
+        pairs = [(None, one) if isinstance(one, str) else (one, None) for one in images]
+        return pa.array(pairs, _BYTES_OR_PATH)
+    return pa.array(images, pa.large_binary() if is_opaque(cells) else pa.string())
 
 
 def _absolute(path: str, folder: Path) -> str:
-    if re.match(r"\s*\w+://", path):
-        return path
-    return str(find_file(path, folder) or folder / path)
+    return path if re.match(r"\s*\w+://", path) else str(find_file(path, folder) or folder / path)

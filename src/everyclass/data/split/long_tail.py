@@ -1,4 +1,4 @@
-"""How many rows of each class a long-tailed split takes from the parts of a data set, and which.
+"""How many rows of each class a long-tailed split takes from a data set, and which.
 
 Class k of K keeps n · ratio^(−k/(K−1)) rows, rounded down.
 """
@@ -7,69 +7,17 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
-from everyclass.errors import InputError, choices_hint, counted, quoted
+from everyclass.data.split.settings import SplitSettings
+from everyclass.errors import InputError, counted, quoted
 
 UNUSED, LABELED, POOL, VALIDATION = range(4)
 _MOST_VALIDATION_ROWS = 500
 _USUAL_POOL_RATIO = 4.0
-LABEL = "label"
-
-
-@dataclass(frozen=True)
-class Proportions:
-    imbalance: float = 10
-    pool_ratio: float | None = None  # unlabeled rows per labeled row; None takes all that fit
-    labels: int | None = None  # over all classes
-    classes: int | None = None
-    unused_columns: tuple[str, ...] = ()
-
-
-PROPORTIONS = {
-    "cifar10": Proportions(100, 4),
-    "cifar100": Proportions(10, 4),
-    "imagenet100": Proportions(10, 4, classes=100),
-    # The official IMDb folder has a third subfolder, `unsup`, which is no class.
-    "imdb10": Proportions(10, 13.8, labels=1000, classes=2),
-    "imdb100": Proportions(100, 12.6, labels=1000, classes=2),
-    "dbpedia14": Proportions(100, 133, unused_columns=("title",)),
-}
-
-
-@dataclass(frozen=True)
-class Request:
-    """The flags of `split`. What is None follows the recipe, or else the data."""
-
-    recipe: str | None = None
-    imbalance: float | None = None
-    labeled: int | None = None
-    unlabeled: int | None = None
-    val: int | None = None
-    classes: int | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.recipe is not None and self.recipe not in PROPORTIONS:
-            hint = choices_hint(self.recipe, PROPORTIONS)
-            raise InputError(f"There is no --recipe {self.recipe!r}. {hint}")
-        least = {"imbalance": 1, "labeled": 1, "unlabeled": 0, "val": 0, "classes": 2, "seed": 0}
-        for name, bound in least.items():
-            if (value := getattr(self, name)) is not None and not bound <= value < 2**53:
-                flag = f"--{name}" + "-rows" * (name in ("labeled", "unlabeled", "val"))
-                raise InputError(f"{flag} cannot be {value}. Give a number from {bound} up.")
-
-    @property
-    def proportions(self) -> Proportions:
-        return PROPORTIONS[self.recipe] if self.recipe else Proportions()
-
-    @property
-    def ratio(self) -> float:
-        return self.imbalance or self.proportions.imbalance
 
 
 @dataclass(frozen=True)
@@ -92,9 +40,11 @@ def falling_sizes(head: int, ratio: float, classes: int) -> np.ndarray:
     return np.floor(exact + 1e-9).astype(np.int64)  # 14.999999999999998 is 15
 
 
-def plan_sizes(names: Sequence[str], available: np.ndarray, request: Request, source: str) -> Sizes:
+def plan_sizes(
+    names: Sequence[str], available: np.ndarray, settings: SplitSettings, source: str
+) -> Sizes:
     """Classes keep their order, unless that fails or gives under half the rows of order by size."""
-    val, smallest = request.val, int(available.min())
+    val, smallest = settings.val_rows, int(available.min())
     if val is None:
         val = min(max(1, smallest // 10), _MOST_VALIDATION_ROWS)
     if val >= smallest:
@@ -109,7 +59,7 @@ def plan_sizes(names: Sequence[str], available: np.ndarray, request: Request, so
         )
 
     def sizes_in(order: np.ndarray) -> Sizes:
-        return _sizes(order, names, available, val, request, source)
+        return _sizes(order, names, available, val, settings, source)
 
     by_size = sizes_in(np.argsort(-available, kind="stable"))
     try:
@@ -127,10 +77,10 @@ def _sizes(
     names: Sequence[str],
     available: np.ndarray,
     val: int,
-    request: Request,
+    settings: SplitSettings,
     source: str,
 ) -> Sizes:
-    room, ratio = available[order] - val, request.ratio
+    room, ratio = available[order] - val, settings.ratio
 
     def shape(head: int) -> np.ndarray:
         return falling_sizes(head, ratio, len(room))
@@ -140,12 +90,12 @@ def _sizes(
         heads = range(int(room[0]) + 1)
         return bisect_right(heads, False, key=lambda head: bool((needs(head) > room).any())) - 1
 
-    labeled = _labeled_head(request, shape, most)
+    labeled = _labeled_head(settings, shape, most)
     most_labeled, most_unlabeled = most(shape), most(lambda head: shape(labeled) + shape(head))
-    unlabeled, notes = request.unlabeled, []
+    unlabeled, notes = settings.unlabeled_rows, []
     if unlabeled is None:
         unlabeled = max(most_unlabeled, 0)
-        if pool_ratio := request.proportions.pool_ratio:
+        if pool_ratio := settings.proportions.pool_ratio:
             unlabeled = min(unlabeled, wanted := round(pool_ratio * labeled))
             if unlabeled < wanted:
                 notes.append(
@@ -169,7 +119,7 @@ def _sizes(
         )
     if shape(labeled)[-1] == 0:
         enough = math.ceil(ratio)
-        fits = enough <= most(lambda head: shape(head) + shape(request.unlabeled or 0))
+        fits = enough <= most(lambda head: shape(head) + shape(settings.unlabeled_rows or 0))
         raise InputError(
             f"With {counted(labeled, 'labeled row')} in the head class of {source}, an imbalance "
             f"of {ratio:g} leaves none for {quoted(names[order[-1]])}. Give --imbalance {labeled} "
@@ -179,47 +129,31 @@ def _sizes(
 
 
 def _labeled_head(
-    request: Request,
+    settings: SplitSettings,
     shape: Callable[[int], np.ndarray],
     most: Callable[[Callable[[int], np.ndarray]], int],
 ) -> int:
-    proportions, unlabeled = request.proportions, request.unlabeled
-    if request.labeled is not None:
-        return request.labeled
+    proportions, unlabeled = settings.proportions, settings.unlabeled_rows
+    if settings.labeled_rows is not None:
+        return settings.labeled_rows
     if labels := proportions.labels:
         return bisect_left(range(labels), labels, key=lambda head: shape(head).sum())
     if unlabeled is None:
         pool_ratio = proportions.pool_ratio or _USUAL_POOL_RATIO
         in_proportion = most(lambda head: shape(head) + shape(round(pool_ratio * head)))
         # The pool gives way, if that is what it takes for the last class to have a label.
-        return max(1, in_proportion, min(math.ceil(request.ratio), most(shape)))
+        return max(1, in_proportion, min(math.ceil(settings.ratio), most(shape)))
     if unlabeled and proportions.pool_ratio:
         return max(1, round(unlabeled / proportions.pool_ratio))
     return max(1, most(lambda head: shape(head) + shape(unlabeled)))
 
 
 def assign(codes: np.ndarray, sizes: Sizes, seed: int) -> np.ndarray:
-    """Each row's part. The pool comes from the far end, so more labels leave it as it was."""
-    parts = np.full(len(codes), UNUSED, np.int8)
+    """Each row's role. The pool comes from the far end, so more labels leave it as it was."""
+    roles = np.full(len(codes), UNUSED, np.int8)
     for code, labeled, unlabeled in zip(sizes.order, sizes.labeled, sizes.unlabeled, strict=True):
         rows = np.random.default_rng([seed, code]).permutation(np.flatnonzero(codes == code))
-        parts[rows[: sizes.val]] = VALIDATION
-        parts[rows[sizes.val : sizes.val + labeled]] = LABELED
-        parts[rows[len(rows) - unlabeled :]] = POOL
-    return parts
-
-
-@dataclass(frozen=True)
-class Part:
-    codes: np.ndarray  # each row's class; negative for a row without a known one
-    # Streams the rows of a mask, in order, as every column but the label.
-    rows: Callable[[np.ndarray], Iterator[dict[str, pa.Array]]]
-
-
-@dataclass(frozen=True)
-class Parts:
-    classes: tuple[str, ...]
-    columns: tuple[str, ...]  # in the order to write them, with LABEL among them
-    training: Part
-    test: Part | None
-    remarks: Callable[[], tuple[list[str], list[str]]] = lambda: ([], [])  # notes and warnings
+        roles[rows[: sizes.val]] = VALIDATION
+        roles[rows[sizes.val : sizes.val + labeled]] = LABELED
+        roles[rows[len(rows) - unlabeled :]] = POOL
+    return roles
