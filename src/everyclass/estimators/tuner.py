@@ -163,7 +163,7 @@ class GoalTuner(PartlyLabeledClassifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.pickled_tuner(state))
         if "_stored" in state:
-            self._rule, record = storage.rule_from_pickle(vars(self).pop("_stored"))
+            self._rule, record = storage.rule_from_pickle(self.__dict__.pop("_stored"))
             self.report_ = for_users(record)
 
     def __sklearn_tags__(self) -> Tags:

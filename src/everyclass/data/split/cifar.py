@@ -60,8 +60,9 @@ def open_cifar(name: str) -> tuple[tuple[str, ...], list[tuple[Table, int]]] | N
             if len(below) > 1:
                 raise InputError(f"{name} holds several data sets: {listed(below)}. Give one.")
             files = {file.name: file for file in path.joinpath(*below).iterdir() if file.is_file()}
-            layout = _layout_of(files, name)
-            return layout and _read(layout, lambda file: files[file].read_bytes(), name)
+            if (layout := _layout_of(files, name)) is None:
+                return None
+            return _read(layout, lambda file: files[file].read_bytes(), name)
         if not path.is_file() or File(path, name).start[257:262] != b"ustar":
             return None
         with _blaming(name), tarfile.open(path) as archive:
