@@ -40,9 +40,9 @@ def plain_texts(folder):
 def plain_images(folder):
     from transformers import AutoModel
 
-    from everyclass.modalities.image.encoder import stated_scaling
+    from everyclass.modalities.image.encoder import configured_scaling
 
-    model, (size, mean, spread, _) = AutoModel.from_pretrained(folder), stated_scaling(folder)
+    model, (size, mean, spread, _) = AutoModel.from_pretrained(folder), configured_scaling(folder)
 
     def pixels(content):
         picture = Image.open(io.BytesIO(content)).convert("RGB").resize(size, Image.BICUBIC)

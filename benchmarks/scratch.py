@@ -2,8 +2,7 @@
 
     python benchmarks/scratch.py tasks/cifar10-0 tasks/cifar10-1 --steps 1000 3000 9000
 
-Each run is `everyclass fit --encoder small --val val.parquet --class-mix balanced`. The method
-`first small` is CSST with the network and the optimiser that `small` had in format 1. `exact csst`
+Each run is `everyclass fit --encoder small --val val.parquet --class-mix balanced`. `exact csst`
 gives BatchNorm FixMatch's batches and momentum, as the recipes do, and skips no masked row.
 """
 
@@ -16,17 +15,13 @@ import harness
 import pandas as pd
 
 import everyclass
-from everyclass.modalities.image import network
-from everyclass.recipes import FIRST_SMALL
 from everyclass.training.gradient import end_to_end
 
-METHODS = ("csst", "erm", "csl", "fixmatch", "selmix", "exact csst", "first small")
+METHODS = ("csst", "erm", "csl", "fixmatch", "selmix", "exact csst")
 FIGURES = ("worst_recall", "mean_recall")
 
 
 def run(folder, method, steps, scored_on):
-    if method == "first small":
-        method, network._BODIES["small"] = "csst", network._BODIES[FIRST_SMALL]
     if method == "exact csst":
         method, end_to_end.make_loop = "csst", partial(end_to_end.make_loop, is_exact=True)
     train, val = (Path(folder) / f"{part}.parquet" for part in ("train", "val"))

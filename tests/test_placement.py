@@ -102,13 +102,7 @@ def test_the_gpu_that_is_named_is_seeded_and_asked_about_bfloat16(monkeypatch):
     assert seeded == [1] and device.uses_bfloat16(second)
 
 
-def test_more_ranks_than_gpus_are_refused_by_every_rank(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setenv("LOCAL_RANK", "0")
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
-    with pytest.raises(InputError, match="3 processes for 2 GPUs"):
-        device.best_device()
+def test_more_ranks_than_gpus_are_refused():
     with pytest.raises(InputError, match="2 processes for 1 GPU,"):
         check_gpus(["host a", "host a"])
     with pytest.raises(InputError, match="Process 1 has no GPU that works"):
@@ -149,7 +143,7 @@ def test_an_image_network_for_mps_has_no_channels_last(name, monkeypatch):
     from everyclass.modalities.image import network
 
     monkeypatch.setattr(network, "ImageViews", lambda *given: None)  # they live on the device
-    job = Job(Settings(encoder=name), None, None, 2, torch.device("mps"), 8, Path("weights"))
+    job = Job(Settings(encoder=name), None, None, 2, torch.device("mps"), 8, {})
     scorer = network.image_training(job, network.build(name, 2, (8, 8)), None, (8, 8)).scorer
     seen = []
     for layer in scorer.modules():

@@ -44,7 +44,7 @@ among_ranks: ContextVar[Callable[[Work, list[Any]], list[Any]] | None] = Context
 )
 
 
-def asked_device() -> str:
+def requested_device() -> str:
     if request := _request.get():
         request.is_heard = True
         return request.name

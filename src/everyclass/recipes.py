@@ -5,7 +5,6 @@ The paper gives no run length and no temperature, so those are our choices.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -37,17 +36,11 @@ MASKS = ("kl", "confidence")  # whether a pseudo-label is held against its gain,
 # Image networks with no weights yet, and the side of the images that each was made for.
 BUILT_IN = {"small": 32, "wrn-28-2": 32, "wrn-28-8": 32, "resnet-50": 224}
 MOST_SIDE = 2048
-FIRST_SMALL = "small of format 1"
-
-
-def is_first_small(weight_names: Iterable[str]) -> bool:
-    """Its first convolution is nested, where today's `small` has a whitening layer."""
-    return any(f".{name}".endswith(".0.0.weight") for name in weight_names)
 
 
 def _images(encoder: str, rate: float, decay: float, step: float, every: int) -> dict[str, Any]:
-    own = {"encoder": encoder, "learning_rate": rate, "weight_decay": decay}
-    return _IMAGES | own | {"multiplier_step": step, "update_every": every}
+    network = {"encoder": encoder, "learning_rate": rate, "weight_decay": decay}
+    return _IMAGES | network | {"multiplier_step": step, "update_every": every}
 
 
 _HEAD_AND_TAIL = {"objective": "min-head-tail-recall"}

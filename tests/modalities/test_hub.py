@@ -64,8 +64,7 @@ def test_a_downloaded_encoder_is_found_without_asking_the_hub(hub, downloaded):
     assert hub.asked == []
 
 
-def test_one_that_another_program_fetched_is_used_when_the_hub_is_silent(hub, downloaded):
-    hub.is_silent = True
+def test_one_that_another_program_fetched_is_used_when_the_hub_gives_nothing(hub, downloaded):
     shutil.rmtree(downloaded.parents[1] / "trees")
     assert TEXT.find(DEFAULT)[1] == downloaded
     assert sum(DEFAULT in path for path in hub.asked) == 1

@@ -16,12 +16,13 @@ from everyclass.data.descriptions import require_texts
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io.table import Table
-from everyclass.modalities import MODALITIES, NetworkColumn, modality_of, served_by
+from everyclass.modalities import MODALITIES, NetworkColumn, modality_of
 from everyclass.modalities.base import Modality, PretrainedColumn
 from everyclass.modalities.hub import Pin
 from everyclass.modalities.image import IMAGE
 from everyclass.modalities.image.decode import shared_white
-from everyclass.modalities.text import (
+from everyclass.modalities.registry import served_by
+from everyclass.modalities.text.modality import (
     MULTILINGUAL,
     STATIC,
     TEXT,
@@ -30,7 +31,7 @@ from everyclass.modalities.text import (
     TfidfColumn,
     texts_of,
 )
-from everyclass.modalities.text.language import foreign_share
+from everyclass.modalities.text.recognition import foreign_share
 from everyclass.modalities.text.tfidf import Tfidf
 from everyclass.settings import Settings
 
@@ -147,8 +148,9 @@ class EncoderChoice:
     def _fit_tfidf(self, plan: Plan, name: str) -> TfidfColumn:
         if (tfidf := Tfidf.fit(self._texts(plan, name, _TEXTS_PER_TABLE))) is None:
             raise InputError(
-                f"Column {quoted(name)} of {self._source} holds no words for --encoder "
-                "tfidf to count. Leave it out with --ignore, or name another with --text."
+                f"Column {quoted(name)} of {self._source} holds no words that several texts "
+                "share, for --encoder tfidf to count. Leave it out with --ignore, or name another "
+                "with --text."
             )
         return TfidfColumn.of(name, tfidf)
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from everyclass.errors import InputError
 from everyclass.io.cells import matches
 from everyclass.io.spelling import Cells
 from everyclass.io.table import MAX_COLUMNS
@@ -43,7 +42,7 @@ class Modality(ABC):
 
     `extra` installs `library`, and `section` holds its settings. A frozen encoder gets `block`
     contents at a time, and shows its width on `sample`. Cells may name files that end in `suffix`.
-    `stored_part` is an array that only its own trained networks store. `version` is raised when
+    `stored_part` is an array that only its trained networks store. `version` is raised when
     the same content would get another vector, so that older entries of the cache go unused.
     """
 
@@ -107,26 +106,15 @@ class Modality(ABC):
 
     def find(self, name: str) -> tuple[Pin, Path]:
         """Pin what `--encoder` names to its present revision."""
-        if name and (folder := Path(name).expanduser()).is_dir():
-            return hub.pin_folder(folder), folder
-        if not hub.is_hub_name(name):
-            raise InputError(
-                f"--encoder {name} is neither a folder nor a name on the Hugging Face hub. "
-                f"Give the encoder's folder, or a name such as {self.default_encoder}."
-            )
-        folder = self.download(name, None)
-        return Pin(name, folder.name), folder
+        self.require()
+        forms = f"Give the encoder's folder, or a name such as {self.default_encoder}."
+        remedy = f"give --encoder a folder that holds it{self.without_download}"
+        return hub.find("encoder", name, forms, remedy)
 
     def folder_of(self, pin: Pin) -> Path:
-        return pin.own_folder() or self.download(pin.name, pin.revision)
-
-    def download(self, name: str, revision: str | None) -> Path:
         self.require()
         remedy = "Check the network, or copy the encoder into the Hugging Face cache"
-        if revision is None:
-            remedy = "Check the name and the network, give --encoder a folder that holds it"
-            remedy += self.without_download
-        return hub.snapshot("encoder", name, revision, remedy)
+        return pin.local_folder() or hub.snapshot("encoder", pin.name, pin.revision, remedy)
 
 
 @dataclass(frozen=True)
@@ -185,7 +173,7 @@ class PretrainedColumn(BlockColumn):
         count: int,
         advance: Callable[[int], None] = lambda count: None,
     ) -> Embedded:
-        """`count` UTF-8 texts or image files, as the column's own cells would be."""
+        """`count` UTF-8 texts or image files, as the column's cells would be."""
         return self.frozen.embed(contents, (count, self.width), advance)
 
     def encode(self, cells: Cells) -> np.ndarray:
@@ -230,7 +218,7 @@ class Store(ABC):
 @dataclass(frozen=True, eq=False)
 class Job:
     """`keys` are those of all rows, of which `pool` have no label. A process takes `batch` rows at
-    a time. `weights` is where to start: a file, or an earlier model's network.
+    a time. `weights` are those to start from, by name.
     """
 
     settings: Settings
@@ -239,7 +227,7 @@ class Job:
     n_classes: int
     device: torch.device
     batch: int
-    weights: Path | StoredNetwork | None
+    weights: dict[str, np.ndarray] | None
 
 
 @dataclass(frozen=True, eq=False)

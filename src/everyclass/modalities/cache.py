@@ -12,7 +12,6 @@ import math
 import os
 import re
 import sqlite3
-import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from everyclass.errors import InputError
 
@@ -46,9 +46,7 @@ def cache_folder() -> Path | None:
     """None when the cache is turned off."""
     if given := os.environ.get(VARIABLE):
         return None if given.lower() == "off" else Path(given).expanduser()
-    if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
-        return Path(base) / "everyclass"
-    return Path(os.path.expanduser("~/.cache/everyclass"))  # noqa: PTH111 (Path's may raise)
+    return user_cache_path("everyclass", appauthor=False)
 
 
 def most_bytes() -> float:
@@ -167,15 +165,15 @@ class BytesCache:
                 )
 
 
-def _make_room(own: Path, database: sqlite3.Connection) -> None:
+def _make_room(in_use: Path, database: sqlite3.Connection) -> None:
     """Other models' files go first, and then the oldest entries of this one."""
     sizes, most = cached_files(), most_bytes()
-    for path in [path for path in sizes if path != own]:
+    for path in [path for path in sizes if path != in_use]:
         if sum(sizes.values()) > most:
             with suppress(OSError):  # Windows keeps a file that is open
                 path.unlink()
             del sizes[path]
-    if (size := sizes.get(own, 0)) > most:
+    if (size := sizes.get(in_use, 0)) > most:
         (count,) = database.execute("SELECT count(*) FROM entries").fetchone()
         # Well below the limit, as shrinking the file writes all of it again.
         surplus = math.ceil(count * (1 - 0.7 * most / size))

@@ -7,20 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from everyclass.errors import InputError
 from everyclass.modalities.cache import Cache, Entry, key_of
 from everyclass.modalities.hub import Pin
-from everyclass.placement import asked_device, shared
+from everyclass.placement import requested_device, shared
 from everyclass.settings import PRECISION
 
 if TYPE_CHECKING:
     from everyclass.modalities.base import Modality
 
-_MOST_LOADED = 3
 # An entry, or what is wrong with the content, as in "images that are ...".
 Outcome = Entry | str
 Contents = Iterable[bytes | None]
@@ -92,7 +91,7 @@ class FrozenEncoder:
         """`contents` are UTF-8 texts or image files. Only a block of them is held at a time."""
         result = Embedded.empty(shape)
         for present in in_blocks(contents, self.modality.block, advance):
-            outcomes = shared(partial(self._part, len(present), advance), list(present.values()))
+            outcomes = shared(partial(self._share, len(present), advance), list(present.values()))
             made = zip(present.values(), outcomes, strict=True)  # some by other ranks
             self._cache.remember((key_of(c), one) for c, one in made if isinstance(one, Entry))
             for row, outcome in zip(present, outcomes, strict=True):
@@ -107,21 +106,15 @@ class FrozenEncoder:
                     result.vectors[row], result.truncated[row] = outcome
         return result
 
-    def _part(self, of: int, advance: Callable[[int], None], own: list[bytes]) -> list[Outcome]:
-        outcomes = self._outcomes(own, advance)
-        advance(of - len(own))  # other ranks have done those meanwhile
+    def _share(self, of: int, advance: Callable[[int], None], mine: list[bytes]) -> list[Outcome]:
+        outcomes = self._outcomes(mine, advance)
+        advance(of - len(mine))  # other ranks have done those meanwhile
         return outcomes
 
     def _outcomes(self, contents: list[bytes], advance: Callable[[int], None]) -> list[Outcome]:
         keys = [key_of(content) for content in contents]
         known: dict[bytes, Outcome] = dict(self._cache.get(keys))
         new = {k: content for k, content in zip(keys, contents, strict=True) if k not in known}
-        if new and (self.pin, self.modality, *_conditions()) not in _loaded:
-            # Broken files are never cached, and are no reason to load the network.
-            faults = self.modality.decode([*new.values()], None)[1]
-            broken = {key: faults[at] for at, key in enumerate(new) if at in faults}
-            known |= broken
-            new = {key: content for key, content in new.items() if key not in broken}
         advance(len(keys) - len(new))
         if new:
             new_keys = list(new)
@@ -137,19 +130,14 @@ class FrozenEncoder:
 
 
 frozen_encoder = lru_cache(maxsize=16)(FrozenEncoder)  # so that a cache at fault warns once
-_loaded: dict[tuple[Any, ...], Encoder] = {}
 
 
 def loaded_encoder(pin: Pin, modality: Modality) -> Encoder:
     """Shared, so that several columns and many calls of `predict` load a network once."""
-    if (key := (pin, modality, *_conditions())) not in _loaded:
-        modality.require()
-        _loaded[key] = modality.encoder(modality.folder_of(pin))
-        for oldest in list(_loaded)[:-_MOST_LOADED]:
-            del _loaded[oldest]
-    return _loaded[key]
+    return _loaded(pin, modality, os.environ.get(PRECISION), requested_device())
 
 
-def _conditions() -> tuple[str | None, str]:
+@lru_cache(maxsize=3)
+def _loaded(pin: Pin, modality: Modality, precision: str | None, device: str) -> Encoder:
     """A loaded network has its weights in one precision, on one device."""
-    return os.environ.get(PRECISION), asked_device()
+    return modality.encoder(modality.folder_of(pin))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import logging
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatch
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,12 @@ from typing import Any
 from everyclass.errors import InputError, first_sentence
 from everyclass.placement import is_short_of_memory
 
-log = logging.getLogger("everyclass")
+IMAGE_SETTINGS = "preprocessor_config.json"
 _OF_FOLDER = "sha256:"
 _REVISION = re.compile(rf"[0-9a-f]{{40}}|{_OF_FOLDER}[0-9a-f]{{64}}")
 # Settings, vocabularies and weights. No code is fetched.
 _FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.safetensors"]
 _OLDER_WEIGHTS = "*pytorch_model*.bin"  # torch reads these as plain tensors
-_FIRST_FILES = ("config.json", "modules.json")  # every model has one of them
-_SECONDS_TO_ANSWER = 2
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Pin:
         if not self.name or not _REVISION.fullmatch(self.revision):
             raise ValueError(f"the encoder {self.name!r} has no valid revision")
 
-    def own_folder(self) -> Path | None:
+    def local_folder(self) -> Path | None:
         """The very files that the model was fitted with, unless they are on the hub."""
         if not self.revision.startswith(_OF_FOLDER):
             return None
@@ -51,12 +49,18 @@ class Pin:
         return folder
 
 
-def pin_folder(folder: Path) -> Pin:
-    return Pin(str(folder.resolve()), _checksum(folder))
-
-
-def is_hub_name(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)) and not Path(name).is_file()
+def find(role: str, name: str, forms: str, remedy: str) -> tuple[Pin, Path]:
+    """Pin a folder, or a hub model at its present commit. `role` is the flag that names it,
+    `forms` says what that takes, and `remedy` is for a download that fails.
+    """
+    if name and (folder := Path(name).expanduser()).is_dir():
+        return Pin(str(folder.resolve()), _checksum(folder)), folder
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or Path(name).is_file():
+        raise InputError(
+            f"--{role} {name} is neither a folder nor a name on the Hugging Face hub. {forms}"
+        )
+    folder = snapshot(role, name, None, f"Check the name and the network, {remedy}")
+    return Pin(name, folder.name), folder
 
 
 def require_extra(extra: str, module: str, otherwise: str = "") -> None:
@@ -93,7 +97,7 @@ def snapshot(role: str, name: str, revision: str | None, remedy: str) -> Path:
     from huggingface_hub.errors import GatedRepoError
 
     try:
-        return _at_hand(name, revision) or _downloaded(name, revision)
+        return _downloaded(name, revision)
     except Exception as error:  # the hub's errors share no base class with those of its client
         cause = first_sentence(error)
         if any(isinstance(one, GatedRepoError) for one in (error, error.__cause__)):
@@ -103,34 +107,6 @@ def snapshot(role: str, name: str, revision: str | None, remedy: str) -> Path:
                 "`hf auth login` or set HF_TOKEN",
             )
         raise InputError(f"Cannot download the {role} {name}: {cause}. {remedy}.") from error
-
-
-def _at_hand(name: str, revision: str | None) -> Path | None:
-    """The copy in the hub's cache, so that a network that is down is not waited for."""
-    from huggingface_hub import constants, get_cached_repo_tree, model_info, try_to_load_from_cache
-
-    found = (try_to_load_from_cache(name, file, revision=revision) for file in _FIRST_FILES)
-    folder = next((Path(path).parent for path in found if isinstance(path, str)), None)
-    if folder is None or not _has_weights(folder, "*.safetensors", _OLDER_WEIGHTS):
-        return None
-    with suppress(Exception):  # there is no list of its files
-        listed = (file.path for file in get_cached_repo_tree(name, revision=folder.name))
-        wanted = (path for path in listed if any(fnmatch(path, one) for one in _FILES))
-        if all((folder / path).exists() for path in wanted):
-            return folder
-    # Another program fetched it, and perhaps not all of it. The hub is asked, but briefly.
-    try:
-        model_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER)
-    except Exception:
-        if not constants.HF_HUB_OFFLINE:
-            log.info(f"The hub does not answer, so {name} is used as it was downloaded before.")
-        return folder
-    return None
-
-
-def _has_weights(folder: Path, *patterns: str) -> bool:
-    modules = [folder, *folder.glob("[0-9]_Dense")]
-    return all(any(any(module.glob(one)) for one in patterns) for module in modules)
 
 
 def _downloaded(name: str, revision: str | None) -> Path:
@@ -143,12 +119,21 @@ def _downloaded(name: str, revision: str | None) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 2.0})
 
-    def fetch(files: list[str]) -> Path:
-        found = snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=LateBar)
-        return Path(found)
+    fetch = partial(snapshot_download, name, allow_patterns=_FILES, tqdm_class=LateBar)
+    # At a commit that is downloaded already, a network that is down is not waited for.
+    with suppress(FileNotFoundError):
+        revision = revision or Path(fetch(local_files_only=True)).name
+    folder = Path(fetch(revision=revision))
+    if not all(any(one.glob("*.safetensors")) for one in (folder, *folder.glob("[0-9]_Dense"))):
+        fetch(revision=folder.name, allow_patterns=_OLDER_WEIGHTS)
+    return folder
 
-    folder = fetch(_FILES)
-    return folder if _has_weights(folder, "*.safetensors") else fetch([*_FILES, _OLDER_WEIGHTS])
+
+def processor_settings(folder: Path) -> dict[str, Any]:
+    """Of an encoder of images. One that also reads text may keep them with its tokenizer's."""
+    joint, alone = folder / "processor_config.json", folder / IMAGE_SETTINGS
+    nested = json.loads(joint.read_bytes()).get("image_processor") if joint.is_file() else None
+    return nested or (json.loads(alone.read_bytes()) if alone.is_file() else {})
 
 
 def _checksum(folder: Path) -> str:

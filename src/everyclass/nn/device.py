@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from everyclass.errors import InputError, counted, first_sentence
-from everyclass.placement import AUTO, asked_device, is_short_of_memory
+from everyclass.errors import InputError, first_sentence
+from everyclass.placement import AUTO, is_short_of_memory, requested_device
 from everyclass.settings import PRECISION
 
 log = logging.getLogger("everyclass")
@@ -28,30 +28,20 @@ _USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 2**16}
 
 def best_device() -> torch.device:
     """The one asked for, or else a GPU if there is one. One that fails gives way to the CPU."""
-    name = asked_device()
+    name = requested_device()
     if name == AUTO:
         has_mps = torch.backends.mps.is_available()
         name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
     if name == "cuda" and torch.cuda.is_available():
-        name = f"cuda:{_own_gpu()}"
+        name = f"cuda:{_gpu_index()}"
     return _proven(name)
 
 
-def _own_gpu() -> int:
+def _gpu_index() -> int:
     if "LOCAL_RANK" not in os.environ:
         return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    own, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
-    processes = max(own + 1, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    if processes > count > 1:
-        raise too_few_gpus(processes, count)
-    return own % count  # a cluster may show each process only its own
-
-
-def too_few_gpus(processes: int, gpus: int) -> InputError:
-    return InputError(
-        f"There are {processes} processes for {counted(gpus, 'GPU')}, and each needs its own. "
-        "Lower --nproc-per-node, or give --device cpu."
-    )
+    # A cluster may show each process only its own. Ranks that share one are refused on joining.
+    return int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
 
 
 @cache
@@ -81,10 +71,10 @@ def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
 
 def uses_bfloat16(device: torch.device) -> bool:
     """Only where the hardware has it: emulated, it is slower than float32."""
-    if asked := os.environ.get(PRECISION):
-        if asked not in ("float32", "bfloat16"):
-            raise InputError(f"{PRECISION} is {asked!r}. Set it to float32 or bfloat16.")
-        return asked == "bfloat16"
+    if precision := os.environ.get(PRECISION):
+        if precision not in ("float32", "bfloat16"):
+            raise InputError(f"{PRECISION} is {precision!r}. Set it to float32 or bfloat16.")
+        return precision == "bfloat16"
     if device.type == "cuda":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -144,11 +134,11 @@ def _attention(
     row_step = max(1, step // heads)
     for row in range(0, rows, row_step):
         for head in range(0, heads, step):
-            part = slice(row, row + row_step), slice(head, head + step)
-            scores = query[part] @ key[part]
+            block = slice(row, row + row_step), slice(head, head + step)
+            scores = query[block] @ key[block]
             if attn_mask is not None:
-                scores += attn_mask[part]
-            result[part] = scores.softmax(3) @ value[part]
+                scores += attn_mask[block]
+            result[block] = scores.softmax(3) @ value[block]
     return result
 
 

@@ -14,10 +14,6 @@ _SCALE_PACE = 3.0
 _LEAST_VARIANCE = 5e-3  # grey images have none in most directions
 
 
-class ConvNet(nn.Sequential):
-    """Made only of the layers that `convnet_graph` can write as ONNX."""
-
-
 def small() -> nn.Module:
     """14 million multiply-adds at 32 px. It halves the image at once, and pools before it
     normalises: on a CPU, that takes longer on a large map than the convolution that made it.
@@ -27,7 +23,7 @@ def small() -> nn.Module:
         convolution, *rest = _unit(before, width)
         layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), *rest]
         layers.append(_Residual(_unit(width, width)))
-    return ConvNet(*layers, _pool())
+    return nn.Sequential(*layers, _pool())
 
 
 class Whitening(nn.Conv2d):
@@ -46,14 +42,6 @@ class Whitening(nn.Conv2d):
         self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
 
-def first_small() -> nn.Module:
-    """What `small` was in format 1, whose weights and checkpoints still start it."""
-    layers: list[nn.Module] = [_unit(3, 32, stride=2)]
-    for before, width in ((32, 64), (64, 128)):
-        layers += [_unit(before, width, stride=2), _Residual(_unit(width, width))]
-    return ConvNet(*layers, _pool())
-
-
 def wide_resnet(widening: int) -> nn.Module:
     """WRN-28 (Zagoruyko and Komodakis, 2016), with FixMatch's leaky activations."""
     layers: list[nn.Module] = [_convolution(3, 16, 3)]
@@ -64,12 +52,12 @@ def wide_resnet(widening: int) -> nn.Module:
             layers.append(_WideBlock(before, width, stride=2 if stage and not block else 1))
             before = width
     layers += [nn.BatchNorm2d(before), nn.LeakyReLU(_LEAK, inplace=True), _pool()]
-    return _initialised(ConvNet(*layers))
+    return _initialised(nn.Sequential(*layers))
 
 
 def resnet_50() -> nn.Module:
     """ResNet-50 (He and others, 2016), its layers named as in most published weights."""
-    network = ConvNet()
+    network = nn.Sequential()
     network.conv1, network.bn1 = _convolution(3, 64, 7, stride=2), nn.BatchNorm2d(64)
     network.relu, network.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, stride=2, padding=1)
     before = 64
@@ -131,8 +119,8 @@ def _pool() -> nn.Module:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _unit(before: int, width: int, stride: int = 1) -> nn.Sequential:
-    convolution = _convolution(before, width, 3, stride)
+def _unit(before: int, width: int) -> nn.Sequential:
+    convolution = _convolution(before, width, 3)
     return nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
 
@@ -141,6 +129,16 @@ def _initialised(network: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     return network
+
+
+def freeze_unused(network: nn.Module, output: Tensor) -> None:
+    """The parameters that `output` does not depend on, since DDP waits for every gradient."""
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    gradients: Sequence[Tensor | None] = [None] * len(trainable)
+    if output.requires_grad:
+        gradients = torch.autograd.grad(output.sum(), trainable, allow_unused=True)
+    for parameter, gradient in zip(trainable, gradients, strict=True):
+        parameter.requires_grad_(gradient is not None)
 
 
 class FoldNetworks(nn.Module):

@@ -101,10 +101,9 @@ def test_a_view_follows_from_the_generator_alone_and_spares_its_input(view, shap
 
 @pytest.mark.parametrize("view", [weak, strong])
 @pytest.mark.parametrize("shape", [(60, 17, 24), (9, 1, 30), (9, 30, 2)])
-def test_the_path_for_large_images_gives_the_same_views(view, shape, monkeypatch):
+def test_working_in_blocks_gives_the_same_views(view, shape, monkeypatch):
     expected = view(pictures(*shape), np.random.default_rng(4))
-    monkeypatch.setattr(augment, "_LARGE_IMAGE", 1)
-    monkeypatch.setattr(augment, "_PIXELS_PER_PART", 3000)
+    monkeypatch.setattr(augment, "_PIXELS_PER_BLOCK", 3000)
     assert torch.equal(view(pictures(*shape), np.random.default_rng(4)), expected)
 
 

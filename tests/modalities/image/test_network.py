@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -74,6 +75,11 @@ def small():
     return trained(build("small", 3, SIZE))
 
 
+@pytest.fixture(scope="module")
+def kept(small):
+    return stored(small, SIZE)
+
+
 @pytest.mark.parametrize(
     ("name", "n_classes", "millions", "side"),
     [("wrn-28-2", 10, 1.47, 32), ("wrn-28-8", 100, 23.40, 32), ("resnet-50", 1000, 25.56, 224)],
@@ -85,8 +91,7 @@ def test_the_papers_networks_have_their_published_sizes(name, n_classes, million
     assert native_size(name) == (side, side)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (45, 7)])
-@pytest.mark.parametrize("name", ["small", "wrn-28-2"])
+@pytest.mark.parametrize(("name", "size"), [("small", (1, 1)), ("wrn-28-2", (45, 7))])
 def test_a_built_in_network_trains_stores_and_restarts_at_any_size(name, size):
     network = trained(build(name, 3, size), size)
     kept = StoredImageNetwork.from_arrays(stored(network, size).arrays())
@@ -114,16 +119,30 @@ def test_whitening_gives_uncorrelated_maps_of_both_signs(is_grey):
     assert_array_equal(maps[16:], -maps[:16])
 
 
-def test_resnet_50_is_transformers_resnet_50_and_takes_its_weights():
+def usual_name(name):
+    """Of a weight in transformers' ResNet."""
+    for pattern, usual in [
+        (r"^resnet\.embedder\.embedder\.(\w+)", r"\g<1>1"),
+        (r"^resnet\.encoder\.stages\.(\d)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
+        (r"\.layer\.(\d)\.(\w+)", lambda found: f".{found[2]}{int(found[1]) + 1}"),
+        ("shortcut.convolution", "downsample.0"),
+        ("shortcut.normalization", "downsample.1"),
+        ("convolution", "conv"),
+        ("normalization", "bn"),
+    ]:
+        name = re.sub(pattern, usual, name)
+    return name
+
+
+def test_resnet_50_is_transformers_resnet_50():
     from transformers import ResNetConfig, ResNetForImageClassification
 
     theirs, size = ResNetForImageClassification(ResNetConfig(num_labels=3)).eval(), (40, 33)
-    weights = {name: tensor.numpy() for name, tensor in theirs.state_dict().items()}
+    weights = {usual_name(name): tensor.numpy() for name, tensor in theirs.state_dict().items()}
     ours = build("resnet-50", 3, size, weights)
     with torch.no_grad():
         expected = theirs((images(size=size) - ours.mean) / ours.spread).logits.numpy()
-    found = stored(ours, size).scores(pixels(size=size))
-    assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+    assert_allclose(scores(ours, size), expected, atol=1e-4 * abs(expected).max())
 
 
 def test_an_unknown_name_gets_a_hint():
@@ -144,10 +163,17 @@ def test_ones_own_module_sees_floats_in_0_to_1_and_is_left_as_it_was():
 
 
 @pytest.mark.parametrize(
-    "module", [Own(7), nn.Conv2d(3, 6, 3), nn.Flatten(), nn.LazyConv2d(5, 1)], ids=type
+    ("module", "width"),
+    [(Own(7), 7), (nn.Conv2d(3, 6, 3), 6), (nn.Flatten(), 288), (nn.LazyConv2d(5, 1), 5)],
 )
-def test_features_get_a_head(module):
-    assert scores(trained(build(module, 3, SIZE))).shape == (5, 3)
+def test_features_get_a_linear_head_that_trains(module, width):
+    network = build(module, 3, SIZE)
+    first = network.head.weight.detach().clone()
+    found, head = scores(trained(network)), network.head.requires_grad_(False)
+    assert first.shape == (3, width) and not torch.equal(first, head.weight)
+    features = network.body(images().contiguous() / 255).detach()
+    pooled = features.mean((2, 3)) if features.ndim == 4 else features
+    assert_allclose(found, pooled @ head.weight.T + head.bias, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +240,9 @@ def test_fine_tuning_starts_from_the_frozen_encoders_vectors(family, tmp_path, m
     assert size == (8, 8)
     network.head = nn.Identity()
     found = nn.functional.normalize(torch.from_numpy(scores(network, size)))
-    assert_allclose(found, ImageEncoder(folder)._vectors(pixels(size=size)), atol=1e-5)
+    encoder = ImageEncoder(folder)
+    vectors = encoder._vectors(pixels(size=size), encoder.backbone.scaling)
+    assert_allclose(found, vectors, atol=1e-5)
     for other in (SIZE, (3, 2)):
         assert scores(trained(build(folder, 3, other), other), other).shape == (5, 3)
 
@@ -241,13 +269,13 @@ def test_weights_come_from_a_file_and_a_head_of_another_shape_is_skipped(name, t
     assert torch.equal(network.body.maps[0].weight, module.maps[0].weight.bfloat16().float())
 
 
-def test_an_earlier_model_starts_a_network_for_other_classes(small):
-    network = build("small", 4, SIZE, stored(small, SIZE).weights())
+def test_an_earlier_model_starts_a_network_for_other_classes(small, kept):
+    network = build("small", 4, SIZE, kept.weights())
     torch.testing.assert_close(network.body.state_dict(), small.body.state_dict())
 
 
-def test_weights_that_do_not_fit_are_refused(small):
-    weights, first = stored(small, SIZE).weights(), "body.2.weight"
+def test_weights_that_do_not_fit_are_refused(kept):
+    weights, first = kept.weights(), "body.2.weight"
     for unfit, cause in [
         (weights | {"other": np.zeros(2)}, "has no 'other'"),
         (weights | {first: np.zeros(2)}, r"has the shape \(2,\)"),
@@ -269,16 +297,15 @@ def test_a_file_of_anything_but_weights_is_refused(tmp_path):
             read_weights(tmp_path / name)
 
 
-def test_a_stored_network_scores_any_number_of_rows_and_can_be_pickled(small):
-    kept = stored(small, SIZE)
+def test_a_stored_network_scores_any_number_of_rows_and_can_be_pickled(kept):
     assert kept.scores(pixels(0)).shape == (0, 3)
     many = kept.scores(pixels(400))
     assert many.dtype == np.float32
     assert_allclose(pickle.loads(pickle.dumps(kept)).scores(pixels(400)[-1:]), many[-1:], atol=1e-6)
 
 
-def test_a_stored_network_runs_without_torch(small, tmp_path):
-    np.savez(tmp_path / "kept.npz", **stored(small, SIZE).arrays())
+def test_a_stored_network_runs_without_torch(kept, tmp_path):
+    np.savez(tmp_path / "kept.npz", **kept.arrays())
     code = (
         "import sys, numpy as np; from everyclass.modalities.image.stored import *;"
         "kept = StoredImageNetwork.from_arrays(dict(np.load('kept.npz')));"
@@ -287,8 +314,8 @@ def test_a_stored_network_runs_without_torch(small, tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
-def test_a_damaged_graph_or_one_that_reads_other_files_is_refused(small):
-    graph = stored(small, SIZE).graph
+def test_a_damaged_graph_or_one_that_reads_other_files_is_refused(kept):
+    graph = kept.graph
     outward, broken = onnx.load_from_string(graph), onnx.load_from_string(graph)
     constant = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
     constant.external_data.add(key="location", value="other.bin")

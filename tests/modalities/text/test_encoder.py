@@ -20,8 +20,9 @@ from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
 from everyclass.modalities import hub
-from everyclass.modalities.text import MULTILINGUAL, TEXT
-from everyclass.modalities.text.language import foreign_share
+from everyclass.modalities.text import TEXT
+from everyclass.modalities.text.modality import MULTILINGUAL
+from everyclass.modalities.text.recognition import foreign_share
 
 DEFAULT = "intfloat/e5-small-v2"
 MONEY = ["charged me twice", "sent a wrong invoice", "owe me a refund", "raised the price"]
@@ -181,7 +182,7 @@ def test_a_folder_is_pinned_by_its_content_and_its_code_is_never_run(tmp_path):
     modules = [{"idx": 0, "name": "0", "path": "", "type": "own.Part"}]
     (folder / "modules.json").write_text(json.dumps(modules))
     with pytest.raises(InputError, match="has changed since the fit"):
-        hub.Pin(plan.columns[0].encoder, plan.columns[0].revision).own_folder()
+        hub.Pin(plan.columns[0].encoder, plan.columns[0].revision).local_folder()
     with pytest.raises(InputError, match="needs code of its own, which is never run"):
         read_training(tickets(), encoder=folder)
     assert not (tmp_path / "ran").exists()

@@ -22,7 +22,7 @@ def test_any_encoder_trains_every_parameter_and_scores_rows_apart(tiny_encoder, 
     ids = scorer.tokens(AWKWARD)
     assert ids.shape == (5, limit)
     assert (ids >= 0).sum(1)[:3].tolist() == [2, 3, limit]
-    assert scorer.truncated(AWKWARD).tolist() == [False, False, True, False, False]
+    assert scorer.tokenizer.truncated(AWKWARD).tolist() == [False, False, True, False, False]
 
     scorer(ids).square().sum().backward()
     assert [name for name, weight in scorer.named_parameters() if weight.grad is None] == []
@@ -43,9 +43,9 @@ def test_the_host_never_waits_for_the_device(tiny_encoder, model_type):
 
 def test_the_limit_on_tokens(tiny_encoder):
     folder = tiny_encoder()
-    assert TextScorer.pretrained(folder, 2, 1000).max_tokens == 40
+    assert TextScorer.pretrained(folder, 2, 1000).tokenizer.max_tokens == 40
     short = TextScorer.pretrained(folder, 2, 4)
-    assert short.truncated(["the cat", "the cat sleeps"]).tolist() == [False, True]
+    assert short.tokenizer.truncated(["the cat", "the cat sleeps"]).tolist() == [False, True]
     assert torch.equal(*short.tokens(["the cat", "the cat sleeps"]))
     with pytest.raises(InputError, match="at least 3"):
         TextScorer.pretrained(folder, 2, 2)

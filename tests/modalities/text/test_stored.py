@@ -53,7 +53,7 @@ def test_the_arrays_are_all_that_is_needed(tiny_encoder, model_type, monkeypatch
 
 def test_torch_is_not_imported_before_scoring(arrays):
     script = """
-import sys, safetensors.numpy, everyclass.encoders.stored_text as stored
+import sys, safetensors.numpy, everyclass.modalities.text.stored as stored
 network = stored.StoredTextNetwork.from_arrays(safetensors.numpy.load(sys.stdin.buffer.read()))
 assert not network.truncated(["cat"])[0] and "torch" not in sys.modules
 """

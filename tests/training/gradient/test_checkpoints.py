@@ -1,4 +1,6 @@
 import blobs
+import pytest
+import torch
 
 import everyclass
 from everyclass.training.gradient.checkpoints import Checkpoints
@@ -16,3 +18,12 @@ def test_a_checkpoint_that_cannot_be_written_is_told_once_and_ends_no_run(
     model = everyclass.fit(rows, method="erm", steps=5, checkpoint=tmp_path / "state.pt")
     assert model.classes == blobs.CLASSES
     assert caplog.text.count("has no checkpoint. Cannot write") == 1
+
+
+@pytest.mark.parametrize("stamp", [{}, {"format": 1}, {"format": 99}])
+def test_a_checkpoint_of_another_release_is_refused_and_kept(stamp, tmp_path):
+    torch.save(stamp | {"fingerprint": "", "state": {"step": 5}}, file := tmp_path / "state.pt")
+    content = file.read_bytes()
+    with pytest.raises(everyclass.InputError, match=r"another release.*--overwrite"):
+        everyclass.fit(blobs.training(), method="erm", checkpoint=file, resume=True)
+    assert file.read_bytes() == content

@@ -4,6 +4,8 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -18,9 +20,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import everyclass
 from everyclass import modalities
 from everyclass.errors import InputError
-from everyclass.modalities.image import network
-from everyclass.nn.networks import first_small
-from everyclass.training.gradient import checkpoints
 from everyclass.training.gradient.loop import Loop
 
 SMALL = {"image_size": 16, "batch_size": 16, "unlabeled_batch_size": 16}
@@ -108,20 +107,10 @@ def test_an_earlier_model_is_a_pretrained_start(fitted):
     assert model.report["objective"]["value"] >= 0.75
 
 
-def test_weights_and_checkpoints_of_the_first_small_network_still_start_it(
-    tmp_path, monkeypatch, broken_and_resumed, loops
-):
-    knobs = {"encoder": "small", "steps": 6, **SMALL}
-    with monkeypatch.context() as patch:
-        patch.setitem(network._BODIES, "small", (first_small, 128))
-        patch.setattr(checkpoints, "FORMAT_VERSION", 1)
-        first = broken_and_resumed(2, NEW, **knobs)
-    first.save(tmp_path / "model")
-    again = everyclass.fit(NEW, checkpoint=tmp_path / "2.pt", resume=True, **knobs)
-    assert_allclose(again.predict_proba(NEW), first.predict_proba(NEW))
-    started = everyclass.fit(NEW, weights=tmp_path / "model", learning_rate=1e-12, **knobs)
-    assert started.report["training"]["settings"]["optimizer"] == "sgd"
-    assert_allclose(*(loop.network.scorer.body[0][0].weight.detach() for loop in loops[::2]), 1e-5)
+def test_the_small_network_of_format_1_is_no_start():
+    earlier = Path(__file__).parents[2] / "stored/format-1-image-network"
+    with pytest.raises(InputError, match="do not fit the network"):
+        everyclass.fit(NEW, encoder="small", weights=earlier, **SMALL)
 
 
 def test_the_small_network_takes_the_time_it_is_given_unless_steps_are(loop_of):
@@ -179,8 +168,8 @@ def test_a_step_too_large_for_memory_is_a_clear_error(monkeypatch):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")  # noqa: PTH110
 def test_a_full_disk_is_a_clear_error(monkeypatch):
-
-    monkeypatch.setattr(modalities.image, "_scratch_file", lambda: open("/dev/full", "wb", 0))  # noqa: PTH123, SIM115
+    full = partial(open, "/dev/full", "wb", 0)
+    monkeypatch.setattr(modalities.image.modality, "_scratch_file", full)
     with pytest.raises(InputError, match=r"No space left.*EVERYCLASS_CACHE"):
         everyclass.fit(shapes.images(), encoder="small")
 

@@ -6,7 +6,6 @@ Everything is drawn per image on the host. The images that drew the same op then
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 import torch
@@ -36,8 +35,7 @@ RANGES = {
 OPS = list(RANGES)
 OPS_PER_IMAGE = 2
 CUTOUT_GREY = 127
-_PIXELS_PER_PART = 2**20  # on a CPU, so that the work stays in its cache
-_LARGE_IMAGE = 100 * 100  # from here on, copying slices of each image beats one gather of all
+_PIXELS_PER_BLOCK = 2**20  # on a CPU, so that the work stays in its cache
 _SHARE_OF_GPU_MEMORY = 0.25
 _BYTES_SCORED_ON_A_CPU = 400_000  # at a time, so that a layer's maps stay in its cache
 _FIRST_WARP = OPS.index("rotate")
@@ -60,12 +58,8 @@ class ImageViews:
         flip: bool,
         batch: int,
     ) -> None:
-        self.store, self.positions, self.device, self._flip = (
-            store,
-            store.positions(keys),
-            device,
-            flip,
-        )
+        self.store, self.positions = store, store.positions(keys)
+        self.device, self._flip = device, flip
         cached = max(4, _BYTES_SCORED_ON_A_CPU // (3 * size[0] * size[1]))
         self.scoring_batch = cached if device.type == "cpu" else batch
         self._resident = self._load((len(store), *size[::-1], 3)) if device.type == "cuda" else None
@@ -95,7 +89,7 @@ class ImageViews:
 def weak(images: Tensor, rng: np.random.Generator, flip: bool = True) -> Tensor:
     """A shift by up to an eighth of each side, reflected at the edges, and half the time a flip."""
     rows, columns = _draw_crops(images, rng, flip)
-    return _in_parts(images, lambda part: _crop(images[part], rows[part], columns[part]))
+    return _in_blocks(images, lambda block: _crop(images[block], rows[block], columns[block]))
 
 
 def strong(images: Tensor, rng: np.random.Generator, flip: bool = True) -> Tensor:
@@ -105,11 +99,13 @@ def strong(images: Tensor, rng: np.random.Generator, flip: bool = True) -> Tenso
     values = rng.uniform(_LOWEST[ops], _HIGHEST[ops])
     patch_rows, patch_columns = _draw_patches(images, rng)
 
-    def view(part: slice) -> Tensor:
-        changed = apply(_crop(images[part], rows[part], columns[part]), ops[part], values[part])
-        return _cut_out(changed, patch_rows[part], patch_columns[part])
+    def view(block: slice) -> Tensor:
+        changed = apply(
+            _crop(images[block], rows[block], columns[block]), ops[block], values[block]
+        )
+        return _cut_out(changed, patch_rows[block], patch_columns[block])
 
-    return _in_parts(images, view)
+    return _in_blocks(images, view)
 
 
 def apply(images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
@@ -173,35 +169,8 @@ def _draw_patches(images: Tensor, rng: np.random.Generator) -> tuple[np.ndarray,
 
 
 def _crop(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
-    if images.device.type == "cpu" and rows.shape[1] * columns.shape[1] >= _LARGE_IMAGE:
-        return torch.from_numpy(_crop_by_slices(images.numpy(), rows, columns))
     starts = to_device(rows * images.shape[3], images.device)
     return take(images, starts[:, :, None] + to_device(columns, images.device)[:, None])
-
-
-def _crop_by_slices(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    views = np.empty(images.shape, np.uint8)
-    for view, image, down, across in zip(views, images, rows, columns, strict=True):
-        for (to_rows, from_rows), (to_columns, from_columns) in product(_runs(down), _runs(across)):
-            view[:, to_rows, to_columns] = image[:, from_rows, from_columns]
-    return views
-
-
-def _runs(indices: np.ndarray) -> list[tuple[slice, slice]]:
-    """Reflected indices go one way, and perhaps back. For each run: where it is, what it picks."""
-    steps = np.diff(indices)
-    turn = int(np.argmax(steps != steps[0])) + 1 if len(steps) else 1
-    runs = []
-    for start, stop in ((0, turn), (turn, len(indices))):
-        if start < stop:
-            first, last = int(indices[start]), int(indices[stop - 1])
-            picks = (
-                slice(first, last + 1)
-                if first <= last
-                else slice(first, last - 1 if last else None, -1)
-            )
-            runs.append((slice(start, stop), picks))
-    return runs
 
 
 def _cut_out(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
@@ -214,15 +183,15 @@ def _select(images: Tensor, indices: np.ndarray) -> Tensor:
     return images.index_select(0, to_device(indices, images.device))
 
 
-def _in_parts(images: Tensor, view: Callable[[slice], Tensor]) -> Tensor:
+def _in_blocks(images: Tensor, view: Callable[[slice], Tensor]) -> Tensor:
     """Ops run fastest on whole planes of one colour; the network wants channels last."""
     count, _, height, width = images.shape
-    step = _PIXELS_PER_PART // (height * width) if images.device.type == "cpu" else count
+    step = _PIXELS_PER_BLOCK // (height * width) if images.device.type == "cpu" else count
     step = max(step, 1)
     views = images.new_empty((count, height, width, 3))
     for start in range(0, count, step):
-        part = slice(start, start + step)
-        torch.stack(view(part).unbind(1), dim=3, out=views[part])
+        block = slice(start, start + step)
+        torch.stack(view(block).unbind(1), dim=3, out=views[block])
     return views.permute(0, 3, 1, 2)
 
 
@@ -296,8 +265,8 @@ def warp(images: Tensor, matrices: np.ndarray) -> Tensor:
     along_x, along_y, shift = np.moveaxis(matrices, 2, 0)
     first = shift + (along_x + along_y) / 2 + 1  # a pixel's centre, within the frame added below
     along_x, along_y, first = (
-        np.floor(part[..., None] * 2**_FRACTION_BITS + 0.5).astype(np.int32)
-        for part in (along_x, along_y, first)
+        np.floor(term[..., None] * 2**_FRACTION_BITS + 0.5).astype(np.int32)
+        for term in (along_x, along_y, first)
     )
     by_column = to_device(first + along_x * np.arange(width, dtype=np.int32), images.device)
     by_row = to_device(along_y * np.arange(height, dtype=np.int32), images.device)

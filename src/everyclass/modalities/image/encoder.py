@@ -19,7 +19,7 @@ from everyclass.modalities import loading
 from everyclass.modalities.base import Size
 from everyclass.modalities.cache import Entry
 from everyclass.modalities.frozen import PLAIN, Framing
-from everyclass.modalities.image import processor_settings
+from everyclass.modalities.hub import processor_settings
 from everyclass.modalities.image.decode import decode_all
 from everyclass.nn.device import best_device, inference, ready_for_inference
 
@@ -53,11 +53,11 @@ class Backbone(torch.nn.Module):
         self.has_pooler = not missing
         self.model = getattr(model, "vision_model", model)  # as in CLIP
         self.options: dict[str, Any] = {}
-        self.order = list(own_scaling(folder).order)
+        self.scaling = processor_scaling(folder)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        is_rgb = self.order == sorted(self.order)
-        return self.pooled(pixels if is_rgb else pixels[:, self.order], **self.options)
+        order = list(self.scaling.order)
+        return self.pooled(pixels if order == sorted(order) else pixels[:, order], **self.options)
 
     def pooled(self, pixels: torch.Tensor, **options: Any) -> torch.Tensor:
         if self.masks:  # and it would shuffle them
@@ -81,7 +81,9 @@ class ImageEncoder:
     def embed(
         self, contents: Sequence[bytes], framing: Framing = PLAIN
     ) -> Iterator[tuple[int, Entry | str]]:
-        scaling = self._own if framing.own_processor else self._stated
+        scaling = (
+            self.backbone.scaling if framing.own_processor else configured_scaling(self.folder)
+        )
         size = (framing.side, framing.side) if framing.side else scaling.size
         processor = self._processor if framing.own_processor and not framing.side else None
         decoded = list(enumerate(decode_all(contents, size, processor is not None, framing.white)))
@@ -97,11 +99,10 @@ class ImageEncoder:
             vectors = self._vectors(np.stack(pictures), scaling)
             yield from zip(rows, map(Entry, vectors), strict=True)
 
-    def _vectors(self, pictures: np.ndarray, scaling: Scaling | None = None) -> np.ndarray:
+    def _vectors(self, pictures: np.ndarray, scaling: Scaling) -> np.ndarray:
         """Of RGB bytes, or of floats that a processor has made."""
         pixels, options = torch.from_numpy(pictures).to(self.device), {}
         if pixels.dtype == torch.uint8:
-            scaling = scaling or self._own
             mean, spread = (
                 torch.tensor(values, dtype=torch.float32, device=self.device)
                 for values in (scaling.mean, scaling.spread)
@@ -115,14 +116,6 @@ class ImageEncoder:
         return torch.nn.functional.normalize(pooled.float()).cpu().numpy()
 
     @cached_property
-    def _stated(self) -> Scaling:
-        return stated_scaling(self.folder)
-
-    @cached_property
-    def _own(self) -> Scaling:
-        return own_scaling(self.folder)
-
-    @cached_property
     def _processor(self) -> Any:
         if isinstance(processor := _processor_in(self.folder), str):
             log.warning(
@@ -132,28 +125,20 @@ class ImageEncoder:
             return None
         # One that keeps each image's shape allows no batches, so its images are scaled whole.
         wide = _processed(processor, np.zeros((32, 64, 3), np.uint8))
-        return processor if wide.shape[1:] == self._own.size[::-1] else None
+        return processor if wide.shape[1:] == self.backbone.scaling.size[::-1] else None
 
 
-def normalisation(folder: Path) -> tuple[Any, Any]:
-    """The mean and the spread of pixels in 0..1: one number each, or one for each channel."""
-    return own_scaling(folder)[1:3]
-
-
-def trained_size(folder: Path) -> Size:
-    """The width and height that the network was trained on."""
-    return own_scaling(folder).size
-
-
-def own_scaling(folder: Path) -> Scaling:
+def processor_scaling(folder: Path) -> Scaling:
     """What the encoder's processor does to a square of one colour. Its settings would not tell:
     each family has defaults and steps of its own.
     """
-    stated = stated_scaling(folder)
+    configured = configured_scaling(folder)
     if isinstance(processor := _processor_in(folder), str):
-        return stated
+        return configured
     colours = np.vstack([np.zeros(3), 255 * np.eye(3)]).astype(np.uint8)
-    shown = np.stack([_processed(processor, np.tile(c, (*stated.size[::-1], 1))) for c in colours])
+    shown = np.stack(
+        [_processed(processor, np.tile(c, (*configured.size[::-1], 1))) for c in colours]
+    )
     height, width = shown.shape[2:]
     black, *pure = shown[:, :, height // 2, width // 2].astype(float)
     gains = np.array(pure) - black  # of each colour, in each of the network's channels
@@ -163,7 +148,7 @@ def own_scaling(folder: Path) -> Scaling:
     return Scaling((width, height), (-black[channels] * spread).tolist(), spread.tolist(), order)
 
 
-def stated_scaling(folder: Path) -> Scaling:
+def configured_scaling(folder: Path) -> Scaling:
     """The settings at their word. That is right for DINOv2, and is how format 1 read all."""
     settings = processor_settings(folder)
     crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None

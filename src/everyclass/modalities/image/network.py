@@ -18,20 +18,18 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from everyclass.errors import InputError, root_cause
-from everyclass.modalities.base import Job, Size, Store, StoredNetwork, TrainedEncoder, Training
+from everyclass.modalities.base import Job, Size, Store, TrainedEncoder, Training
 from everyclass.modalities.image.augment import ImageViews
 from everyclass.modalities.image.export import stored
-from everyclass.modalities.image.stored import StoredImageNetwork
 from everyclass.nn import networks
 from everyclass.nn.device import reusing_memory
-from everyclass.recipes import BUILT_IN, FIRST_SMALL, is_first_small
-from everyclass.settings import Settings
+from everyclass.recipes import BUILT_IN
+from everyclass.settings import Location, Settings
 
 Start = str | Path | nn.Module
 # Each built-in network, and the width of its features.
 _BODIES: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "small": (networks.small, 128),
-    FIRST_SMALL: (networks.first_small, 128),
     "wrn-28-2": (partial(networks.wide_resnet, 2), 128),
     "wrn-28-8": (partial(networks.wide_resnet, 8), 512),
     "resnet-50": (networks.resnet_50, 2048),
@@ -44,9 +42,6 @@ _IMAGES_AT_A_TIME = 8
 _HOLDERS = ("state_dict", "model_state_dict", "model")  # where checkpoints keep the weights
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # added by DDP and torch.compile
 _HEAD = re.compile(r"^(fc|head|classifier(\.\d+)?)\.(?=(weight|bias)$)")
-_BLOCK_OF_TRANSFORMERS = re.compile(
-    r"^encoder\.stages\.(\d)\.layers\.(\d+)\.(layer\.(\d)|shortcut)"
-)
 
 
 class ImageClassifier(nn.Module):
@@ -100,9 +95,9 @@ def native_size(encoder: Start) -> tuple[int, int]:
         return 224, 224
     if isinstance(encoder, str):
         return BUILT_IN[encoder], BUILT_IN[encoder]
-    from everyclass.modalities.image.encoder import trained_size
+    from everyclass.modalities.image.encoder import processor_scaling
 
-    return trained_size(encoder)
+    return processor_scaling(encoder).size
 
 
 def build(
@@ -113,10 +108,9 @@ def build(
 ) -> nn.Module:
     """A classifier on the CPU, in training mode, for images of `size` (width, height)."""
     if isinstance(encoder, nn.Module):
-        network = _own(encoder, n_classes, size)
+        network = _from_module(encoder, n_classes, size)
     elif isinstance(encoder, str):
-        is_earlier = encoder == "small" and is_first_small(weights or ())
-        make, width = _BODIES[FIRST_SMALL if is_earlier else encoder]
+        make, width = _BODIES[encoder]
         network = ImageClassifier(make(), _IMAGENET_MEAN, _IMAGENET_SPREAD)
         network.head = nn.Linear(width, n_classes)
         network.lay_out(torch.channels_last)
@@ -128,10 +122,11 @@ def build(
 
 
 def _pretrained(folder: Path, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
-    from everyclass.modalities.image.encoder import Backbone, normalisation, trained_size
+    from everyclass.modalities.image.encoder import Backbone
 
-    backbone, native = Backbone(folder), trained_size(folder)
-    network = ImageClassifier(backbone, *normalisation(folder))
+    backbone = Backbone(folder)
+    native, mean, spread, _ = backbone.scaling
+    network = ImageClassifier(backbone, mean, spread)
     if tuple(size) != native:
         # Some take any size, some must be told to stretch their positions, and some cannot.
         for backbone.options in ({}, {"interpolate_pos_encoding": True}):
@@ -146,7 +141,7 @@ def _pretrained(folder: Path, n_classes: int, size: tuple[int, int]) -> ImageCla
     return network
 
 
-def _own(module: nn.Module, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
+def _from_module(module: nn.Module, n_classes: int, size: tuple[int, int]) -> ImageClassifier:
     try:
         network = ImageClassifier(copy.deepcopy(module).cpu().float(), mean=0.0, spread=1.0)
         width = _try_out(network, size)
@@ -203,17 +198,11 @@ def _trial(network: ImageClassifier, size: tuple[int, int]) -> int:
         raise ValueError(f"it returns the shape {tuple(outputs[0].shape)}")
     rehearsal = {name: buffer.clone() for name, buffer in network.named_buffers()}
     outputs.append(torch.func.functional_call(network.train(), rehearsal, images))
-    total = torch.cat(outputs).sum()
-    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    gradients: Sequence[Tensor | None] = [None] * len(trainable)
-    if total.requires_grad:
-        gradients = torch.autograd.grad(total, trainable, allow_unused=True)
-    for parameter, gradient in zip(trainable, gradients, strict=True):
-        parameter.requires_grad_(gradient is not None)  # DDP waits for every gradient
+    networks.freeze_unused(network, torch.cat(outputs))
     return outputs[0].shape[1]
 
 
-def read_weights(path: str | Path) -> dict[str, np.ndarray]:
+def read_weights(path: Location) -> dict[str, np.ndarray]:
     """From a .safetensors file or a torch state dict. Neither runs any code."""
     path = Path(path).expanduser()
     remedy = "Give a .safetensors file, or one written by torch.save(network.state_dict(), path)."
@@ -244,9 +233,10 @@ def read_weights(path: str | Path) -> dict[str, np.ndarray]:
 def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
     """Everything must fit, but for the head: that starts afresh if it is absent or differs."""
     state = network.state_dict()
-    layers = [name for name, layer in network.named_modules() if _can_be_head(layer)]
-    head = {f"{last}.{part}" for last in layers[-1:] for part in ("weight", "bias")} & set(state)
-    given = {_own_name(name, state): (name, array) for name, array in weights.items()}
+    can_be_head = nn.Linear | nn.Conv2d
+    layers = [name for name, layer in network.named_modules() if isinstance(layer, can_be_head)]
+    head = {f"{last}.{kind}" for last in layers[-1:] for kind in ("weight", "bias")} & set(state)
+    given = {_name_in_network(name, state): (name, array) for name, array in weights.items()}
     if not all(name in given and given[name][1].shape == state[name].shape for name in head):
         given = {name: entry for name, entry in given.items() if name not in head}
     for name, (theirs, array) in given.items():
@@ -264,29 +254,9 @@ def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
             raise _misfit(f"they lack {name.removeprefix('body.')!r}")
 
 
-def _can_be_head(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.Linear | nn.Conv2d)
-
-
-def _own_name(name: str, state: dict[str, Any]) -> str:
+def _name_in_network(name: str, state: dict[str, Any]) -> str:
     name = _WRAPPERS.sub("", name)
-    known = (name, f"body.{name}", f"body.{_from_transformers(name)}")
-    return next((own for own in known if own in state), _HEAD.sub("head.", name))
-
-
-def _from_transformers(name: str) -> str:
-    """The usual name of a weight in transformers' ResNet."""
-    name = name.removeprefix("resnet.")
-    *_, part = name.split(".")
-    is_convolution = ".convolution." in name
-    kind = "conv" if is_convolution else "bn"
-    if name.startswith("embedder."):
-        return f"{kind}1.{part}"
-    if not (found := _BLOCK_OF_TRANSFORMERS.match(name)):
-        return name
-    stage, block, _, layer = found.groups()
-    layer = f"{kind}{int(layer) + 1}" if layer else f"downsample.{0 if is_convolution else 1}"
-    return f"layer{int(stage) + 1}.{block}.{layer}.{part}"
+    return next((one for one in (name, f"body.{name}") if one in state), _HEAD.sub("head.", name))
 
 
 def _misfit(cause: str) -> InputError:
@@ -294,17 +264,6 @@ def _misfit(cause: str) -> InputError:
         f"The pretrained weights do not fit the network: {cause}. Choose the network that they "
         "were trained with, or give other weights."
     )
-
-
-def first_weights(start: Path | StoredNetwork | None) -> dict[str, np.ndarray] | None:
-    if isinstance(start, StoredImageNetwork):
-        return start.weights()
-    if not (start is None or isinstance(start, Path)):
-        raise InputError(
-            "The model that --weights names has no image network that was trained end to end. "
-            "Give such a model, or a file of weights."
-        )
-    return None if start is None else read_weights(start)
 
 
 def image_training(job: Job, scorer: nn.Module, store: Store, size: Size) -> Training:

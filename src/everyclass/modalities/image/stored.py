@@ -12,9 +12,8 @@ import numpy as np
 from everyclass.errors import InputError
 from everyclass.io.onnx import open_session
 
-IMAGE_SETTINGS = "preprocessor_config.json"
 PIXELS, SCORES = "pixels", "scores"
-WEIGHT_PREFIX = "weights/"  # tells the network's own state from the graph's other constants
+WEIGHT_PREFIX = "weights/"  # tells the network's state from the graph's other constants
 _PIXELS_PER_BATCH = 16 * 32 * 32  # few enough for a layer's maps to stay in the CPU's cache
 
 
@@ -81,8 +80,8 @@ def _check(graph: bytes) -> None:
         model = onnx.load_from_string(graph)
     except DecodeError as error:
         raise ValueError("its image network is damaged") from error
-    for part in parts_of(model):
-        if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
+    for inner in messages_in(model):
+        if isinstance(inner, onnx.TensorProto) and (inner.external_data or inner.data_location):
             raise ValueError("its image network refers to other files")
     ends = [
         (end.name, end.type.tensor_type.elem_type, len(end.type.tensor_type.shape.dim))
@@ -96,10 +95,10 @@ def _check(graph: bytes) -> None:
         raise ValueError("its image network is damaged") from error
 
 
-def parts_of(message: Any) -> Iterator[Any]:
-    """Every part, however deep: tensors also sit in attributes, subgraphs and functions."""
+def messages_in(message: Any) -> Iterator[Any]:
+    """Every message, however deep: tensors also sit in attributes, subgraphs and functions."""
     yield message
     for descriptor, value in message.ListFields():
         if descriptor.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield from parts_of(part)
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from messages_in(inner)

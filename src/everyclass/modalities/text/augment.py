@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +18,7 @@ import numpy as np
 
 from everyclass.errors import InputError
 from everyclass.modalities.cache import BytesCache, key_of
-from everyclass.modalities.hub import Pin, is_hub_name, pin_folder, running, snapshot
+from everyclass.modalities.hub import find, require_extra, running
 from everyclass.modalities.text.tfidf import UNSPACED
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("everyclass")
 # Raise this when the same sentence would get another paraphrase, so that older entries go unused.
 _RECIPE = 1
-_SENTENCES_PER_BLOCK = 8192  # many, so that sorting them by length pays
 _FEWEST_WORDS_COMPARED = 6
 _FEWEST_SENTENCES_JUDGED = 10
 # Where a sentence starts and ends in its text, and its key.
@@ -75,20 +73,17 @@ def back_translate(
     store = BytesCache(
         "paraphrase", trip.out.name, f"{trip.out.revision} {trip.back.revision} {_RECIPE}"
     )
-    results, tried, failed = [], 0, 0
-    for block in _blocks(texts, f"{seed} {copy} ", most_characters):
-        sources = {key: text[start:end] for text, found in block for start, end, key in found}
-        made = _round_trips(sources, trip, store, len(block), advance)
-        sound = {key: new for key, new in made.items() if not is_degenerate(sources[key], new)}
-        tried, failed = tried + len(made), failed + len(made) - len(sound)
-        results += [_replaced(text, found, sound) for text, found in block]
-    if tried >= _FEWEST_SENTENCES_JUDGED and failed > tried / 2:
+    split = [(text, _sentences(text, f"{seed} {copy} ", most_characters)) for text in texts]
+    sources = {key: text[start:end] for text, found in split for start, end, key in found}
+    made = _round_trips(sources, trip, store, len(texts), advance)
+    sound = {key: new for key, new in made.items() if not is_degenerate(sources[key], new)}
+    if len(made) >= _FEWEST_SENTENCES_JUDGED and len(sound) < len(made) / 2:
         log.warning(
-            f"The translator {trip.name} failed on {failed:,} of {tried:,} sentences, which stay "
-            f"as they are. Check that the texts are English and that it translates both ways; "
-            f"{OTHER_WAYS}."
+            f"The translator {trip.name} failed on {len(made) - len(sound):,} of {len(made):,} "
+            "sentences. They stay as they are, and training adds noise to a text that is "
+            f"unchanged. Check that the texts are English; {OTHER_WAYS}."
         )
-    return results
+    return [_replaced(text, found, sound) for text, found in split]
 
 
 def is_degenerate(sentence: str, paraphrase: str) -> bool:
@@ -103,21 +98,11 @@ def is_degenerate(sentence: str, paraphrase: str) -> bool:
     return len(before) >= _FEWEST_WORDS_COMPARED and shared < len(set(before)) / 4
 
 
-def _blocks(
-    texts: Sequence[str], salt: str, most_characters: int | None
-) -> Iterator[list[tuple[str, list[Sentence]]]]:
-    block, count = [], 0
-    for text in texts:
-        spans = sentence_spans(text)
-        if most_characters is not None:
-            spans = takewhile(lambda span: span[0] < most_characters, spans)
-        found = [(start, end, key_of(_encoded(salt + text[start:end]))) for start, end in spans]
-        block.append((text, found))
-        if (count := count + len(found)) >= _SENTENCES_PER_BLOCK:
-            yield block
-            block, count = [], 0
-    if block:
-        yield block
+def _sentences(text: str, salt: str, most_characters: int | None) -> list[Sentence]:
+    spans = sentence_spans(text)
+    if most_characters is not None:
+        spans = takewhile(lambda span: span[0] < most_characters, spans)
+    return [(start, end, key_of(_encoded(salt + text[start:end]))) for start, end in spans]
 
 
 def _round_trips(
@@ -143,11 +128,11 @@ def _round_trips(
 
 
 def _replaced(text: str, sentences: list[Sentence], paraphrases: dict[bytes, str]) -> str:
-    parts, at = [], 0
+    pieces, at = [], 0
     for start, end, key in sentences:
-        parts += [text[at:start], paraphrases.get(key, text[start:end])]
+        pieces += [text[at:start], paraphrases.get(key, text[start:end])]
         at = end
-    return "".join(parts) + text[at:]
+    return "".join(pieces) + text[at:]
 
 
 def _encoded(text: str) -> bytes:
@@ -163,8 +148,9 @@ class RoundTrip:
         names = [self.name] if is_folder else [name.strip() for name in self.name.split(",")]
         if len(names) > 2 or not all(names):
             raise InputError(f"--translator {self.name!r} names no round trip. {_FORMS}")
-        _require("transformers", "sentencepiece")
-        found = [_find(name) for name in names]
+        for module in ("transformers", "sentencepiece"):
+            require_extra("text", module)
+        found = [find("translator", name, _FORMS, OTHER_WAYS) for name in names]
         (self.out, self._out_folder), (self.back, self._back_folder) = found[0], found[-1]
         if len(names) == 1 and not self._is_t5():
             raise InputError(f"--translator {self.name} does not translate both ways. {_FORMS}")
@@ -198,25 +184,6 @@ class RoundTrip:
 
     def _running(self) -> AbstractContextManager[None]:
         return running(f"the translator {self.name}", OTHER_WAYS)
-
-
-def _require(*modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(
-            f"Back-translation needs {missing[0]}, which is not installed. Install everyclass with "
-            "its extra 'text', as in pip install '.[text]'."
-        )
-
-
-def _find(name: str) -> tuple[Pin, Path]:
-    if (folder := Path(name).expanduser()).is_dir():
-        return pin_folder(folder), folder
-    if not is_hub_name(name):
-        raise InputError(
-            f"--translator {name} is neither a folder nor a name on the Hugging Face hub. {_FORMS}"
-        )
-    folder = snapshot("translator", name, None, f"Check the name and the network, {OTHER_WAYS}")
-    return Pin(name, folder.name), folder
 
 
 def sentence_spans(text: str) -> Iterator[tuple[int, int]]:

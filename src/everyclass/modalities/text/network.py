@@ -18,6 +18,7 @@ from everyclass.modalities.base import Job, StoredNetwork, TrainedEncoder, Train
 from everyclass.modalities.text.augment import back_translate, noisy
 from everyclass.modalities.text.tokens import PADDING, TextTokens
 from everyclass.nn.device import to_device
+from everyclass.nn.networks import freeze_unused
 from everyclass.progress import Progress
 
 log = logging.getLogger("everyclass")
@@ -54,19 +55,13 @@ class TextScorer(nn.Module):
                 f"marks. Allow at least {most - tokenizer.room + 1}."
             )
         scorer = cls(backbone, tokenizer, n_classes)
-        scorer._freeze_unused()
+        with torch.enable_grad():
+            freeze_unused(scorer, scorer.eval()(scorer.tokens(["a few words"])))
         return scorer.train()
-
-    @property
-    def max_tokens(self) -> int:
-        return self.tokenizer.max_tokens
 
     def tokens(self, texts: Sequence[str]) -> Tensor:
         """Ids on the CPU, of shape (rows, max_tokens), filled up on the right with -1."""
         return torch.from_numpy(self.tokenizer.ids(texts))
-
-    def truncated(self, texts: Sequence[str]) -> np.ndarray:
-        return self.tokenizer.truncated(texts)
 
     def forward(self, ids: Tensor) -> Tensor:
         """Scores of shape (rows, classes), in float32. `ids` stay on the CPU."""
@@ -96,15 +91,6 @@ class TextScorer(nn.Module):
         shares = to_device((is_read / lengths[:, None]).astype(np.float32), device)
         return (states.float() * shares.unsqueeze(-1)).sum(1)
 
-    def _freeze_unused(self) -> None:
-        """DDP raises if a trainable parameter gets no gradient."""
-        trainable = [weight for weight in self.parameters() if weight.requires_grad]
-        with torch.enable_grad():
-            total = self.eval()(self.tokens(["a few words"])).sum()
-            gradients = torch.autograd.grad(total, trainable, allow_unused=True)
-        for weight, gradient in zip(trainable, gradients, strict=True):
-            weight.requires_grad_(gradient is not None)
-
 
 def groups(lengths: np.ndarray, most_tokens: int, most_padding: int) -> Iterator[slice]:
     """Runs of `lengths`, which fall. Each is to be padded to its first."""
@@ -121,11 +107,7 @@ def read_backbone(folder: Path) -> tuple[Any, Any]:
     # Given no vocabulary, transformers makes up a tokenizer that knows no word.
     if len(tokenizer) <= len(tokenizer.all_special_ids) or not tokenizer.is_fast:
         raise ValueError("it has no tokenizer that the tokenizers library can read")
-    return _load(config, folder, None), tokenizer
-
-
-def restore_backbone(settings: dict[str, Any], weights: dict[str, Tensor]) -> Any:
-    return _load(loading.config_from(settings), None, weights)
+    return load_backbone(config, folder, None), tokenizer
 
 
 def token_limit(backbone: Any, tokenizer: Any) -> int:
@@ -138,7 +120,7 @@ def token_limit(backbone: Any, tokenizer: Any) -> int:
     return min(positions, limit) if positions > 0 else limit
 
 
-def _load(config: Any, folder: Path | None, weights: dict[str, Tensor] | None) -> Any:
+def load_backbone(config: Any, folder: Path | None, weights: dict[str, Tensor] | None) -> Any:
     config_class = type(config)
     if config_class in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
         model_class: Any = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING[config_class]
@@ -185,7 +167,7 @@ def text_training(
     paraphrases: dict[str, list[str]],
     stored: Callable[[TextScorer], StoredNetwork],
 ) -> Training:
-    settings, most = job.settings, scorer.max_tokens
+    settings, most = job.settings, scorer.tokenizer.max_tokens
     if settings.method != "fixmatch":
         settings = settings.or_else(temperature=_TEMPERATURE)
     if most < (settings.max_tokens or 0):
@@ -202,7 +184,7 @@ def text_training(
         paraphrases = {text: [other] for text, other in zip(pool, others, strict=True)}
 
     def finish() -> tuple[TrainedEncoder, list[str]]:
-        count = int(scorer.truncated(texts).sum())
+        count = int(scorer.tokenizer.truncated(texts).sum())
         what = f"Texts longer than {most} tokens were truncated to their start: {count:,}."
         return TrainedEncoder(stored(scorer)), [what] * bool(count)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _BACKBONE = "weights/backbone."
 _HEAD_WEIGHT, _HEAD_BIAS = "weights/head.weight", "weights/head.bias"
-_PARTS = ("config", "tokenizer", "max_tokens", "witness", _HEAD_WEIGHT, _HEAD_BIAS)
+_NAMES = ("config", "tokenizer", "max_tokens", "witness", _HEAD_WEIGHT, _HEAD_BIAS)
 # Their scores are stored, so that a library that computes something else is found out.
 _WITNESSES = ("Café No. 7 opened in 1984; it's still there, and NOT cheap!", "Yes")
 _TEXTS_PER_BLOCK = 4096
@@ -43,7 +43,7 @@ class StoredTextNetwork:
             {
                 "config": _as_bytes(json.dumps(settings_of(scorer.backbone.config))),
                 "tokenizer": _as_bytes(scorer.tokenizer.definition()),
-                "max_tokens": np.array([scorer.max_tokens], np.int64),
+                "max_tokens": np.array([scorer.tokenizer.max_tokens], np.int64),
                 "witness": _witness_scores(scorer),
             }
             | {
@@ -54,10 +54,10 @@ class StoredTextNetwork:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> StoredTextNetwork:
-        missing = [part for part in _PARTS if part not in arrays]
+        missing = [name for name in _NAMES if name not in arrays]
         if missing or not any(name.startswith(_BACKBONE) for name in arrays):
             raise ValueError(f"its text network lacks {', '.join(missing) or 'its encoder'}")
-        return cls({k: v for k, v in arrays.items() if k in _PARTS or k.startswith(_BACKBONE)})
+        return cls({k: v for k, v in arrays.items() if k in _NAMES or k.startswith(_BACKBONE)})
 
     def arrays(self) -> dict[str, np.ndarray]:
         return dict(self._arrays)
@@ -93,7 +93,8 @@ class StoredTextNetwork:
         require_extra("text", "transformers")
         import torch
 
-        from everyclass.modalities.text.network import TextScorer, restore_backbone
+        from everyclass.modalities.loading import config_from
+        from everyclass.modalities.text.network import TextScorer, load_backbone
 
         with self._restoring(), torch.random.fork_rng(devices=[]):
             weights = {
@@ -102,7 +103,7 @@ class StoredTextNetwork:
                 if name.startswith(_BACKBONE)
             }
             weight, bias = (torch.tensor(self._arrays[name]) for name in (_HEAD_WEIGHT, _HEAD_BIAS))
-            backbone = restore_backbone(json.loads(self._text("config")), weights)
+            backbone = load_backbone(config_from(json.loads(self._text("config"))), None, weights)
             scorer = TextScorer(backbone, self._tokenizer, len(bias))
             scorer.head.load_state_dict({"weight": weight, "bias": bias})
             scorer.eval().requires_grad_(False)
@@ -112,8 +113,8 @@ class StoredTextNetwork:
                 raise ValueError("it does not give the scores that it gave when it was fitted")
         return scorer
 
-    def _text(self, part: str) -> str:
-        return self._arrays[part].tobytes().decode()
+    def _text(self, name: str) -> str:
+        return self._arrays[name].tobytes().decode()
 
     @contextmanager
     def _restoring(self) -> Iterator[None]:

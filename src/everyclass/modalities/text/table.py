@@ -14,7 +14,7 @@ from everyclass.io.folders import TEXT
 from everyclass.io.formats import open_table
 from everyclass.io.table import Expected
 from everyclass.io.writing import write_tables
-from everyclass.modalities.text import are_words, is_text, is_wordy
+from everyclass.modalities.text.recognition import are_words, is_text, is_wordy
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")

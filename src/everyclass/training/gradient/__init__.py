@@ -1,40 +1,5 @@
-"""Training by gradient steps. Asking what torchrun tells a process needs no torch."""
+"""Training by gradient steps: the one loop, its ranks and its checkpoints."""
 
-from __future__ import annotations
+from everyclass.training.gradient.launch import is_first_rank, is_launched, sharing_rows
 
-import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
-from everyclass.placement import Work, among_ranks
-
-
-def is_launched() -> bool:
-    return os.environ.get("WORLD_SIZE", "1") != "1" and "MASTER_ADDR" in os.environ
-
-
-def is_first_rank() -> bool:
-    return not is_launched() or os.environ.get("RANK", "0") == "0"
-
-
-@contextmanager
-def sharing_rows() -> Iterator[None]:
-    """Within it the ranks share the embedding and scoring of rows, so all must read the same.
-
-    The first speaks for all.
-    """
-    if not is_first_rank():
-        logging.getLogger("everyclass").setLevel(logging.ERROR)
-    token = among_ranks.set(_share if is_launched() else None)
-    try:
-        yield
-    finally:
-        among_ranks.reset(token)
-
-
-def _share(work: Work, items: list[Any]) -> list[Any]:
-    from everyclass.training.gradient.ranks import join
-
-    return join().share_out(work, items)
+__all__ = ["is_first_rank", "is_launched", "sharing_rows"]

@@ -22,7 +22,7 @@ from everyclass.errors import InputError
 from everyclass.io.files import replacing_file
 from everyclass.model.folder import FORMAT_VERSION
 from everyclass.settings import Settings
-from everyclass.training.gradient.ranks import Ranks, join
+from everyclass.training.gradient.ranks import Ranks
 
 log = logging.getLogger("everyclass")
 _SECONDS_BETWEEN = 5.0
@@ -43,7 +43,6 @@ class Checkpoints:
         self._due = time.monotonic() + _SECONDS_BETWEEN
         self._stop_signal: int | None = None
         self._stops = self._has_failed = False
-        self._format = FORMAT_VERSION  # in which the run began
 
     def restored(self) -> dict[str, Any] | None:
         is_there = self.ranks.rank == 0 and self.resume and self.path.exists()
@@ -56,12 +55,16 @@ class Checkpoints:
             fingerprint, state = saved["fingerprint"], saved["state"]
         except Exception as error:  # torch raises many kinds, none of them documented
             raise InputError(f"The checkpoint {self.path} is damaged. {remedy}") from error
+        if saved.get("format") != FORMAT_VERSION:
+            raise InputError(
+                f"The checkpoint {self.path} is from another release of everyclass. "
+                f"Finish the run with that release. {remedy}"
+            )
         if fingerprint != self.fingerprint:
             raise InputError(
                 f"The checkpoint {self.path} is from a run with other data or settings. "
                 f"Repeat that run's command. {remedy}"
             )
-        self._format = saved.get("format", 1)
         log.info(f"Resuming from step {state['step']:,}.")
         return state
 
@@ -75,7 +78,7 @@ class Checkpoints:
     def save(self, state: dict[str, Any]) -> None:
         began, content = time.monotonic(), io.BytesIO()
         if self.ranks.rank == 0:
-            saved = {"format": self._format, "fingerprint": self.fingerprint, "state": state}
+            saved = {"format": FORMAT_VERSION, "fingerprint": self.fingerprint, "state": state}
             torch.save(saved, content)
             try:
                 with replacing_file(self.path) as temporary:
@@ -119,14 +122,7 @@ class Checkpoints:
 
 
 def resumes_format_1(settings: Settings) -> bool:
-    """Such a run keeps that format's network and folds. A damaged file is told on resuming it."""
-    if not (settings.resume and settings.checkpoint):
-        return False
-    try:
-        is_old = torch.load(settings.checkpoint, "cpu", weights_only=True).get("format", 1) == 1
-    except Exception:
-        is_old = False
-    return join().first(is_old)
+    return False
 
 
 class _Stopped(KeyboardInterrupt):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,13 @@ from torch import Tensor, nn
 from everyclass.errors import InputError
 from everyclass.learners.base import Trained
 from everyclass.learners.end_to_end import EndToEnd
-from everyclass.modalities.base import Job, Store, StoredNetwork, TrainedEncoder
+from everyclass.modalities.base import Job, Store, TrainedEncoder
+from everyclass.modalities.image.network import read_weights
+from everyclass.modalities.image.stored import StoredImageNetwork
 from everyclass.nn.device import explaining_shortage, uses_bfloat16
 from everyclass.progress import Clock
-from everyclass.recipes import FIRST_SMALL
 from everyclass.settings import Settings
 from everyclass.training import record
-from everyclass.training.gradient.checkpoints import resumes_format_1
 from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.ranks import join
 from everyclass.training.gradient.selmix import HEAD_RATE
@@ -71,8 +70,8 @@ class OneFold(nn.Module):
 
     def head_parameters(self) -> list[nn.Parameter]:
         """A module of one's own may end in its own head."""
-        own = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return list(self._head.parameters()) or own[-2:]
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return list(self._head.parameters()) or trained[-2:]
 
     @property
     def _head(self) -> nn.Module:
@@ -86,14 +85,12 @@ def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: 
             "No class has two different labeled rows, so none can be held out to steer training. "
             "Label more rows, or give --val."
         )
-    with ranks.own_randomness(), explaining_shortage():
+    with ranks.forked_rng(), explaining_shortage():
         ranks.seed(settings.seed)
         rows, usual = problem.rows, _completed(settings)
         batch = ranks.share((usual.batch_size or 0) + (usual.unlabeled_batch_size or 0))
-        if settings.encoder == "small" and resumes_format_1(settings):
-            store.start = FIRST_SMALL
-        sizes = rows.n_classes, ranks.device, batch
-        training = store.training(Job(settings, rows.identity, rows.pool, *sizes, _start(settings)))
+        sizes, weights = (rows.n_classes, ranks.device, batch), _first_weights(settings)
+        training = store.training(Job(settings, rows.identity, rows.pool, *sizes, weights))
         is_open = settings.encoder == "small" and settings.steps is None
         fills_time = is_open and clock.is_limited and not _only_mixes(settings)
         settings, network = _completed(training.settings), OneFold(training.scorer, ranks.device)
@@ -129,18 +126,19 @@ def _completed(settings: Settings) -> Settings:
     )
 
 
-def _start(settings: Settings) -> Path | StoredNetwork | None:
-    """What --weights names: a file, or the network of an earlier model."""
+def _first_weights(settings: Settings) -> dict[str, np.ndarray] | None:
+    """Of what --weights names: a file, or the network of an earlier model."""
     if settings.weights is None:
         return None
     if (earlier := earlier_model(settings)) is None:
-        return Path(settings.weights).expanduser()
-    if (encoder := earlier.classifier.encoder) is None:
+        return read_weights(settings.weights)
+    encoder = earlier.classifier.encoder
+    if encoder is None or not isinstance(encoder.network, StoredImageNetwork):
         raise InputError(
             f"The model at {settings.weights} has no image network that was trained end to end. "
             "Give --weights such a model, or a file of weights."
         )
-    return encoder.network
+    return encoder.network.weights()
 
 
 def _result(

@@ -183,8 +183,7 @@ class Loop:
             tally.to(self.device) for tally in state["tallies"][self.ranks.rank]
         )
         self._best = state["best"]
-        if "mixes" in state:
-            self.loss.expect(*map(np.array, state["mixes"]))
+        self.loss.expect(*map(np.array, state["mixes"]))
         if "blind" in state:
             weights, step = state["blind"]
             self._release_held(step).network.load_state_dict(weights)

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from everyclass.errors import InputError
-from everyclass.nn.device import best_device, too_few_gpus
+from everyclass.errors import InputError, counted
+from everyclass.nn.device import best_device
 from everyclass.placement import Work
 from everyclass.training.gradient import is_launched
 
@@ -56,32 +56,32 @@ class Ranks:
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
 
-    def gather(self, own: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         if self.size == 1:
-            return [own]
+            return [value]
         everyone: list[Any] = [None] * self.size
-        distributed.all_gather_object(everyone, own, self.host)
+        distributed.all_gather_object(everyone, value, self.host)
         return everyone
 
     def share_out(self, work: Work, items: list[Any]) -> list[Any]:
         """One result for each item. The ranks take turns, so that sorted items are no harm."""
         try:
-            own: Any = work(items[self.rank :: self.size])
+            done: Any = work(items[self.rank :: self.size])
         except InputError as error:  # every rank should end with it, and none wait
-            own = error
+            done = error
         results: list[Any] = [None] * len(items)
         with self.together():
-            parts = self.gather((len(items), own))
-        for rank, (count, part) in enumerate(parts):
-            if isinstance(part, InputError):
-                raise part
+            shares = self.gather((len(items), done))
+        for rank, (count, share) in enumerate(shares):
+            if isinstance(share, InputError):
+                raise share
             if count != len(items):
                 raise InputError("The processes read different rows. Give each the same data.")
-            results[rank :: self.size] = part
+            results[rank :: self.size] = share
         return results
 
-    def first(self, own: T) -> T:
-        shared = [own]
+    def first(self, value: T) -> T:
+        shared = [value]
         if self.size > 1:
             distributed.broadcast_object_list(shared, 0, self.host)
         return shared[0]
@@ -93,7 +93,7 @@ class Ranks:
         distributed.all_reduce(shared, distributed.ReduceOp.MAX, self.host)
         return shared.tolist()
 
-    def own_randomness(self) -> AbstractContextManager[None]:
+    def forked_rng(self) -> AbstractContextManager[None]:
         """Seeding within it leaves the caller's random numbers as they were."""
         if self.device.type not in ("cuda", "mps"):
             return torch.random.fork_rng([])
@@ -163,7 +163,10 @@ def check_gpus(gpus: list[str | None]) -> None:
             "Mend it, lower --nproc-per-node, or give --device cpu."
         )
     if any(gpus) and len(set(gpus)) < len(gpus):
-        raise too_few_gpus(len(gpus), len(set(gpus)))
+        raise InputError(
+            f"There are {len(gpus)} processes for {counted(len(set(gpus)), 'GPU')}, and each "
+            "needs its own. Lower --nproc-per-node, or give --device cpu."
+        )
 
 
 def _leave() -> None:

@@ -20,7 +20,7 @@ from everyclass.training.gradient.loop import Loop, batch_norms
 HEAD_RATE, _BODY_SHARE = 3e-4, 0.1
 _SHARE_OF_RUN, _MOST_STEPS = 0.2, 10_000
 _STEPS_BETWEEN = 50
-_LEAST_OWN, _MEAN_OWN = 0.6, 0.8  # the labeled row's weight in a mixture
+_LEAST_SHARE, _MEAN_SHARE = 0.6, 0.8  # the labeled row's weight in a mixture
 _SHARPNESS = 50.0
 _TEMPERATURE = 0.1
 
@@ -45,9 +45,9 @@ def pair_gains(
     """
     pulls = features @ (features.T @ (rates * (slopes - (rates * slopes).sum(1, keepdims=True))))
     gains = np.empty(rates.shape)
-    for own in range(len(rates)):
-        pull, mixed = (_MEAN_OWN * of[own] + (1 - _MEAN_OWN) * of for of in (pulls, scores))
-        gains[own] = pull[:, own] - (pull * softmax(mixed)).sum(1)
+    for first in range(len(rates)):
+        pull, mixed = (_MEAN_SHARE * of[first] + (1 - _MEAN_SHARE) * of for of in (pulls, scores))
+        gains[first] = pull[:, first] - (pull * softmax(mixed)).sum(1)
     return gains
 
 
@@ -151,13 +151,15 @@ class MixupLoop(Loop):
         labels, watched, means = self.rows.labels, self.watch.rows, []
         for code in range(self.rows.n_classes):
             choices = (rows[labels[rows] == code] for rows in (watched, self.rows.trained))
-            own = next((rows for rows in choices if len(rows)), watched[:1])
-            batches = np.array_split(own, -(-len(own) // self.views.scoring_batch))
+            members = next((rows for rows in choices if len(rows)), watched[:1])
+            batches = np.array_split(members, -(-len(members) // self.views.scoring_batch))
             found = [self.average.with_features(self.views.plain(one)) for one in batches]  # type: ignore[operator]
-            means.append([torch.cat(part, 1).float().mean(1) for part in zip(*found, strict=True)])
+            means.append(
+                [torch.cat(values, 1).float().mean(1) for values in zip(*found, strict=True)]
+            )
         features, scores = (
-            torch.stack(part, 1).nan_to_num(0, 0, 0).cpu().double().numpy()
-            for part in zip(*means, strict=True)
+            torch.stack(values, 1).nan_to_num(0, 0, 0).cpu().double().numpy()
+            for values in zip(*means, strict=True)
         )
         return list(zip(features, scores, strict=True))
 
@@ -166,17 +168,17 @@ class MixupLoop(Loop):
             return super()._batch_loss(rng, done)
         rows, size = self.rows, self.ranks.share(self.schedule.labeled_batch)
         pairs = rng.choice(self._chances.size, size, p=self._chances.ravel())
-        own, other = np.divmod(pairs, rows.n_classes)
+        first, second = np.divmod(pairs, rows.n_classes)
         weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
         labeled = rows.trained[
-            draw_by_class(own, rows.labels[rows.trained], weights[rows.trained], rng)
+            draw_by_class(first, rows.labels[rows.trained], weights[rows.trained], rng)
         ]
         partners, classes = self._partners
-        partners = partners[draw_by_class(other, classes, np.ones(len(classes)), rng)]
+        partners = partners[draw_by_class(second, classes, np.ones(len(classes)), rng)]
         scores = self._parallel(self.views.weak(np.concatenate([labeled, partners]), rng))
-        share = self._tensor(rng.uniform(_LEAST_OWN, 1, (size, 1)).astype(np.float32))
+        share = self._tensor(rng.uniform(_LEAST_SHARE, 1, (size, 1)).astype(np.float32))
         mixed = scores[:, size:].lerp(scores[:, :size], share)
-        targets = self._tensor(own).expand(len(mixed), -1)
+        targets = self._tensor(first).expand(len(mixed), -1)
         per_row = nn.functional.cross_entropy(mixed.mT, targets, reduction="none")
         return self._over_folds(per_row, self._trains_on(labeled) & self._trains_on(partners))
 
@@ -195,5 +197,5 @@ class MixupLoop(Loop):
     def _restore(self, state: dict[str, Any]) -> int:
         if "mixup" in state:
             self._begin()
-            self._chances, self._partners = (part.numpy() for part in state["mixup"])
+            self._chances, self._partners = (values.numpy() for values in state["mixup"])
         return super()._restore(state)

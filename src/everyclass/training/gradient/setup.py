@@ -123,7 +123,7 @@ def run_loop(
         checkpoints = Checkpoints(
             Path(settings.checkpoint), fingerprint, settings.resume, loop.ranks
         )
-    with loop.ranks.together(), loop.ranks.own_randomness(), torch.enable_grad():
+    with loop.ranks.together(), loop.ranks.forked_rng(), torch.enable_grad():
         if len(set(loop.ranks.gather(fingerprint))) > 1:
             raise InputError(
                 "The processes have different data or settings. "
@@ -218,8 +218,8 @@ def _fingerprint(loop: Loop, problem: Problem, settings: Settings, texts: Iterab
     rows, but not to the last bit on every machine.
     """
     rows, given = problem.rows, problem.given_mix
-    stated = problem.goal.to_json(), given and given.shares.tolist(), loop.ranks.size
-    digest = hashlib.sha256(f"({settings.lasting()}, {repr(stated)[1:]}".encode())
+    aim = problem.goal.to_json(), given and given.shares.tolist(), loop.ranks.size
+    digest = hashlib.sha256(repr((settings.lasting(), aim)).encode())
     fitted = {layer.weight for layer in loop.network.modules() if isinstance(layer, Whitening)}
     first = (parameter for parameter in loop.network.parameters() if parameter not in fitted)
     weights = (parameter.detach().float().cpu().numpy() for parameter in first)

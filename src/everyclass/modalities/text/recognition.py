@@ -1,10 +1,19 @@
-"""Whether texts are English, judged by their script and their commonest words."""
+"""Whether a column holds texts or categories, and whether texts are English."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
+from everyclass.io.table import MAX_LEVELS
+from everyclass.modalities.text.tfidf import UNSPACED
+
+_TEXT_NAME = re.compile(
+    r"(.*[\W_])?(text|sentence|review|comment|message|body|query|question|utterance|tweet)s?",
+    re.IGNORECASE,
+)
+_UNSPACED_PHRASE = re.compile(f"[{UNSPACED}]")
 _MOST_CHARACTERS = 400
 _WORD = re.compile(r"[^\W\d_]+")
 _LAST_LATIN = "\u024f"
@@ -29,8 +38,32 @@ _OTHER = frozenset(
 )
 
 
+def is_wordy(texts: Collection[str]) -> bool:
+    """Whether most have four words or more, or the like in a script without spaces."""
+    return sum(map(_is_sentence, texts)) > len(texts) / 2
+
+
+def _is_sentence(text: str) -> bool:
+    start = text[:200]
+    return start.count(" ") >= 3 or len(text) > 80 or len(_UNSPACED_PHRASE.findall(start)) >= 8
+
+
+def is_text(name: str, sizes: Counter[str]) -> bool:
+    """`sizes` counts the rows of each value. A few long values that recur are categories."""
+    variety = len(sizes) / sizes.total()
+    if _TEXT_NAME.fullmatch(name) and len(sizes) >= 2:
+        return is_wordy(sizes) or (variety > 0.5 and are_words(sizes))
+    varied = len(sizes) > MAX_LEVELS or variety > (0.5 if len(sizes) >= 10 else 0.9)
+    return varied and len(sizes) >= 4 and is_wordy(sizes)
+
+
+def are_words(texts: Collection[str]) -> bool:
+    """As opposed to codes, such as k3f9z."""
+    return sum(" " in text or text.isalpha() for text in texts) > len(texts) / 2
+
+
 def foreign_share(texts: Sequence[str]) -> float:
-    """The share that is plainly in another language. Names and codes count as English."""
+    """The share that is plainly not English, by their script and their commonest words."""
     some = [text for text in texts if text.strip()]
     return sum(_is_foreign(text[:_MOST_CHARACTERS].lower()) for text in some) / max(1, len(some))
 
