@@ -12,6 +12,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from everyclass.csst.gain import Lagrangian
 from everyclass.data.folds import deal, group_folds
 from everyclass.data.labels import UNLABELED
 from everyclass.data.plan import Plan
@@ -29,7 +30,6 @@ from everyclass.estimators.inputs import (
 )
 from everyclass.goals.confusion import Confusion, tally
 from everyclass.goals.goal import ObjectiveLike
-from everyclass.goals.lagrangian import Lagrangian
 
 
 @dataclass(frozen=True, eq=False)

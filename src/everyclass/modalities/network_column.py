@@ -39,7 +39,7 @@ class NetworkColumn(BlockColumn):
     reader: Store | TrainedEncoder | None = field(
         default=None, compare=False, metadata={"stored": False}
     )
-    white: float = field(default=0.0, metadata={"since": 3})  # as in `ImageColumn`
+    white: float = 0.0  # as in `ImageColumn`
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -62,8 +62,9 @@ def test_ranks_agree_a_dead_one_ends_the_job_and_resuming_mends_it(commands, tmp
     resumed = launch(tmp_path, NOBODY_DIES, *broken, "--resume")
     assert "Resuming from step 7" in resumed[0][0]
     assert state(tmp_path) == unbroken
-    for file in ("weights.safetensors", "everyclass-history.jsonl"):
-        assert (tmp_path / "broken" / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
+    for pattern in ("weights*.safetensors", "everyclass-history.jsonl"):
+        (found,), (expected,) = ((tmp_path / run).glob(pattern) for run in ("broken", "whole"))
+        assert found.read_bytes() == expected.read_bytes()
 
 
 def test_a_signal_to_one_rank_is_saved_by_the_first_and_other_data_is_refused(commands, tmp_path):

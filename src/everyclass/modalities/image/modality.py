@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import IO, Any, Self
@@ -153,9 +153,9 @@ class ImageColumn(PretrainedColumn):
     """
 
     kind, modality = IMAGE.name, IMAGE
-    own_processor: bool = field(default=False, metadata={"since": 2})
-    side: int = field(default=0, metadata={"since": 2})
-    white: float = field(default=0.0, metadata={"since": 3})
+    own_processor: bool = False
+    side: int = 0
+    white: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

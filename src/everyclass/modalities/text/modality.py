@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -101,8 +101,8 @@ class TextColumn(PretrainedColumn):
     """
 
     kind, modality = TEXT.name, TEXT
-    windows: int = field(default=1, metadata={"since": 2})
-    is_static: bool = field(default=False, metadata={"since": 2})
+    windows: int = 1
+    is_static: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
