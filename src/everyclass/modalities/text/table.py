@@ -25,7 +25,7 @@ class TextTable:
     def __init__(self, data: str, column: str | None, options: ReadOptions) -> None:
         expected = Expected(names=[column] if column else [], every_row=True)
         self._table = open_table(data, options, expected)
-        self.names = self._table.names
+        self.names, self._data = self._table.names, data
         if (first := self._table.first_chunk) is None:
             raise self._table.no_rows()
         self._at = (
@@ -64,7 +64,7 @@ class TextTable:
     def write(self, path: str, added: Mapping[str, Sequence[str]], guard_formulas: bool) -> None:
         # Semicolons stay, since they tell a reader that 1,5 has a decimal comma.
         separator = ";" if self._table.separator == ";" else ","
-        write_tables(path, self._with(added), guard_formulas, separator)
+        write_tables(path, self._with(added), guard_formulas, separator, [self._data])
 
     def _with(self, added: Mapping[str, Sequence[str]]) -> Iterator[pa.Table]:
         end = 0

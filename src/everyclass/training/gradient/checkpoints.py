@@ -21,7 +21,6 @@ import torch
 from everyclass.errors import InputError
 from everyclass.io.files import replacing_file
 from everyclass.model.folder import FORMAT_VERSION
-from everyclass.settings import Settings
 from everyclass.training.gradient.ranks import Ranks
 
 log = logging.getLogger("everyclass")
@@ -119,10 +118,6 @@ class Checkpoints:
         if number == self._stop_signal == signal.SIGINT and self.ranks.size == 1:
             raise _Stopped  # a second Ctrl-C will not wait for the step
         self._stop_signal = number
-
-
-def resumes_format_1(settings: Settings) -> bool:
-    return False
 
 
 class _Stopped(KeyboardInterrupt):
