@@ -200,6 +200,18 @@ def test_texts_of_as_many_words_stay_one_column(write, joint):
         assert (table.names, table.first_chunk.columns[0].to_pylist()) == (["text"], texts)
 
 
+def test_a_lone_quote_takes_no_other_cell_with_it(write):
+    text = 'a,b,c\n"open,x,"y, z"\n1, "Smith, Jo",2\n"open,3,4\n5,"two\nlines",6\n'
+    chunks = open_table(write(text), ReadOptions(), Expected()).chunks()
+    rows = [row for c in chunks for row in zip(*(x.to_pylist() for x in c.columns), strict=True)]
+    assert rows == [
+        ('"open', "x", "y, z"),
+        ("1", "Smith, Jo", "2"),
+        ('"open', "3", "4"),
+        ("5", "two\nlines", "6"),
+    ]
+
+
 def test_a_separator_beyond_ascii(write):
     text = CLEAN.replace(",", "§").replace("Paris", '"Pa§ris"')
     plan, _ = read_training(write(text), options=ReadOptions(separator="§"))

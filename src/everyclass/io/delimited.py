@@ -182,7 +182,8 @@ def _requoted(text: str, delimiter: str, is_last: bool) -> tuple[str, str]:
     standard = rf'^(?:(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)[{ends}])*$'
     if '"' not in text or pc.match_substring_regex(text, standard).as_py():
         return text, ""
-    quoted = rf'"(?:[^"]++|"")*+"(?= *[{ends}])|{_QUOTED_LINE}|"'
+    # A proper cell, or one that goes on after its quotes, or a lone quote.
+    quoted = rf'"(?:[^"]++|"")*+"(?= *[{ends}])|{_QUOTED_LINE}(?<![{ends}]")|"'
     pieces = re.split(rf"([{ends}]) *({quoted})", "\n" + text)  # text, an end, a quoted cell, ...
     rest = ""
     if '"' in pieces and not is_last:

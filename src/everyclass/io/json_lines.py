@@ -114,7 +114,11 @@ def _parse(line: str) -> dict[str, Any] | None:
 
 
 def _flat(record: Any) -> dict[str, Any] | None:
-    """Nested objects give columns such as `address.city`."""
+    """Nested objects give columns such as `address.city`, each in its object's place.
+
+    pandas' `json_normalize` moves them to the end. A model of {"address": {...}, "age": 7} would
+    then take the columns of a file without a header, which go by position, in the wrong order.
+    """
     if not isinstance(record, dict):
         return None
     if dict not in map(type, record.values()):
