@@ -299,3 +299,19 @@ def test_inspect_and_tune_find_the_groups_and_can_be_overruled(run, tmp_path):
     assert "sampling" not in json.loads(
         run(*tune, "--group", "none", "--sample-weight", "none").stdout
     )
+
+
+def test_a_name_alone_takes_no_feature_away():
+    rng = np.random.default_rng(0)
+    subject, price = rng.integers(12, size=900), rng.integers(20, 90, size=900)
+    rows = people(900, 0).assign(subject=[f"s{n}" for n in subject], price_per_person=price)
+    rows["label"] = np.where(rng.random(900) < 0.8, subject % 2, price % 2)
+    kept = [*MEASUREMENTS, "subject", "price_per_person"]
+    assert outcome(pooled(rows[:400], rows[400:])) == (kept, [])
+
+
+def test_validation_rows_that_equal_training_rows_by_chance_measure():
+    rows, new = (people(600, seed).round(0) for seed in (0, 1))
+    record = everyclass.fit(rows, val=new, **QUICK).report
+    assert len(new.merge(rows.drop_duplicates())) > 150
+    assert record["accuracy"]["n"] == 600 and record["checks"] == []

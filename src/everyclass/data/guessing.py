@@ -58,10 +58,14 @@ ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|row[\W_]?(id|no|num|number)?|index|idx|key|no\.?|#)"
     r"|.*[a-z](Id|ID)"
 )
+_CASE = (
+    "(patient|subject|person|participant|customer|client|user|member|account|household|session"
+    "|author|speaker|student|employee|case)"
+)
+# A prefix needs a suffix, or `price_per_person` would name a person.
 CASE_NAME = re.compile(
-    r"(.*[\W_])?(patient|subject|person|participant|customer|client|user|member|account|household"
-    r"|session|author|speaker|student|employee|case)([\W_]?(id|no|nr|num|number|code|key|name))?"
-    r"|(group|device)[\W_]?id|group|subj|pid|uid|mrn",
+    rf"{_CASE}|(.*[\W_])?{_CASE}[\W_]?(id|no|nr|num|number|code|key|name)"
+    r"|(group|device)[\W_]?id|subj|pid|uid|mrn",
     re.IGNORECASE,
 )
 MANY_VALUES = 20  # with fewer, a column more likely holds kinds than cases

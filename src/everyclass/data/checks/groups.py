@@ -43,9 +43,13 @@ class Candidate:
         rows, with_kin = len(self.values), sizes[sizes > 1].sum()
         if with_kin < max(LEAST_ROWS, _LEAST_SHARE * rows) or sizes.max() > _LARGEST_CASE * rows:
             return False
-        if self.is_named:
+        if CASE_NAME.fullmatch(self.name):
             return len(sizes) >= _FEWEST_NAMED_CASES
-        if self.is_number and not _look_like_ids(np.union1d(distinct, self.in_pool)):
+        if (
+            self.is_number
+            and not self.is_named
+            and not _look_like_ids(np.union1d(distinct, self.in_pool))
+        ):
             return False
         return len(sizes) >= MANY_VALUES
 
@@ -163,7 +167,8 @@ def _is_group(column: Candidate, kin: _Kinship, plan: Plan) -> bool | None:
     are_alike = kin.nearest_share > 0.1 or kin.share_labels
     if column.is_feature and len(plan.columns) == 1:
         return False
-    if CASE_NAME.fullmatch(column.name):
+    # One that is still a feature has few values, which may be kinds: a `subject` may be physics.
+    if CASE_NAME.fullmatch(column.name) and not column.is_feature:
         return are_alike or plan.store is not None  # a network's rows cannot be compared yet
     if column.is_feature and kin.are_copies and not column.is_named:
         return False  # then every column is the same in them

@@ -88,7 +88,10 @@ class Twins:
 def find_twins(
     plan: Plan, rows: Dataset, pool: Dataset, training: Dataset | None = None
 ) -> Twins | None:
-    """Whether `rows` have near copies in `training`, or else among each other."""
+    """Whether `rows` have near copies in `training`, or else among each other.
+
+    Exact copies are passed over, as chance makes them too and other checks count them.
+    """
     known = rows if training is None else training
     if plan.store is not None or not plan.columns or min(len(rows), len(known)) < LEAST_ROWS:
         return None
@@ -101,7 +104,9 @@ def find_twins(
     if training is None:
         near = Neighbours.among(points, queries, _cases_and_copies(rows))
     else:
-        near = Neighbours.of(scale.apply(rows.inputs[queries]), points)
+        copy_of = same_rows(np.vstack([rows.inputs[queries], known.inputs]))
+        case = copy_of[: len(queries)], copy_of[len(queries) :]
+        near = Neighbours.of(scale.apply(rows.inputs[queries]), points, case)
 
     def measured(count: Callable[[Neighbours], np.ndarray], new: Neighbours) -> Twins:
         usual = count(new) > 0, known.labels[new.nearest[:, 0]]
