@@ -67,6 +67,24 @@ def upgrade(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         manifest["plan"]["hashes_features"] = True
 
 
+def feature_extremes(arrays: dict[str, np.ndarray], n_features: int) -> np.ndarray | None:
+    """Each feature's least and greatest value, or NaN, for the `ranges` that format 2 lacks.
+
+    The outer edges of its histograms lie a quarter of the range past them.
+    """
+    import numpy as np
+
+    if "parts/reference/edges" not in arrays:
+        return None
+    sources = arrays["parts/reference/sources"]
+    edges = arrays["parts/reference/edges"][: len(sources), [0, -1]]
+    is_known = np.isfinite(edges).all(axis=1)
+    low, high = edges[is_known].T
+    extremes = np.full((2, n_features), np.nan)
+    extremes[:, sources[is_known]] = low + (high - low) / 6, high - (high - low) / 6
+    return extremes
+
+
 def feature_hashes(rows: np.ndarray) -> np.ndarray:
     """64 bits for each row of features: the ids by which formats 1 and 2 know their rows."""
     import numpy as np

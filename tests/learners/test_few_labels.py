@@ -6,11 +6,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import everyclass
 from everyclass.data.folds import Rows, deal
-from everyclass.learners.base import Lesson, cross_fit
+from everyclass.learners.base import TrainingSet, cross_fit
 from everyclass.learners.discriminant import DiscriminantRefit
 from everyclass.learners.kernel import KernelRefit
 from everyclass.learners.propagation import propagate
@@ -76,12 +77,17 @@ def test_the_kernel_finds_a_ring_among_columns_of_noise():
     assert scales[:2].min() > 1.5 * scales[2:].max()
 
 
-def test_the_kernel_keeps_no_row_even_where_rows_repeat():
-    inputs, labels = clusters(40)
-    rows = rows_of(np.tile(inputs, (4, 1)), np.tile(labels, 4))
+@pytest.mark.parametrize(("visits", "is_grouped"), [(1, False), (4, False), (40, True)])
+def test_the_kernels_landmarks_are_far_from_every_patient(visits, is_grouped):
+    patients, labels = clusters(40)
+    inputs = np.tile(patients, (visits, 1)) + 0.01 * noise(40 * visits, 40, 1)
+    groups = np.tile(np.arange(40), visits) if is_grouped else None
+    rows = rows_of(inputs, np.tile(labels, visits), groups=groups)
     kernel = fitted(KernelRefit(rows), rows).member.predictor
-    seen = kernel.features(rows.inputs) * kernel.scales
-    assert np.linalg.norm(seen[:, :, None] - kernel.landmarks[:, None], axis=3).min() > 0.1
+    for seen, landmarks in zip(
+        kernel.features(patients) * kernel.scales, kernel.landmarks, strict=True
+    ):
+        assert cdist(seen, landmarks).min() > 0.2  # where two patients lie 1 apart
 
 
 def test_propagation_gains_from_the_pool():
@@ -117,7 +123,9 @@ def test_weights_settle_rows_that_contradict_each_other(make):
     refit = make(rows_of(inputs, labels))
     for heavy in (0, 1):
         weights = np.where(np.arange(120) // 60 == heavy, 1.9, 0.1)
-        outputs = refit.fit(Lesson(inputs, labels, weights, 0, bool)).probabilities(inputs[:60])
+        outputs = refit.fit(TrainingSet(inputs, labels, weights, 0, bool)).probabilities(
+            inputs[:60]
+        )
         assert np.mean(outputs.argmax(axis=1) == labels[60 * heavy :][:60]) > 0.95
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -143,3 +144,23 @@ def test_an_encoder_stays_outside_and_says_so(tmp_path, caplog):
     model = everyclass.fit(frame, text="text", encoder="tfidf", method="posthoc", learner="linear")
     assert_same(exported(model, tmp_path), model.export_inputs(frame), model, frame)
     assert "does not encode the tfidf column 'text'" in caplog.text
+
+
+def test_the_guides_snippet_agrees_on_a_numbered_category_with_an_empty_cell(tmp_path, monkeypatch):
+    frame = rows(300, 0)
+    frame["ward"] = pd.array(pd.factorize(frame.pop("colour"))[0] + 1, "Int64")
+    frame["stamp"] = 1.7e9 + 3 * frame.pop("a").astype(float)  # which needs float64
+    frame.loc[0, "ward"] = None
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("test.csv", index=False)
+    model = everyclass.fit("test.csv", category="ward", learner="linear", **BY_SITE)
+    model.export("model.onnx")
+    guide = (Path(__file__).parents[2] / "docs/guides/export.md").read_text("utf-8")
+    exec(guide.split("```python")[1].split("```")[0], snippet := {})
+    assert_same(snippet["session"], feed := snippet["feed"], model, "test.csv")
+    as_floats = pd.read_csv("test.csv")["ward"].astype(str).fillna("")
+    feed["categories"][:, list(json.loads(snippet["about"]["categories"])).index("ward")] = (
+        as_floats
+    )
+    assert "1.0" in feed["categories"]
+    assert_same(snippet["session"], feed, model, "test.csv")

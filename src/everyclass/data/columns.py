@@ -99,6 +99,7 @@ class CategoryColumn:
     kind: ClassVar[str] = "category"
     name: str
     levels: tuple[str, ...]
+    other_share: float = 0.0  # of new cells that are expected in none of them, as too rare to keep
 
     def __post_init__(self) -> None:
         if not self.levels or len(set(self.levels)) < len(self.levels):

@@ -18,14 +18,15 @@ PSEUDO_LABEL_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """One fold's training rows. Every class is among them."""
+class TrainingSet:
+    """One fold's training rows. Every class is among them. Pool rows have the group −1."""
 
     inputs: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
     seed: int
     is_late: Callable[[], bool]
+    groups: np.ndarray | None = None
 
     @property
     def class_sizes(self) -> np.ndarray:
@@ -48,7 +49,7 @@ class Refit(Protocol):
     @property
     def is_balanced(self) -> bool: ...
 
-    def fit(self, lesson: Lesson) -> Predictor: ...
+    def fit(self, train: TrainingSet) -> Predictor: ...
 
     def merge(self, folds: Sequence[Any]) -> Predictor:
         """One predictor for the mean of the folds' probabilities."""
@@ -93,7 +94,7 @@ class Predictor:
         """`probabilities` in ONNX operators, step for step and in the same precision."""
         return inputs
 
-    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def fill_trial_rows(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """Put values that it knows into made-up rows, on which an export is tried."""
 
 
@@ -123,7 +124,7 @@ class Trained:
     views: tuple[np.ndarray, np.ndarray] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    folds: Sequence[Predictor] = ()  # each fold's own, where the member merges them
+    folds: Sequence[Predictor] = ()  # one for each fold, where the member merges them
     shipped: slice = field(default_factory=lambda: slice(None))
 
     @cached_property
@@ -180,6 +181,7 @@ def cross_fit(
     pool = np.empty((rows.n_folds, len(rows.pool), rows.n_classes), dtype=np.float32)
     pool_inputs = rows.inputs[len(rows.labels) :]
     predictors, mixes, counts_for = [], [], rows.training_weights(rows.trained)
+    all_groups = None if rows.groups is None else np.r_[rows.groups, np.full(len(rows.pool), -1)]
     for fold in range(rows.n_folds):
         chosen = rows.trained[counts_for[fold] > 0]
         labels, weights = rows.labels[chosen], counts_for[fold, counts_for[fold] > 0].astype(float)
@@ -189,15 +191,17 @@ def cross_fit(
             labels = np.concatenate([labels, extra.labels])
             weights = np.concatenate([weights, PSEUDO_LABEL_WEIGHT * extra.shares])
         is_late = partial(clock.is_past, (fold + 0.6) / rows.n_folds)
-        lesson = Lesson(rows.inputs[chosen], labels, weights, seed * rows.n_folds + fold, is_late)
-        predictor = refit.fit(lesson)
-        own = ((rows.folds == fold) | rows.asks_all_folds)[rows.held]
+        groups = None if all_groups is None else all_groups[chosen]
+        fold_seed = seed * rows.n_folds + fold
+        train = TrainingSet(rows.inputs[chosen], labels, weights, fold_seed, is_late, groups)
+        predictor = refit.fit(train)
+        is_scored = ((rows.folds == fold) | rows.asks_all_folds)[rows.held]
         outputs = predictor.probabilities(
-            np.concatenate([rows.inputs[rows.held[own]], pool_inputs])
+            np.concatenate([rows.inputs[rows.held[is_scored]], pool_inputs])
         )
-        held[fold, own], pool[fold] = np.split(outputs, [own.sum()])
+        held[fold, is_scored], pool[fold] = np.split(outputs, [is_scored.sum()])
         predictors.append(predictor)
-        mixes.append(normalised(lesson.class_sizes))
+        mixes.append(normalised(train.class_sizes))
         clock.advance((fold + 1) / rows.n_folds)
     undo = (
         np.ones(rows.n_classes) if refit.is_balanced else 1 / np.mean(mixes[rows.shipped], axis=0)

@@ -12,8 +12,9 @@ from everyclass.data.folds import Rows
 from everyclass.errors import InputError, first_sentence
 from everyclass.goals.calibration import softmax
 from everyclass.io.onnx import Graph
-from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.base import Learner, TrainingSet
 from everyclass.learners.kernel import KERNEL
+from everyclass.learners.rounding import coarsened
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 from everyclass.placement import apart_from_torch, openmp_clashes
 
@@ -50,10 +51,11 @@ class BoostingRefit:
     is_balanced, floor = True, 1e-3
 
     def __init__(self, rows: Rows, is_random: bool) -> None:
-        self.inputs, self.is_random = TreeInputs.fit(rows.inputs, rows.categories), is_random
+        self.rows, self.is_random = rows, is_random
+        self.inputs = TreeInputs.fit(coarsened(rows.inputs, rows), rows.categories)
 
-    def fit(self, lesson: Lesson) -> Boosted:
-        n_rows, n_classes = len(lesson.labels), len(lesson.class_sizes)
+    def fit(self, train: TrainingSet) -> Boosted:
+        n_rows, n_classes = len(train.labels), len(train.class_sizes)
         task = {"objective": "multiclass", "num_class": n_classes}
         parameters = {
             **({"objective": "binary"} if n_classes == 2 else task),
@@ -69,14 +71,15 @@ class BoostingRefit:
             "min_data_in_bin": 1,
             "use_missing": False,
             "feature_pre_filter": False,
-            "seed": lesson.seed,
+            "seed": train.seed,
             "deterministic": True,
             "force_col_wise": True,
             "num_threads": 0 if n_rows > 5000 else 1,
             "verbosity": -1,
         }
-        rows = self.inputs(lesson.inputs), lesson.labels, lesson.balanced_weights
-        is_late = bool if openmp_clashes() else lesson.is_late  # no clock in another process
+        features = self.inputs(coarsened(train.inputs, self.rows))
+        rows = features, train.labels, train.balanced_weights
+        is_late = bool if openmp_clashes() else train.is_late  # no clock in another process
         nodes = apart_from_torch(_grown, parameters, *rows, n_classes, is_late)
         return Boosted(self.inputs, nodes, (1, n_classes))
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from everyclass.data.folds import Rows
 from everyclass.errors import InputError
-from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.base import Learner, TrainingSet
 from everyclass.learners.linear import Dense, rough_width, side_by_side, standardised
+from everyclass.learners.rounding import coarsened
 
 _SHRINKAGE_ON_TABLES, _SHRINKAGE_ON_EMBEDDINGS = 0.2, 0.7
 _MOST_FEATURES = 4096  # its covariance is a square of this side
@@ -25,13 +26,14 @@ class DiscriminantRefit:
                 f"--learner discriminant takes at most {_MOST_FEATURES:,} features, and these "
                 f"columns make {width:,}. Use --learner linear."
             )
+        self.rows = rows
         self.features, self.units = standardised(rows)
         self.shrinkage = _SHRINKAGE_ON_EMBEDDINGS if rows.is_embedding else _SHRINKAGE_ON_TABLES
 
-    def fit(self, lesson: Lesson) -> Dense:
-        features = self.features(lesson.inputs) * self.units
-        memberships = np.zeros((len(features), len(lesson.class_sizes)), dtype=np.float32)
-        memberships[np.arange(len(features)), lesson.labels] = lesson.weights
+    def fit(self, train: TrainingSet) -> Dense:
+        features = self.features(coarsened(train.inputs, self.rows)) * self.units
+        memberships = np.zeros((len(features), len(train.class_sizes)), dtype=np.float32)
+        memberships[np.arange(len(features)), train.labels] = train.weights
         slopes, biases = self.solve(features, memberships)
         # Many correlated features say less than they seem to.
         sharpness = min(0.6, 4 / np.sqrt(len(slopes)))

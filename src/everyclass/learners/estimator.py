@@ -10,7 +10,7 @@ import numpy as np
 
 from everyclass.data.folds import Rows
 from everyclass.errors import InputError
-from everyclass.learners.base import Learner, Lesson, Predictor
+from everyclass.learners.base import Learner, Predictor, TrainingSet
 from everyclass.learners.trees import TreeInputs
 
 
@@ -43,7 +43,7 @@ class EstimatorRefit:
     def __init__(self, rows: Rows, estimator: Any) -> None:
         self.inputs, self.estimator = TreeInputs.fit(rows.inputs, rows.categories), estimator
 
-    def fit(self, lesson: Lesson) -> Estimators:
+    def fit(self, train: TrainingSet) -> Estimators:
         from sklearn.base import clone
 
         estimator = clone(self.estimator)
@@ -52,8 +52,8 @@ class EstimatorRefit:
             for name, value in estimator.get_params().items()
             if name.endswith("random_state") and value is None
         ]
-        estimator.set_params(**dict.fromkeys(unseeded, lesson.seed))
-        fit_weighted(estimator, self.inputs(lesson.inputs), lesson.labels, lesson.weights)
+        estimator.set_params(**dict.fromkeys(unseeded, train.seed))
+        fit_weighted(estimator, self.inputs(train.inputs), train.labels, train.weights)
         return Estimators(self.inputs, (estimator,))
 
     def merge(self, folds: Sequence[Estimators]) -> Estimators:

@@ -13,8 +13,9 @@ import numpy as np
 
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import normalised
-from everyclass.learners.base import Learner, Lesson
+from everyclass.learners.base import Learner, TrainingSet
 from everyclass.learners.kernel import KERNEL
+from everyclass.learners.rounding import coarsened
 from everyclass.learners.trees import LEAF, Forest, Nodes, TreeInputs, tree_nodes
 
 _TREES_PER_FIT = 300
@@ -30,19 +31,17 @@ class ForestRefit:
     floor = 0.1  # a few dozen trees say "never" far too easily
 
     def __init__(self, rows: Rows, is_balanced: bool, n_axes: int = 0) -> None:
-        self.inputs = TreeInputs.fit(rows.inputs, rows.categories, n_axes)
-        self.is_balanced, self.n_trees = (
-            is_balanced,
-            _TREES_PER_FIT // (2 if rows.forward else rows.n_folds),
-        )
+        self.rows, self.is_balanced = rows, is_balanced
+        self.inputs = TreeInputs.fit(coarsened(rows.inputs, rows), rows.categories, n_axes)
+        self.n_trees = _TREES_PER_FIT // (2 if rows.forward else rows.n_folds)
 
-    def _grow(self, lesson: Lesson, features: np.ndarray, batch: int) -> list[Nodes]:
+    def _grow(self, train: TrainingSet, features: np.ndarray, batch: int) -> list[Nodes]:
         """Tree by tree: scikit-learn's forests take longer to set one up than to grow it."""
         from sklearn import config_context
         from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-        rng, weights = np.random.default_rng([lesson.seed, batch]), lesson.balanced_weights
-        sizes, width = lesson.class_sizes, self.inputs.width
+        rng, weights = np.random.default_rng([train.seed, batch]), train.balanced_weights
+        sizes, width = train.class_sizes, self.inputs.width
         common = {
             "random_state": np.random.RandomState(rng.integers(2**32)),
             "max_leaf_nodes": 1000 if len(weights) > 4000 else None,
@@ -61,24 +60,24 @@ class ForestRefit:
         with config_context(skip_parameter_validation=True, assume_finite=True):
             return [
                 from_sklearn(
-                    estimator.fit(features, lesson.labels, own, False).tree_, class_weights
+                    estimator.fit(features, train.labels, row_weights, False).tree_, class_weights
                 )
-                for own in by_tree
+                for row_weights in by_tree
             ]
 
-    def fit(self, lesson: Lesson) -> Forest:
-        features = self.inputs(lesson.inputs)
+    def fit(self, train: TrainingSet) -> Forest:
+        features = self.inputs(coarsened(train.inputs, self.rows))
 
         def grow(batch: int) -> list[Nodes]:
-            is_wanted = batch < 2 or not lesson.is_late()
-            return self._grow(lesson, features, batch) if is_wanted else []
+            is_wanted = batch < 2 or not train.is_late()
+            return self._grow(train, features, batch) if is_wanted else []
 
         # Threads only pay once a tree takes longer than handing it over.
         n_threads = os.cpu_count() if features.size > 100_000 else 1
         with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as threads:
             batches = threads.map(grow, range(self.n_trees // _TREES_AT_A_TIME))
             trees = [tree for batch in batches for tree in batch]
-        return Forest(self.inputs, Nodes.join(trees), (1, len(lesson.class_sizes)))
+        return Forest(self.inputs, Nodes.join(trees), (1, len(train.class_sizes)))
 
     def merge(self, folds: Sequence[Forest]) -> Forest:
         return replace(folds[0], nodes=Nodes.join([fold.nodes for fold in folds]))

@@ -13,7 +13,8 @@ import numpy as np
 from everyclass.data.folds import Rows
 from everyclass.goals.calibration import fit_blend, softmax
 from everyclass.io.onnx import Graph
-from everyclass.learners.base import Learner, Lesson, Predictor, Refit, cross_fit
+from everyclass.learners.base import Learner, Predictor, Refit, TrainingSet, cross_fit
+from everyclass.learners.rounding import coarsened
 from everyclass.progress import Clock
 
 SOFT_CLIP, HARD_CLIP = 3.0, 1e9
@@ -97,7 +98,7 @@ class Features:
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Features:
         return cls(*(arrays[field.name] for field in fields(cls)))
 
-    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def fill_trial_rows(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         noise = rng.standard_normal((len(rows), len(self.scaled_columns)))
         rows[:, self.scaled_columns] = self.centres + self.spreads * noise
 
@@ -186,8 +187,8 @@ class Dense(Predictor):
             hidden = graph("Add", product, biases.astype(float))
         return graph("ReduceMean", graph("Softmax", hidden), axes=[0], keepdims=0)
 
-    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        self.features.plant(rows, rng)
+    def fill_trial_rows(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        self.features.fill_trial_rows(rows, rng)
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = dict(vars(self.features))
@@ -215,18 +216,18 @@ class LinearRefit:
     @classmethod
     def of(cls, rows: Rows) -> LinearRefit:
         """Numbers are clipped further out than for a network, which can bend the tails back."""
-        features = Features.fit(rows.inputs, rows.categories, 0, rows.on_one_scale)
+        features = Features.fit(coarsened(rows.inputs, rows), rows.categories, 0, rows.on_one_scale)
         is_scaled = np.arange(len(features.columns)) < len(features.scaled_columns)
         units = np.where(is_scaled, _LINEAR_REACH, 1).astype(np.float32)
         return cls(replace(features, spreads=features.spreads * _LINEAR_REACH), units)
 
-    def fit(self, lesson: Lesson) -> Dense:
+    def fit(self, train: TrainingSet) -> Dense:
         from sklearn.linear_model import LogisticRegression
 
-        estimator = LogisticRegression(C=self.looseness, max_iter=15 if lesson.is_late() else 100)
-        features = self.features(lesson.inputs) * self.units
+        estimator = LogisticRegression(C=self.looseness, max_iter=15 if train.is_late() else 100)
+        features = self.features(train.inputs) * self.units
         with warnings.catch_warnings(action="ignore"):
-            estimator.fit(features, lesson.labels, lesson.balanced_weights)
+            estimator.fit(features, train.labels, train.balanced_weights)
         layer = np.vstack([(estimator.coef_ * self.units).T, estimator.intercept_]).astype(
             np.float32
         )

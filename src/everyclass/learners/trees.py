@@ -200,7 +200,7 @@ class Forest(Predictor):
         node = self.nodes.onnx_node(features, graph.fresh_name("votes"), n_outputs)
         return graph.cast(graph.add(node), float)
 
-    def plant(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def fill_trial_rows(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         splits = np.flatnonzero(np.isin(self.nodes.features, range(len(self.inputs.columns))))
         splits = rng.permutation(splits)[: 5 * rows.size]
         columns = self.inputs.columns[self.nodes.features[splits]]

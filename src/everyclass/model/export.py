@@ -87,7 +87,7 @@ def _trial_rows(classifier: Classifier, inputs: Inputs) -> tuple[np.ndarray, np.
     rng, plan = np.random.default_rng(0), inputs.plan
     matrix = rng.standard_normal((_TRIAL_ROWS, len(plan.categories)))
     for member in classifier.members:
-        member.predictor.plant(matrix, rng)
+        member.predictor.fill_trial_rows(matrix, rng)
     for position, levels in zip(inputs.categorical, inputs.levels, strict=True):
         matrix[:, position] = rng.integers(len(levels), size=_TRIAL_ROWS)
     matrix[rng.random(matrix.shape) < 0.05] = np.nan
@@ -101,10 +101,10 @@ def _add_classifier(
     outputs = [_outputs(graph, member, inputs) for member in classifier.members]
     n_classes = len(classifier.mix)
     scores: str | np.ndarray = classifier.blend.bias + np.log(classifier.mix)
-    for member, own, weight in zip(
+    for member, output, weight in zip(
         classifier.members, outputs, classifier.blend.weights, strict=True
     ):
-        support = _support(graph, member.recovery, own, n_classes)
+        support = _support(graph, member.recovery, output, n_classes)
         scores = graph("Add", graph("Mul", support, float(weight)), scores)
     probabilities = graph.cast(graph("Softmax", scores), np.float32)
     if GOAL not in classifier.rules:

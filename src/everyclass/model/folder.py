@@ -25,7 +25,6 @@ from everyclass.report import page
 from everyclass.settings import Location
 
 PRODUCT, MANIFEST = "everyclass", "model.json"
-WEIGHTS = OLD_WEIGHTS
 CHECKPOINT, HISTORY = "everyclass-checkpoint.pt", "everyclass-history.jsonl"
 MAX_MANIFEST_BYTES, MAX_WEIGHTS_BYTES = 2**30, 2**33
 _SAVE_LOCK, _RUN_LOCK = ".everyclass-save.lock", ".everyclass-run.lock"

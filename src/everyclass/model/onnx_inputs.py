@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,13 @@ from everyclass.data.labels import EMPTY_SUBGROUP
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches
 from everyclass.errors import InputError
+from everyclass.evaluate.record import UNSEEN_SUBGROUP
 from everyclass.io.parsing import DAY
 from everyclass.io.table import Data
 from everyclass.modalities import NetworkColumn
 from everyclass.modalities.base import TrainedEncoder
 from everyclass.modalities.image import ImageStore
 from everyclass.modalities.image.stored import PIXELS, StoredImageNetwork
-from everyclass.report.record import UNSEEN_SUBGROUP
 from everyclass.settings import ReadOptions
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ class Inputs:
         if self.levels:
             text = graph.input(CATEGORIES, object, len(self.levels))
             codes = [
-                graph.codes(graph.columns(text, [n]), _codes(own))
-                for n, own in enumerate(self.levels)
+                graph.codes(graph.columns(text, [n]), _codes(levels))
+                for n, levels in enumerate(self.levels)
             ]
             known = graph.cast(graph("Concat", *codes, axis=1), np.float32)
             unknown = graph("Less", known, np.float32(0))
@@ -96,7 +97,7 @@ class Inputs:
         return {
             NUMBERS: [names[position] for position in self.numeric],
             CATEGORIES: {
-                names[p]: own for p, own in zip(self.categorical, self.levels, strict=True)
+                names[p]: levels for p, levels in zip(self.categorical, self.levels, strict=True)
             },
             SUBGROUP: {self.plan.subgroup: self.plan.subgroups} if self.by_subgroup else {},
         }
@@ -120,7 +121,14 @@ class Inputs:
 
 
 def _codes(names: tuple[str, ...]) -> dict[str, int]:
-    return {name: code for code, name in enumerate(names)}
+    """With the other spellings that programs give a name: pandas turns 1 into 1.0 beside a gap."""
+    codes = {name: code for code, name in enumerate(names)}
+    respelled = {}
+    for name, code in reversed(codes.items()):
+        respelled |= dict.fromkeys([name.lower(), name.upper(), name.title()], code)
+        if re.fullmatch(r"-?\d+", name):
+            respelled |= dict.fromkeys([str(int(name)), f"{int(name)}.0"], code)
+    return respelled | codes
 
 
 def _named(codes: np.ndarray, names: tuple[str, ...], unknown: str = "") -> np.ndarray:

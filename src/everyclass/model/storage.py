@@ -13,6 +13,7 @@ import numpy as np
 from everyclass import migrations
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError
+from everyclass.evaluate.schema import Report
 from everyclass.goals.custom import Custom
 from everyclass.goals.goal import Goal
 from everyclass.io.table import without_cells
@@ -20,8 +21,8 @@ from everyclass.migrations import FORMAT_VERSION
 from everyclass.model import folder
 from everyclass.model.classifier import Arrays, Classifier, StoredMember, pack, under, unpack
 from everyclass.model.parts import HeldOut
-from everyclass.report import page
-from everyclass.report.record import Evaluation
+from everyclass.model.units import Ranges
+from everyclass.report import page, terminal
 from everyclass.settings import Location
 
 if TYPE_CHECKING:
@@ -107,17 +108,17 @@ def from_pickle(state: dict[str, Any]) -> Fields:
     return fields
 
 
-def rule_to_pickle(rule: Classifier, record: Evaluation) -> dict[str, Any]:
+def rule_to_pickle(rule: Classifier, record: Report) -> dict[str, Any]:
     """As `to_pickle`, for a classifier of given scores, which reads no columns."""
     members, arrays = pack(rule)
     manifest = {"format_version": FORMAT_VERSION, "members": members, "report": _shareable(record)}
     return {"manifest": json.dumps(manifest), "arrays": arrays}
 
 
-def rule_from_pickle(state: dict[str, Any]) -> tuple[Classifier, Evaluation]:
+def rule_from_pickle(state: dict[str, Any]) -> tuple[Classifier, Report]:
     manifest = json.loads(state["manifest"])
     folder.check_version(manifest["format_version"], "The pickled estimator")
-    return unpack(manifest["members"], state["arrays"]), Evaluation(manifest["report"])
+    return unpack(manifest["members"], state["arrays"]), manifest["report"]
 
 
 def _dump(fitted: Fitted) -> tuple[dict[str, Any], Arrays]:
@@ -145,17 +146,19 @@ def _shareable(value: Any, is_remark: bool = False) -> Any:
 
 def _restore(manifest: dict[str, Any], arrays: Arrays) -> Fields:
     migrations.upgrade(manifest, arrays)
-    classifier, record = unpack(manifest["members"], arrays), Evaluation(manifest["report"])
+    classifier, record = unpack(manifest["members"], arrays), manifest["report"]
     plan = Plan.from_json(manifest["plan"]).reading_with(classifier.encoder)
-    if "test" in record:
-        record["test"] = Evaluation(record["test"])
+    parts = under("parts/", arrays)
+    if manifest["format_version"] == 2:
+        extremes = migrations.feature_extremes(arrays, len(plan.categories))
+        parts |= {} if extremes is None else Ranges.between(plan, extremes).arrays()
     return {
         "plan": plan,
         "goal": Goal.from_json(manifest["goal"], plan.classes, len(plan.subgroups)),
         "classifier": classifier,
         "record": record,
         "trained_on": arrays["trained_on"].astype(np.int64),
-        "parts": under("parts/", arrays),
+        "parts": parts,
     }
 
 
@@ -180,13 +183,13 @@ def _check_classifier(classifier: Classifier, plan: Plan, goal: Goal) -> None:
         raise ValueError("its decision rule does not fit its classes")
 
 
-def _check_record(record: Evaluation, goal: Goal) -> None:
+def _check_record(record: Report, goal: Goal) -> None:
     by_class = record["class_mix"], record["training"]["labels"]
     if not (
         tuple(record["classes"]) == goal.classes
         and all(set(counts) == set(goal.classes) for counts in by_class)
         and np.shape(record["confusion"]) == (len(goal.classes),) * 2
         and len(record["requirements"]) == len(goal.requirements)
-        and str(record)  # printing it reads most of the rest
+        and terminal.as_text(record)  # printing it reads most of the rest
     ):
         raise ValueError("its report does not fit its classes and requirements")

@@ -36,6 +36,14 @@ def test_similarities_are_those_of_plain_tfidf_while_the_rank_suffices():
     assert not vectors[-2:].any()
 
 
+def test_a_term_is_kept_only_if_different_texts_share_it():
+    private = ["Quill paid", "quill  paid", *(f"card 4929 {n}" for n in "abc")]
+    terms = Tfidf.fit([*TEXTS, *private]).terms
+    assert {"card", "paid"} <= set(terms)
+    assert not [term for term in terms if "4929" in term or "quill" in term]
+    assert Tfidf.fit(["alpha", "beta"]) is None
+
+
 def test_the_command_stores_it_whole_in_the_model(tmp_path, run, cache_folder):
     FRAME.rename(columns={"text": "x"}).to_json(tmp_path / "t.jsonl", orient="records", lines=True)
     flags = ["--text", "x", "--encoder", "tfidf", "--learner", "linear"]
@@ -48,7 +56,7 @@ def test_the_command_stores_it_whole_in_the_model(tmp_path, run, cache_folder):
 
 
 def test_rows_are_embedded_alike_alone_and_after_storing():
-    plan, data = read_training(FRAME, unlabeled=["a zebra was here"], encoder="tfidf")
+    plan, data = read_training(FRAME, unlabeled=["a zebra was here", "one zebra"], encoder="tfidf")
     stored = Plan.from_json(json.loads(json.dumps(plan.to_json())))
     assert_array_equal(next(read_batches(TEXTS[4:5], stored)).rows.inputs, data.inputs[4:5])
     assert "zebra" in stored.columns[0].terms.split("\n")

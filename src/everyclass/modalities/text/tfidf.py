@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +20,29 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
     rf"[{UNSPACED}\U0001f300-\U0001faff\u2600-\u27bf!?]|(?:[^\W{UNSPACED}]|[\u0900-\u0dff])+"
 )
+_LONG_NUMBER = re.compile(r"\d{4}")  # perhaps part of a card's or a telephone's
+_TEXTS_PER_LONG_NUMBER = 10
 
 
 def terms_of(text: str) -> list[str]:
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     return [*words, *map(" ".join, pairwise(words))]
+
+
+def _shared_terms(texts: list[list[str]]) -> list[str]:
+    """The commonest terms. They are stored, so each must be in several different texts.
+
+    That is five texts where it costs no accuracy, and fewer in a small corpus.
+    """
+    distinct = set(map(frozenset, texts))
+    least = 2 if len(distinct) < 100 else np.clip(len(distinct) // 400, 3, 5)
+    counts = Counter(term for terms in distinct for term in terms)
+    shared = [
+        term
+        for term, count in counts.items()
+        if count >= (_TEXTS_PER_LONG_NUMBER if _LONG_NUMBER.search(term) else least)
+    ]
+    return sorted(sorted(shared, key=lambda term: (-counts[term], term))[:MOST_TERMS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +55,23 @@ class Tfidf:
 
     @classmethod
     def fit(cls, texts: Sequence[str]) -> Tfidf | None:
-        """Needs no labels, so it learns from the pool as well. None if there is not one word."""
+        """Needs no labels, so it learns from the pool as well. None if texts share no word."""
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.utils.extmath import randomized_svd
 
-        if not any(map(terms_of, texts)):
+        documents = list(map(terms_of, texts))
+        if not (terms := _shared_terms(documents)):
             return None
         vectorizer = TfidfVectorizer(
-            analyzer=terms_of, max_features=MOST_TERMS, sublinear_tf=True, dtype=np.float32
+            analyzer=list, vocabulary=terms, sublinear_tf=True, dtype=np.float32
         )
-        matrix = vectorizer.fit_transform(texts)
+        matrix = vectorizer.fit_transform(documents)
         rank = min(MOST_DIMENSIONS, *matrix.shape)
         _, strengths, axes = randomized_svd(matrix, rank, n_iter=3, random_state=0)
         axes = axes[strengths > 1e-3 * strengths[0]].T  # the rest would be rounding noise
         steps = np.maximum(np.abs(axes).max(axis=1), 1e-12) / 127
         directions = np.rint(axes / steps[:, None]).astype(np.int8)
-        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_ * steps, directions)
+        return cls(terms, vectorizer.idf_ * steps, directions)
 
     @cached_property
     def _counter(self) -> Any:
