@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import torch
 
+from everyclass.csst import losses
+from everyclass.csst.mask import mask_distance
 from everyclass.goals.decision import condition
-from everyclass.nn import losses
 from everyclass.training.ensemble import pseudo_label
 
 FIT = ("fit", "data.csv", "--out", "model")
@@ -51,6 +52,7 @@ def test_the_mask_in_numpy_keeps_what_the_networks_mask_keeps():
     taught = pseudo_label(probabilities, gain, np.zeros(300, int), mix, "kl", 0.1, rng)
     gain = condition(gain, mix)[0]
     scores = torch.from_numpy(np.log(probabilities @ gain))
-    kept = losses.kl_mask(scores, losses.pseudo_labels(scores), torch.from_numpy(gain), 0.1)
+    targets = losses.pseudo_labels(scores)
+    kept = mask_distance("kl", scores.log_softmax(-1), targets, torch.tensor(gain), torch) <= 0.1
     assert 20 < len(taught.rows) < 180
     assert sorted(taught.rows) == np.flatnonzero(kept).tolist()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,8 +31,7 @@ class Estimators(Predictor):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Estimators:
-        inputs = TreeInputs(*(arrays[field.name] for field in fields(TreeInputs)))
-        return cls(inputs, tuple(arrays["fitted"]))
+        return cls(TreeInputs.from_arrays(arrays), tuple(arrays["fitted"]))
 
 
 class EstimatorRefit:

@@ -126,24 +126,24 @@ class Features:
             values = graph.columns(inputs, columns)
             return graph.rescaled(values, starts, widths), graph("IsNaN", values)
 
-        parts = []
+        blocks = []
         if len(self.scaled_columns):
             scaled, gaps = rescaled(self.scaled_columns, self.centres, self.spreads)
             scaled = graph("Clip", scaled, -HARD_CLIP, HARD_CLIP)
             square = graph("Div", graph("Mul", scaled, scaled), SOFT_CLIP**2)
             clipped = graph("Div", scaled, graph("Sqrt", graph("Add", square, 1.0)))
-            parts.append(graph("Where", gaps, np.float32(0), graph.cast(clipped, np.float32)))
+            blocks.append(graph("Where", gaps, np.float32(0), graph.cast(clipped, np.float32)))
         if len(self.ramp_columns):
             ramps, gaps = rescaled(self.ramp_columns, self.ramp_starts, self.ramp_widths)
             ramps = graph("Sub", graph("Clip", ramps, 0.0, 1.0), 0.5)
-            parts.append(graph("Where", gaps, np.float32(0), graph.cast(ramps, np.float32)))
+            blocks.append(graph("Where", gaps, np.float32(0), graph.cast(ramps, np.float32)))
         if len(self.level_columns):
             codes = graph.columns(inputs, self.level_columns)
-            parts.append(graph.cast(graph("Equal", codes, self.levels.astype(float)), np.float32))
+            blocks.append(graph.cast(graph("Equal", codes, self.levels.astype(float)), np.float32))
         if len(self.missing_columns):
             gaps = graph("IsNaN", graph.columns(inputs, self.missing_columns))
-            parts.append(graph.cast(gaps, np.float32))
-        return graph.cast(graph("Concat", *parts, axis=1), float)
+            blocks.append(graph.cast(gaps, np.float32))
+        return graph.cast(graph("Concat", *blocks, axis=1), float)
 
 
 def _edges(values: np.ndarray, ramps: int) -> np.ndarray:
@@ -228,9 +228,8 @@ class LinearRefit:
         features = self.features(train.inputs) * self.units
         with warnings.catch_warnings(action="ignore"):
             estimator.fit(features, train.labels, train.balanced_weights)
-        layer = np.vstack([(estimator.coef_ * self.units).T, estimator.intercept_]).astype(
-            np.float32
-        )
+        slopes = (estimator.coef_ * self.units).T
+        layer = np.vstack([slopes, estimator.intercept_], dtype=np.float32)
         if layer.shape[1] == 1:
             layer = np.hstack([np.zeros_like(layer), layer])
         return Dense(self.features, [(layer[None, :-1], layer[None, -1:])])

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from everyclass.io.onnx import ML_OPSET, Graph, messages, node_session
+from everyclass.io.onnx import Graph, open_session
 from everyclass.learners.base import Predictor
 
 _MOST_LEVELS = 32  # get a feature of their own; trees can reach any other through its code
@@ -54,6 +54,10 @@ class TreeInputs:
             plain._with_axes(inputs, is_number, n_axes) if n_axes and is_number.sum() > 1 else plain
         )
 
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> TreeInputs:
+        return cls(*(arrays[field.name] for field in fields(cls)))
+
     def _with_axes(self, inputs: np.ndarray, is_number: np.ndarray, n_axes: int) -> TreeInputs:
         """The principal axes of the numeric columns, which need no labels."""
         values = self(inputs).astype(float)
@@ -61,9 +65,8 @@ class TreeInputs:
         scaled = replace(
             self, centres=values.mean(axis=0), spreads=np.where(deviations > 0, deviations, 1)
         )
-        directions = np.linalg.eigh(np.cov(scaled._standard(values)[:, is_number].T))[1][:, ::-1][
-            :, :n_axes
-        ]
+        _, directions = np.linalg.eigh(np.cov(scaled._standard(values)[:, is_number].T))
+        directions = directions[:, ::-1][:, :n_axes]
         axes = np.zeros((len(is_number), directions.shape[1]))
         axes[is_number] = directions
         return replace(scaled, axes=axes)
@@ -125,8 +128,8 @@ class Nodes:
     vote_values: np.ndarray
 
     @classmethod
-    def join(cls, parts: Sequence[Nodes]) -> Nodes:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+    def join(cls, trees: Sequence[Nodes]) -> Nodes:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in trees]) for f in fields(cls)))
 
     def check(self, n_features: int, n_outputs: int) -> None:
         """Children come after their parent, so no walk of a damaged file loops or strays."""
@@ -148,13 +151,9 @@ class Nodes:
         trees = np.repeat(np.arange(len(self.sizes)), self.sizes)
         return trees, np.arange(len(trees)) - (np.cumsum(self.sizes) - self.sizes)[trees]
 
-    def onnx_node(self, source: str, target: str, n_outputs: int) -> Any:
+    def add_to(self, graph: Graph, features: str, n_outputs: int) -> str:
         trees, numbers = self._numbering()
         is_leaf = self.features == LEAF
-        node = messages().NodeProto(
-            op_type="TreeEnsembleRegressor", domain="ai.onnx.ml", input=[source], output=[target]
-        )
-        node.attribute.add(name="n_targets", type="INT", i=n_outputs)
         attributes = {
             "nodes_treeids": trees,
             "nodes_nodeids": numbers,
@@ -168,10 +167,7 @@ class Nodes:
             "target_ids": self.vote_outputs,
             "target_weights": self.vote_values,
         }
-        for name, values in attributes.items():
-            kind = {"f": "floats", "S": "strings"}.get(values.dtype.kind, "ints")
-            getattr(node.attribute.add(name=name, type=kind.upper()), kind).extend(values.tolist())
-        return node
+        return graph.trees(features, n_outputs, attributes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,8 +193,7 @@ class Forest(Predictor):
 
     def _add_votes(self, graph: Graph, inputs: str) -> str:
         features, n_outputs = self.inputs.add_to(graph, inputs), self.shape[0] * self.shape[1]
-        node = self.nodes.onnx_node(features, graph.fresh_name("votes"), n_outputs)
-        return graph.cast(graph.add(node), float)
+        return graph.cast(self.nodes.add_to(graph, features, n_outputs), float)
 
     def fill_trial_rows(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         splits = np.flatnonzero(np.isin(self.nodes.features, range(len(self.inputs.columns))))
@@ -210,22 +205,22 @@ class Forest(Predictor):
     def _session(self) -> Any:
         n_features, n_outputs = self.inputs.width, self.shape[0] * self.shape[1]
         self.nodes.check(n_features, n_outputs)
-        node = self.nodes.onnx_node("features", "votes", n_outputs)
-        return node_session(node, ML_OPSET, n_features, n_outputs)
+        graph = Graph()
+        votes = self.nodes.add_to(graph, graph.input("features", np.float32, n_features), n_outputs)
+        graph.output("votes", votes, np.float32, n_outputs)
+        return open_session(graph.model.SerializeToString())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {f.name: getattr(p, f.name) for p in (self.inputs, self.nodes) for f in fields(p)}
-        return arrays | {"shape": np.array(self.shape)}
+        return vars(self.inputs) | vars(self.nodes) | {"shape": np.array(self.shape)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Forest:
-        inputs = TreeInputs(*(arrays[field.name] for field in fields(TreeInputs)))
         nodes = Nodes(*(arrays[field.name] for field in fields(Nodes)))
         groups, n_classes = map(int, arrays["shape"])
-        return cls(inputs, nodes, (groups, n_classes))
+        return cls(TreeInputs.from_arrays(arrays), nodes, (groups, n_classes))
 
 
 def tree_nodes(
