@@ -151,7 +151,7 @@ def test_a_fit_counts_the_share_answered_on_its_pool_and_allows_for_overstating_
     found = evaluate(*given, np.array([500, 270, 230]), efficiency=0.7)["answered"]
     low, high = binomtest(770, 1000).proportion_ci()
     assert found["n"] == 1000
-    assert found["interval"] == pytest.approx([low - 0.1 * 0.77 * 0.23, high])
+    assert found["interval"] == pytest.approx([low - 0.2 * 0.77 * 0.23, high])
 
 
 @pytest.mark.parametrize(

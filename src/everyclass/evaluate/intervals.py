@@ -19,7 +19,7 @@ TAIL = 0.025  # how often each end of an interval fails, unless another level is
 OUT_OF_FOLD_EFFICIENCY = 0.7
 # One fold's learner is surer than the mean of folds that ships, and self-training is surer of its
 # own pool than of new rows. A fit overstates the share answered, a, by up to this times a(1 - a).
-_OVERSTATED_BY_FOLDS, _OVERSTATED_BY_POOL = 0.2, 0.1
+_OVERSTATED = 0.2
 COUNTED = ("coverage", "answered")  # the measures that need no label
 Interval = tuple[float, float]
 
@@ -84,7 +84,8 @@ class SimpleIntervals:
         is_out_of_fold: bool = False,
     ) -> None:
         self.confusion, self.as_counted = confusion, as_counted
-        self.mix_errors, self.pool_rows, self.is_out_of_fold = mix_errors, pool_rows, is_out_of_fold
+        self.mix_errors, self.pool_rows = mix_errors, pool_rows
+        self.is_out_of_fold = is_out_of_fold
         self.coverage_rows = int(confusion.matrix.sum()) if as_counted else pool_rows
         self.efficiency = np.broadcast_to(efficiency, confusion.mix.shape)
         self._counts = self.efficiency[:, None] * confusion.matrix
@@ -193,8 +194,7 @@ class SimpleIntervals:
         else:
             share, (low, high) = self.confusion.answered, self._by_draws(metric, tail)
         if self.is_out_of_fold:
-            overstated = _OVERSTATED_BY_POOL if self.pool_rows else _OVERSTATED_BY_FOLDS
-            low = max(float(low - overstated * share * (1 - share)), 0.0)
+            low = max(float(low - _OVERSTATED * share * (1 - share)), 0.0)
         return low, high
 
     def _worst(self, metric: metrics.Worst, tail: float) -> Interval:

@@ -99,12 +99,8 @@ class _Measurer:
         return StratifiedIntervals(simple.confusion, self.audit, self.outcomes.subgroups)
 
     def simple_intervals(self) -> SimpleIntervals:
-        outcomes, labels, mix, pool = (
-            self.outcomes,
-            self.outcomes.labels,
-            self.mix,
-            self.pool_counts,
-        )
+        outcomes, labels = self.outcomes, self.outcomes.labels
+        mix, pool = self.mix, self.pool_counts
         counts, n_classes = self.tally(), len(self.goal.classes)
         has_unknown, efficiency = counts.shape[1] > n_classes, np.array(self.efficiency)
         if not outcomes.is_plain and len(labels):
