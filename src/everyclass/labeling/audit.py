@@ -193,7 +193,7 @@ def _predicted(model: Fitted, pool: Pool) -> Iterator[tuple[np.ndarray, ...]]:
     """Without the rows that the model was trained on. Further copies of one do count."""
     unmet = np.unique(model.trained_on)
     for rows in pool.rows():
-        met, first, _ = np.intersect1d(rows.fingerprints, unmet, return_indices=True)
+        met, first, _ = np.intersect1d(rows.ids, unmet, return_indices=True)
         is_open, unmet = ~rows.has_label, np.setdiff1d(unmet, met, assume_unique=True)
         is_open[first] = False
         if len(rows := rows.take(is_open)):
