@@ -47,9 +47,9 @@ def collect(function, runs, arguments):
     return [run | done[json.dumps(run)] for run in runs]
 
 
-def each(function, items):
+def each(function, items, jobs=None):
     """`function(*item)` on every core, in order. Unlike in `collect`, a process takes many."""
-    with multiprocessing.get_context("fork").Pool() as pool:
+    with multiprocessing.get_context("fork").Pool(jobs) as pool:
         yield from pool.imap(partial(_spread, function), items)
 
 

@@ -44,8 +44,8 @@ def run(tmp_path):
 @pytest.fixture
 def no_trade_off(monkeypatch):
     """It takes most of the time of a small fit that has a requirement."""
-    for module in ("training", "training.scores", "training.retuning"):
-        monkeypatch.setattr(f"everyclass.{module}.trade_off", lambda decider: [])
+    for module in ("training.fit", "training.scores", "training.retuning"):
+        monkeypatch.setattr(f"everyclass.{module}.trade_off", lambda chooser: [])
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ from everyclass.model import Fitted, require_subgroups
 from everyclass.progress import Clock, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.settings import DataSettings, GoalSettings, ReadOptions, Settings
-from everyclass.training import train
+from everyclass.training.fit import train
 from everyclass.training.pool import most_of_pool
 from everyclass.training.record import idle_warnings
 

@@ -56,6 +56,13 @@ MOVED_NAMES = {
     "model.network.Network": "learners.end_to_end.EndToEnd",
     "model.trees.Boosted": "learners.boosting.Boosted",
 }
+_HELD_OUT = "parts/held_out/"
+_HELD_OUT_NAMES = {
+    "parts": "folds",
+    "fingerprints": "ids",
+    "shown_subgroups": "subgroups",
+    "worth": "efficiency",
+}
 
 
 def upgrade(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -65,6 +72,23 @@ def upgrade(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """
     if manifest["format_version"] < 3:
         manifest["plan"]["hashes_features"] = True
+        _upgrade_out_of_fold(arrays)
+
+
+def _upgrade_out_of_fold(arrays: dict[str, np.ndarray]) -> None:
+    """Format 2 has other names for four arrays, and keeps the class shares only in its rules."""
+    import numpy as np
+
+    if f"{_HELD_OUT}scores" not in arrays:
+        return
+    for old, new in _HELD_OUT_NAMES.items():
+        if _HELD_OUT + old in arrays:
+            arrays[_HELD_OUT + new] = arrays.pop(_HELD_OUT + old)
+    arrays.setdefault(f"{_HELD_OUT}efficiency", np.array([0.7]))
+    arrays[f"{_HELD_OUT}mix_shares"] = arrays["mix"]
+    arrays[f"{_HELD_OUT}prior"] = arrays["rules/ordinary"][0].diagonal() * arrays["mix"]
+    was_suggested = np.any(arrays.get("parts/labeling/chosen", False))
+    arrays[f"{_HELD_OUT}pool_is_random"] = np.array([not was_suggested])
 
 
 def feature_extremes(arrays: dict[str, np.ndarray], n_features: int) -> np.ndarray | None:

@@ -36,7 +36,8 @@ def worst_recall(tuner):
 def test_best_precision_under_a_recall_floor(floor, precision):
     scores, truth = np.linspace(0.9, 0.4, 6)[:, None], [1, 1, 0, 1, 0, 0]
     for fitted in Column(), LogisticRegression().fit(scores, truth):
-        tuner = GoalTuner(fitted, "precision[1]", require=f"recall[1]>={floor}").fit(scores, truth)
+        tuner = GoalTuner(fitted, "precision[1]", require=f"recall[1]>={floor}", exact=True)
+        tuner.fit(scores, truth)
         assert precision_score(truth, tuner.predict(scores)) == precision
 
 

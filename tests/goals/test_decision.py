@@ -2,9 +2,11 @@ import blobs
 import numpy as np
 import pytest
 
+from everyclass.decide.evidence import Scored, of_labels
+from everyclass.decide.tuning import tune_rule
 from everyclass.goals.calibration import Recovery, fit_blend, normalised, softmax
 from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.decision import Evidence, Scored, decide, tune_rule
+from everyclass.goals.decision import decide
 from everyclass.goals.goal import state_goal
 from everyclass.goals.prior import likeliest_mix
 
@@ -19,7 +21,7 @@ def true_scores(sizes, seed):
 @pytest.fixture(scope="module")
 def tuned():
     """The confusion on new rows of a rule tuned on the true likelihoods."""
-    evidence = Evidence(*true_scores([20_000, 4000, 2000], 1), blobs.MIX)
+    evidence = of_labels(*true_scores([20_000, 4000, 2000], 1), blobs.MIX)
     new, labels = true_scores([100_000, 20_000, 20_000], 2)
 
     def confusion(objective, *require):
@@ -61,7 +63,7 @@ def test_several_requirements_hold_at_once(tuned):
 def test_a_costly_miss_decides_for_the_unlikeliest_class():
     costs = np.array([[0, 1, 1], [1, 0, 1], [20, 20, 0]])
     goal = state_goal("cost", blobs.CLASSES, blobs.MIX, costs=costs)
-    gain = tune_rule(goal, Evidence(*true_scores([20] * 3, 1), blobs.MIX)).gain
+    gain = tune_rule(goal, of_labels(*true_scores([20] * 3, 1), blobs.MIX)).gain
     assert decide(np.array([[0.7, 0.2, 0.1], [0.9, 0.09, 0.01]]), gain, None).tolist() == [2, 0]
 
 
@@ -89,7 +91,7 @@ def test_a_floor_does_not_overshoot_to_make_up_for_labels_worse_than_chance():
     gaps = 0.02 * rng.standard_normal(200) - 0.01 * (labels - 0.5)
     held, mix = Scored(np.c_[0 * gaps, gaps], 0 * labels), np.full(2, 0.5)
     goal = state_goal("min-recall", "ab", mix, require="recall[b]>=0.8")
-    gain = tune_rule(goal, Evidence(held, labels, mix)).gain
+    gain = tune_rule(goal, of_labels(held, labels, mix)).gain
     assert 0.8 <= decide(held.probabilities(mix), gain, None).mean() <= 0.85
 
 
@@ -97,7 +99,7 @@ def test_overconfident_probabilities_still_reach_a_floor_on_accuracy():
     scored, labels = true_scores([3000] * 3, 1)
     held, mix = Scored(3 * scored.scores, scored.subgroups), np.full(3, 1 / 3)
     goal = state_goal("answered", blobs.CLASSES, mix, require="accuracy>=0.97")
-    gain = tune_rule(goal, Evidence(held, labels, mix, exact=True)).gain
+    gain = tune_rule(goal, of_labels(held, labels, mix, exact=True)).gain
     made = decide(held.probabilities(mix), gain, None)
     assert (made == labels)[made < 3].mean() == pytest.approx(0.972, abs=0.003)
 

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from everyclass.goals.confusion import Confusion, effective_rows, shares_by_subgroup, tally
+from everyclass.goals.confusion import (
+    Confusion,
+    effective_rows,
+    effective_weights,
+    shares_by_subgroup,
+    tally,
+)
 
 N_FOLDS = 5
 NEVER_HELD, ALWAYS_HELD = -1, -2
@@ -47,11 +53,14 @@ def deal(labels: np.ndarray, n_folds: int, seed: int, unit: np.ndarray | None = 
     return folds
 
 
-def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
-    """The same case twice shares a fold, or one would give the other away."""
+def copies_as_cases(labels: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """A number for each row, which it shares with copies that would give it away."""
     copy_of, _, is_natural = copies_of(labels, inputs)
-    unit = np.where(is_natural, len(labels) + np.arange(len(labels)), copy_of)
-    return deal(labels, N_FOLDS, seed, unit)
+    return np.where(is_natural, len(labels) + np.arange(len(labels)), copy_of)
+
+
+def assign_folds(labels: np.ndarray, inputs: np.ndarray, seed: int) -> np.ndarray:
+    return deal(labels, N_FOLDS, seed, copies_as_cases(labels, inputs))
 
 
 def group_folds(labels: np.ndarray, case: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
@@ -62,12 +71,31 @@ def group_folds(labels: np.ndarray, case: np.ndarray, n_folds: int, seed: int) -
     rarest = np.full(case.max() + 1, len(rarity))
     np.minimum.at(rarest, case, rarity[labels])
     shuffled = np.random.default_rng([seed, 1]).random(len(rarest))
-    own = (np.argsort(np.lexsort((shuffled, rarest))) % n_folds)[case]
+    dealt = (np.argsort(np.lexsort((shuffled, rarest))) % n_folds)[case]
     for code in np.unique(labels):  # a class that lies in one fold needs a case in all of them
-        if len(found := np.unique(own[labels == code])) == 1 and found[0] != NEVER_HELD:
-            own[case == case[labels == code][0]] = NEVER_HELD
-    folds[rows] = own
+        if len(found := np.unique(dealt[labels == code])) == 1 and found[0] != NEVER_HELD:
+            dealt[case == case[labels == code][0]] = NEVER_HELD
+    folds[rows] = dealt
     return folds
+
+
+def dealt_on(folds: np.ndarray, labels: np.ndarray, case: np.ndarray, later: np.ndarray) -> None:
+    """Gives the rows `later` their folds, in that order, and moves no other row. So figures change
+    from round to round by what the new labels add, and not by a new deal.
+
+    A row goes with its case, or else where its class has the fewest. A class's first only trains.
+    """
+    is_dealt = ~np.isin(np.arange(len(folds)), later)
+    fold_of = dict(zip(case[is_dealt].tolist(), folds[is_dealt].tolist(), strict=True))
+    sizes = np.zeros((labels.max() + 1, N_FOLDS + 1), dtype=int)  # the last is for NEVER_HELD
+    np.add.at(sizes, (labels[is_dealt], folds[is_dealt]), 1)
+    for row in later.tolist():
+        of_class = sizes[labels[row]]
+        emptiest = np.lexsort((sizes.sum(axis=0)[:-1], of_class[:-1]))[0]
+        folds[row] = fold_of.setdefault(case[row], emptiest if of_class.any() else NEVER_HELD)
+        of_class[folds[row]] += 1
+    for code in np.flatnonzero((sizes > 0).sum(axis=1) == 1):  # every fold must learn every class
+        folds[case == case[labels == code][0]] = NEVER_HELD
 
 
 def time_folds(labels: np.ndarray, times: np.ndarray, case: np.ndarray | None) -> np.ndarray:
@@ -119,6 +147,7 @@ class Rows:
     n_subgroups: int = 1
     is_embedding: bool = False
     on_one_scale: tuple[int, ...] = ()
+    ids: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     keys: np.ndarray | None = None  # of contents that a network reads
     shown_subgroups: np.ndarray | None = None  # for the report, where `subgroups` are for the rule
     measures: np.ndarray | None = None  # which labeled rows count in the record, if not all
@@ -142,7 +171,7 @@ class Rows:
 
     @cached_property
     def independence(self) -> float:
-        """What a labeled row is worth, on average, as a draw from the population."""
+        """The share of an independent row that a labeled row counts for, on average."""
         size = len(self.labels)
         return effective_rows(size, self.weights, self.groups) / size if size else 1.0
 
@@ -154,6 +183,11 @@ class Rows:
     def pool(self) -> np.ndarray:
         return np.arange(len(self.labels), len(self.inputs))
 
+    @property
+    def pool_is_random(self) -> bool:
+        """`suggest` takes the hard rows out of it."""
+        return self.chosen is None or not self.chosen.any()
+
     @cached_property
     def held(self) -> np.ndarray:
         return np.flatnonzero(self.folds != NEVER_HELD)
@@ -164,7 +198,7 @@ class Rows:
         return np.flatnonzero(self.folds != ALWAYS_HELD)
 
     @cached_property
-    def parts(self) -> np.ndarray:
+    def held_folds(self) -> np.ndarray:
         """Splits the held-out rows, so that a rule is tuned on some and judged on the others."""
         if self.has_validation and self.groups is not None:
             return np.unique(self.groups[self.held], return_inverse=True)[1] % N_FOLDS
@@ -200,8 +234,8 @@ class Rows:
 
     def held_outputs(self, outputs: np.ndarray, held: np.ndarray) -> np.ndarray:
         """From every fold's outputs for the rows `held`, those of the folds that never saw them."""
-        own = outputs[np.maximum(self.folds[held], 0), np.arange(len(held))]
-        return np.where(self.asks_all_folds[held, None], outputs.mean(axis=0), own)
+        unseen = outputs[np.maximum(self.folds[held], 0), np.arange(len(held))]
+        return np.where(self.asks_all_folds[held, None], outputs.mean(axis=0), unseen)
 
     @cached_property
     def _sampled(self) -> np.ndarray:
@@ -231,16 +265,10 @@ class Rows:
         end = len(self.labels) + but
         return replace(self, inputs=self.inputs[:end], subgroups=self.subgroups[:end])
 
-    def evidence(self, rows: np.ndarray) -> np.ndarray | None:
+    def evidence(self, rows: np.ndarray) -> np.ndarray:
         """Their weights, scaled within each class to add up to its number of independent rows."""
-        if self.weights is None and self.groups is None:
-            return None
-        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows].copy()
-        for code in np.unique(labels := self.labels[rows]):
-            own = labels == code
-            groups = None if self.groups is None else self.groups[rows[own]]
-            weights[own] *= effective_rows(own.sum(), weights[own], groups) / weights[own].sum()
-        return weights
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return effective_weights(self.labels[rows], weights, groups)
 
     def confusion(self, rows: np.ndarray, decisions: np.ndarray, mix: np.ndarray) -> Confusion:
         cells = self.labels[rows], decisions, self.n_classes, self.subgroups[rows], self.n_subgroups

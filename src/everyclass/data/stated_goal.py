@@ -44,7 +44,10 @@ class StatedGoal(GoalSettings):
         if self.objective is not None and not callable(self.objective):
             objective_name(self.objective)
 
-    def goal(self, plan: Plan, sizes: np.ndarray, mix: Mix | None = None) -> Goal:
+    def goal(
+        self, plan: Plan, sizes: np.ndarray, mix: Mix | None = None, tail: np.ndarray | None = None
+    ) -> Goal:
+        """`tail` marks the classes of the tail if the user names none."""
         if self.costs is not None and plan.classes not in self._costs_read:
             self._costs_read[plan.classes] = read_costs(self.costs, plan.classes, self.options)
         goal = state_goal(
@@ -56,6 +59,7 @@ class StatedGoal(GoalSettings):
             costs=self._costs_read.get(plan.classes),
             n_subgroups=len(plan.subgroups),
             assure=self.assure,
+            default_tail=tail,
         )
         check_feasible(goal.requirements, len(sizes), mix.shares if mix else None, goal.abstains)
         return goal

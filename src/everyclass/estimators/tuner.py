@@ -35,7 +35,7 @@ from everyclass.goals.goal import ObjectiveLike
 from everyclass.learners.estimator import fit_weighted
 from everyclass.model import storage
 from everyclass.report.record import for_users
-from everyclass.training.scores import is_exact_by_default, logit_scale, tune_scores
+from everyclass.training.scores import logit_scale, tune_scores
 
 
 @dataclass(eq=False, repr=False)
@@ -93,8 +93,8 @@ class GoalTuner(PartlyLabeledClassifier):
         )
         if weights is not None:
             data, unscored = data.take(weights > 0), unscored[weights > 0]
-        exact = is_fitted and is_exact_by_default(goal, codes) if self.exact is None else self.exact
-        tuned = tune_scores(plan, data, goal, mix, exact, seed, None if is_fitted else unscored)
+        of_folds = None if is_fitted else unscored
+        tuned = tune_scores(plan, data, goal, mix, self.exact, seed, of_folds)
         self._rule, self.report_, self._scale = tuned.classifier, for_users(tuned.record), scale
         self._subgroups = levels if goal.n_subgroups > 1 else None
         self.classes_, self.estimator_ = classes, estimator

@@ -70,7 +70,7 @@ def fit_blend(
     A row counts as 1/sqrt(its class's size): rare classes matter, but three rows prove little.
     Learners slight a class more the fewer training rows it has, so the biases share a trend in
     log `class_sizes`, which many small classes establish together. `weights` say what
-    part of an independent row each one is.
+    share of an independent row each one is.
     """
     from scipy.optimize import minimize
 
@@ -78,9 +78,10 @@ def fit_blend(
     even = np.full(n_learners, 1 / n_learners)
     if not n_rows:
         return Blend(even, np.zeros(n_classes))
-    sizes, worth = np.bincount(labels, weights, n_classes), 1.0 if weights is None else weights
+    weights = np.ones(n_rows) if weights is None else weights
+    sizes = np.bincount(labels, weights, n_classes)
     row_weights = sizes[labels] ** -0.5
-    row_weights *= worth * ((worth * row_weights).sum() / (worth * row_weights**2).sum())
+    row_weights *= weights * ((weights * row_weights).sum() / (weights * row_weights**2).sum())
     # A class with no held-out row takes no part, or its absence would count against it.
     offset = np.where(sizes > 0, 0.5 * np.log(np.maximum(sizes, 1)), -1e3)
     truth = np.arange(n_rows), labels

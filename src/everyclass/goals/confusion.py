@@ -177,3 +177,17 @@ def effective_rows(count: int, weights: np.ndarray | None, groups: np.ndarray | 
     weights = np.ones(count) if weights is None else weights
     totals = weights if groups is None else np.bincount(groups, weights)
     return float(totals.sum() ** 2 / (totals @ totals)) if count else 0.0
+
+
+def effective_weights(
+    labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None
+) -> np.ndarray:
+    """The weights, scaled within each class to add up to its effective sample size."""
+    if weights is None and groups is None:
+        return np.ones(len(labels))
+    scaled = np.ones(len(labels)) if weights is None else weights.astype(float)
+    for code in np.unique(labels):
+        rows = labels == code
+        size = effective_rows(rows.sum(), scaled[rows], None if groups is None else groups[rows])
+        scaled[rows] *= size / scaled[rows].sum()
+    return scaled

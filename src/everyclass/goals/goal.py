@@ -17,7 +17,7 @@ from everyclass.goals.custom import Custom
 from everyclass.goals.requirements import GROUPS, Requirement, find_class, parse_requirement
 
 DEFAULT_OBJECTIVE = "min-recall"
-CUSTOM = "custom"
+CUSTOM, NO_REQUIREMENT = "custom", "none"
 _ONE_CLASS = re.compile(r"([\w-]+)\s*\[(.*)\]", re.DOTALL)
 
 ObjectiveLike = str | Callable[[Any], Any]
@@ -28,7 +28,7 @@ class Goal:
     """A metric to improve and the requirements on the way.
 
     `metric` is None for a user's own function once the model is loaded: no code is stored.
-    `assure` asks for the margin that the verdict `met` needs.
+    `assure` is True for the margin that `met` needs at any cost, and False for no margin.
     """
 
     name: str
@@ -36,11 +36,7 @@ class Goal:
     requirements: tuple[Requirement, ...]
     classes: tuple[str, ...]
     tail: np.ndarray
-    assure: bool = False
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of format 1 call the metric `figure`."""
-        vars(self).update({"metric" if name == "figure" else name: state[name] for name in state})
+    assure: bool | None = None
 
     @property
     def n_subgroups(self) -> int:
@@ -76,7 +72,7 @@ class Goal:
             "require": [requirement.rule for requirement in self.requirements],
             "tail": [self.classes[code] for code in np.flatnonzero(self.tail)],
             "costs": None if self.costs is None else self.costs.tolist(),
-        } | ({"assure": True} if self.assure else {})
+        } | ({} if self.assure is None else {"assure": self.assure})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], classes: Sequence[str], n_subgroups: int) -> Goal:
@@ -85,7 +81,7 @@ class Goal:
         name = stored["objective"]
         metric = None if name == CUSTOM else _metric(name, classes, tail, costs, n_subgroups)
         requirements = _requirements(stored["require"], classes, tail)
-        return cls(name, metric, requirements, (*classes,), tail, bool(stored.get("assure")))
+        return cls(name, metric, requirements, (*classes,), tail, stored.get("assure"))
 
 
 def state_goal(
@@ -97,12 +93,15 @@ def state_goal(
     tail: str | Sequence[str] | None = (),
     costs: np.ndarray | None = None,
     n_subgroups: int = 0,
-    assure: bool = False,
+    assure: bool | None = None,
+    default_tail: np.ndarray | None = None,
 ) -> Goal:
     """Check a user's words. With no objective it is `cost` if there are costs, else the default."""
     if objective is None:
         objective = DEFAULT_OBJECTIVE if costs is None else "cost"
-    in_tail = _named_tail(tail, classes) if as_names(tail) else _rarest_tenth(class_sizes)
+    in_tail = _rarest_tenth(class_sizes) if default_tail is None else default_tail
+    if as_names(tail):
+        in_tail = _named_tail(tail, classes)
     metric: metrics.Metric
     if callable(objective):
         name, metric = CUSTOM, Custom.tried(objective, len(classes))
@@ -122,7 +121,7 @@ def state_goal(
         )
     if assure and not requirements:
         raise InputError("--assure leaves a margin at each requirement. Add one with --require.")
-    return Goal(name, metric, requirements, (*classes,), in_tail, bool(assure))
+    return Goal(name, metric, requirements, (*classes,), in_tail, assure)
 
 
 def kind_of(objective: str) -> type[metrics.Metric]:
@@ -154,6 +153,8 @@ def _metric(
 def _requirements(
     rules: str | Sequence[str], classes: Sequence[str], tail: np.ndarray
 ) -> tuple[Requirement, ...]:
+    if [rule.strip().lower() for rule in as_names(rules)] == [NO_REQUIREMENT]:
+        return ()
     parsed = (one for rule in as_names(rules) for one in parse_requirement(rule, classes, tail))
     return tuple({requirement.rule: requirement for requirement in parsed}.values())
 

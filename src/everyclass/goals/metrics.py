@@ -248,6 +248,8 @@ class Answered(Metric):
     is_linear = True
 
     def value(self, confusion: Confusion) -> Value:
+        if confusion.counted_coverage is not None and confusion.abstains:
+            return min(float(confusion.counted_coverage.sum()), 1.0)
         return confusion.answered[()] if confusion.measured.any() else np.nan
 
     def gradient(self, confusion: Confusion) -> np.ndarray:

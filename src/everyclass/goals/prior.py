@@ -77,8 +77,8 @@ class _Moments:
         self.pool_rows = len(pool)
 
     def _contrast(self, mix: np.ndarray) -> np.ndarray:
-        own = self.means.diagonal()
-        return np.maximum(own - ratio(mix @ self.means - mix * own, 1 - mix), 1e-3)
+        hits = self.means.diagonal()
+        return np.maximum(hits - ratio(mix @ self.means - mix * hits, 1 - mix), 1e-3)
 
     def pool_errors(self, mix: np.ndarray) -> np.ndarray:
         """What the pool's size alone leaves open of each share."""
@@ -104,7 +104,7 @@ def estimate_mix(
 
     `scores` are calibrated log likelihoods and `outputs` the learners' own, each on held-out rows
     and on the pool. Only the outputs test for a change: their mean is the same for one fold, which
-    scores a held-out row, as for all folds together, which score the pool. A row is worth
+    scores a held-out row, as for all folds together, which score the pool. A row counts for
     `independence` of an independent one.
     """
     labeled = Mix.sampled(class_sizes * independence)

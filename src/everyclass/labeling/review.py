@@ -27,7 +27,7 @@ from everyclass.labeling.pool import sheet_of
 from everyclass.labeling.rounds import Labeling
 from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_page, write_sheet
 from everyclass.model import Fitted
-from everyclass.model.parts import HeldOut
+from everyclass.model.out_of_fold import OutOfFold
 from everyclass.progress import Clock
 from everyclass.settings import Location, ReadOptions, Settings
 
@@ -165,7 +165,7 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
         and sizes.all()
         and not classifier.encoder
     ):
-        from everyclass.training import train
+        from everyclass.training.fit import train
 
         log.info("The model has no out-of-fold scores for these rows, so they are fitted anew.")
         settings, plain = Settings().completed(), replace(rows, numbers=None)
@@ -182,10 +182,10 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
 
 def _take_scores(model: Fitted, ids: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Puts in the out-of-fold scores that the model has, and tells for which rows."""
-    held = model.part(HeldOut)
-    if held is None or not len(held.fingerprints):
+    held = model.part(OutOfFold)
+    if held is None or not len(held.ids):
         return np.zeros(len(ids), dtype=bool)
-    known, first = np.unique(held.fingerprints, return_index=True)
+    known, first = np.unique(held.ids, return_index=True)
     is_held = np.isin(ids, known)
     scores[is_held] = held.scores[first[np.searchsorted(known, ids[is_held])]]
     return is_held

@@ -20,7 +20,7 @@ from everyclass.io.table import without_cells
 from everyclass.migrations import FORMAT_VERSION
 from everyclass.model import folder
 from everyclass.model.classifier import Arrays, Classifier, StoredMember, pack, under, unpack
-from everyclass.model.parts import HeldOut
+from everyclass.model.out_of_fold import OutOfFold
 from everyclass.model.units import Ranges
 from everyclass.report import page, terminal
 from everyclass.settings import Location
@@ -76,7 +76,7 @@ def load(path: Location) -> Fields:
             _check_complete(fields["plan"], manifest["plan"])
         _check_classifier(fields["classifier"], fields["plan"], fields["goal"])
         _check_record(fields["record"], fields["goal"])
-        held = HeldOut.among(fields["parts"])
+        held = OutOfFold.among(fields["parts"])
         if held and held.scores.shape[1] != len(fields["plan"].classes):
             raise ValueError("its held-out scores are of other classes")
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -15,11 +15,10 @@ from everyclass.data.plan import Plan
 from everyclass.evaluate.findings import Finding
 from everyclass.goals.confusion import effective_rows
 from everyclass.learners.base import Trained
-from everyclass.model.parts import HeldOut, Part
+from everyclass.model.out_of_fold import OutOfFold
+from everyclass.model.parts import Part
 from everyclass.model.reference import ClassShares, Reference
 from everyclass.model.units import Ranges
-from everyclass.report.record import Evaluation
-from everyclass.report.withholding import told, withhold
 from everyclass.training.tuner import Tuner
 
 # In standard deviations: what scores may differ by if they were not made in the very same way.
@@ -40,7 +39,7 @@ class Given:
     found: list[Finding]
 
 
-def add_checks(record: Evaluation, plan: Plan, given: Given, tuner: Tuner) -> None:
+def findings_of(plan: Plan, given: Given, tuner: Tuner) -> list[Finding]:
     rows, labeled, pool = tuner.problem.rows, given.labeled, given.pool
     is_measured = np.ones(len(labeled), dtype=bool) if labeled.chosen is None else ~labeled.chosen
     unseen = unseen_classes(labeled.labels, is_measured, len(pool))
@@ -57,10 +56,7 @@ def add_checks(record: Evaluation, plan: Plan, given: Given, tuner: Tuner) -> No
         ours, theirs = (np.isin(own.argmax(axis=1), measured.labels) for own in scores[:2])
         measured, pool = measured.take(ours), pool.take(theirs)
         scores = Scores(scores.measured[ours], scores.pool[theirs], scores.slack)
-    found = shift(Sample(plan, measured, pool, taught), scores, [])
-    record["checks"] = given.found + found + unseen
-    record["warnings"] += map(told, record["checks"])
-    withhold(record)
+    return shift(Sample(plan, measured, pool, taught), scores, []) + unseen
 
 
 def _scores(tuner: Tuner, is_measured: np.ndarray, pool: Dataset, given: Given) -> Scores | None:
@@ -97,7 +93,7 @@ def _like_held(learner: Trained, rows: Rows) -> np.ndarray:
     return learner.pool[positions % rows.n_folds if learner.uses_pool else folds, positions]
 
 
-def summaries(plan: Plan, rows: Rows, held: HeldOut, mix: np.ndarray) -> list[Part]:
+def summaries(plan: Plan, rows: Rows, held: OutOfFold, mix: np.ndarray) -> list[Part]:
     """For `monitor`: of the pool, or if that is small, of the random labels under the class mix."""
     rng, n_labels = np.random.default_rng(0), len(rows.labels)
     worth = effective_rows(n_labels, None, rows.groups) / n_labels if n_labels else 1.0

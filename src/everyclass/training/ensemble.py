@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import rel_entr
 
+from everyclass.csst.gain import condition
+from everyclass.csst.mask import mask_distance
 from everyclass.data.folds import Rows
+from everyclass.decide import rules
 from everyclass.goals.calibration import Recovery, normalised, softmax
-from everyclass.goals.decision import condition
 from everyclass.learners import LEARNERS, PILOTS, asked_for, propagation
 from everyclass.learners.base import Member, PseudoLabels, Refit, Trained, cross_fit
 from everyclass.learners.discriminant import DISCRIMINANT, DiscriminantRefit
 from everyclass.learners.linear import Dense, Features
 from everyclass.modalities.base import Store
-from everyclass.model.classifier import GOAL
 from everyclass.progress import Clock
 from everyclass.settings import Settings
 from everyclass.training.gradient import is_launched
@@ -132,7 +132,8 @@ class Ensemble:
 
     def _reserve_time_to_finish(self, learners: Sequence[Trained]) -> None:
         before = self.clock.elapsed
-        _ = Tuner(self.problem, learners, self.settings.tunes_rule).classifier
+        oof = Tuner(self.problem, learners).out_of_fold(cross_validates=False)
+        rules.tune(oof, self.problem.goal)
         tunings = 12 if self.settings.method == "auto" and len(self.problem.rows.pool) else 7
         self.clock.reserve = tunings * (self.clock.elapsed - before) + 0.4
 
@@ -159,9 +160,11 @@ class Ensemble:
         """Each fold is taught by the teachers' same fold, which never saw its held-out rows."""
         problem, rows, settings = self.problem, self.problem.rows, self.settings
         tuner = Tuner(problem, teachers)
-        blend, shares = tuner.blend(), problem.pool_shares
+        blend, shares = tuner.blend, problem.pool_shares
         if settings.how.gain == "goal":
-            gain = tuner.rules(blend)[GOAL] * (problem.mix.shares / shares)[:, None]
+            oof = tuner.out_of_fold(cross_validates=False)
+            gain = rules.tune(oof, problem.goal.always_answering).gain
+            gain = gain * (problem.mix.shares / shares)[:, None]
         else:
             gain = np.diag(1 / shares if settings.how.gain == "balanced" else shares**0)[None]
         subgroups = rows.subgroups[rows.pool] * (len(gain) > 1)
@@ -203,13 +206,12 @@ def pseudo_label(
     """Decide by argmax Gᵀp and keep what passes the mask, the nearest first, up to each quota."""
     n_classes, gain = len(pool_mix), condition(gain, pool_mix)
     labels, distance = np.empty(len(subgroups), dtype=np.int64), np.empty(len(subgroups))
-    for subgroup, own in enumerate(gain):
+    for subgroup, subgroup_gain in enumerate(gain):
         rows = subgroups == subgroup
-        gained = normalised(probabilities[rows] @ own) + 1e-300
+        gained = normalised(probabilities[rows] @ subgroup_gain) + 1e-300
         labels[rows] = gained.argmax(axis=1)
-        # With the identity for a gain, the KL mask is the confidence mask.
-        wanted = normalised(own if mask == "kl" else np.eye(n_classes))
-        distance[rows] = rel_entr(wanted[labels[rows]], gained).sum(axis=1)
+        targets = np.eye(n_classes)[labels[rows]]
+        distance[rows] = mask_distance(mask, np.log(gained), targets, subgroup_gain)
     kept = []
     for code in range(n_classes):
         passing = np.flatnonzero((labels == code) & (distance <= threshold))

@@ -14,6 +14,8 @@ from everyclass.data.folds import (
     NEVER_HELD,
     Rows,
     assign_folds,
+    copies_as_cases,
+    dealt_on,
     group_folds,
     hold_out,
     time_folds,
@@ -85,6 +87,7 @@ def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:
         n_subgroups=goal.n_subgroups,
         on_one_scale=plan.on_one_scale,
         is_embedding=all(plan.embedded),
+        ids=data.ids,
         keys=data.keys,
         shown_subgroups=data.subgroups,
         groups=None if labeled.groups is None else cases(labeled.groups),
@@ -107,15 +110,28 @@ def _folds(data: Dataset, seed: int) -> np.ndarray:
                 "All labeled rows have the same time. Give --split-by-time another column."
             )
         folds[is_random] = time_folds(random.labels, random.times, case)
-    elif case is not None:
-        if not case.any():
-            raise InputError("All labeled rows are in one group. Label others, or drop --group.")
-        folds[is_random] = group_folds(random.labels, case, N_FOLDS, seed)
+    elif case is not None and not case.any():
+        raise InputError("All labeled rows are in one group. Label others, or drop --group.")
     else:
-        folds[is_random] = assign_folds(random.labels, random.identity, seed)
+        folds[is_random] = _in_order_of_arrival(random, case, seed)
     if data.groups is not None:  # a chosen row would give the rest of its case away
         taught = data.groups[~is_random & (data.groups != NO_GROUP)]
         folds[np.isin(data.groups, taught)] = NEVER_HELD
+    return folds
+
+
+def _in_order_of_arrival(data: Dataset, case: np.ndarray | None, seed: int) -> np.ndarray:
+    """The first round of labels is dealt at random, and later sheets leave its folds alone."""
+    rounds = np.zeros(len(data), dtype=int) if data.rounds is None else data.rounds
+    folds, is_first = np.full(len(data), NEVER_HELD), rounds == rounds.min()
+    first = data.take(is_first)
+    if first.groups is None:
+        folds[is_first] = assign_folds(first.labels, first.identity, seed)
+    else:
+        folds[is_first] = group_folds(first.labels, cases(first.groups), N_FOLDS, seed)
+    if len(later := np.argsort(rounds, kind="stable")[is_first.sum() :]):
+        case = copies_as_cases(data.labels, data.identity) if case is None else case
+        dealt_on(folds, data.labels, case, later)
     return folds
 
 

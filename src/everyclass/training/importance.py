@@ -3,66 +3,53 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset, fingerprints
+from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.goals.calibration import softmax
 from everyclass.learners.base import Predictor, Trained
 from everyclass.learners.linear import Dense
+from everyclass.model.out_of_fold import OutOfFold
 from everyclass.training.tuner import Tuner
 
 _ROWS_PER_CLASS, _MOST_PREDICTIONS, _MOST_COLUMNS = 60, 6000, 300
 _TYPICAL_ROWS = 5
 
 
-def explanation(tuner: Tuner, plan: Plan, data: Dataset) -> dict[str, Any]:
-    """The record's `importance` and `typical`, as far as they mean something for these columns."""
-    found: dict[str, Any] = {}
-    if not len(tuner.problem.rows.held) or not plan.columns:
-        return found
-    is_one_embedding = all(plan.embedded) and len(plan.columns) in (1, len(plan.embedded))
-    if not is_one_embedding and len(plan.columns) <= _MOST_COLUMNS:
-        found["importance"] = _importance(tuner, plan)
-    if all(plan.embedded) or (any(plan.embedded) and not tuner.problem.rows.has_validation):
-        found["typical"] = _typical(tuner, data)
-    return found
-
-
-def _importance(tuner: Tuner, plan: Plan) -> dict[str, dict[str, float]]:
+def importance(tuner: Tuner, plan: Plan) -> dict[str, dict[str, float]]:
     """Permutation importance: how far the probability of a class falls, on its held-out rows, when
     a column is taken from other rows. Classes count as equally common, as donors too.
     """
     rows, rng = tuner.problem.rows, np.random.default_rng(0)
+    is_one_embedding = all(plan.embedded) and len(plan.columns) in (1, len(plan.embedded))
+    if is_one_embedding or not len(rows.held) or not 0 < len(plan.columns) <= _MOST_COLUMNS:
+        return {}
     room = _MOST_PREDICTIONS // (len(plan.columns) + 1) // rows.n_classes
     by_class = [
         rng.permutation(rows.held[rows.labels[rows.held] == code]) for code in range(rows.n_classes)
     ]
     size = int(np.clip(room, 4, _ROWS_PER_CLASS))
-    chosen = np.concatenate([np.resize(own, size) for own in by_class if len(own)])
+    chosen = np.concatenate([np.resize(members, size) for members in by_class if len(members)])
     labels, plain = rows.labels[chosen], rows.inputs[chosen]
-    variants, donors, start = (
-        np.tile(plain, (len(plan.columns) + 1, 1, 1)),
-        rng.permutation(plain),
-        0,
-    )
+    donors, start = rng.permutation(plain), 0
+    variants = np.tile(plain, (len(plan.columns) + 1, 1, 1))  # the first stays as it is
     for variant, column in zip(variants[1:], plan.columns, strict=True):
-        own = slice(start, start := start + len(column.features))
-        variant[:, own] = donors[:, own]
-    blend = tuner.classifier.blend
-    names = [member.name for member in tuner.classifier.members]
-    learners = [learner for learner in tuner.learners if learner.member.name in names]
+        features = slice(start, start := start + len(column.features))
+        variant[:, features] = donors[:, features]
+    used = np.flatnonzero(tuner.blend.weights)
+    blend, learners = tuner.blend.only(used), [tuner.learners[number] for number in used.tolist()]
     sure = np.empty(variants.shape[:2])
     for fold in np.unique(rows.folds[chosen]):
-        is_own = rows.folds[chosen] == fold
-        inputs = variants[:, is_own].reshape(-1, plain.shape[1])
+        in_fold = rows.folds[chosen] == fold
+        inputs = variants[:, in_fold].reshape(-1, plain.shape[1])
         supports = [
-            t.member.recovery.support(_blind(t, fold).probabilities(inputs)) for t in learners
+            t.member.recovery.support(_without_fold(t, fold).probabilities(inputs))
+            for t in learners
         ]
-        shares = softmax(blend.scores(np.array(supports))).reshape(len(variants), is_own.sum(), -1)
-        sure[:, is_own] = shares[:, np.arange(is_own.sum()), labels[is_own]]
+        shares = softmax(blend.scores(np.array(supports))).reshape(len(variants), in_fold.sum(), -1)
+        sure[:, in_fold] = shares[:, np.arange(in_fold.sum()), labels[in_fold]]
     falls = sure[0] - sure[1:]
     return {
         name: {
@@ -75,8 +62,8 @@ def _importance(tuner: Tuner, plan: Plan) -> dict[str, dict[str, float]]:
     }
 
 
-def _blind(trained: Trained, fold: int) -> Predictor:
-    """The part of a learner that never trained on this fold's rows."""
+def _without_fold(trained: Trained, fold: int) -> Predictor:
+    """The learner as it is if it never trained on this fold's rows."""
     whole = trained.member.predictor
     if fold >= 0 and trained.folds:
         return trained.folds[fold]
@@ -85,17 +72,20 @@ def _blind(trained: Trained, fold: int) -> Predictor:
     return whole
 
 
-def _typical(tuner: Tuner, data: Dataset) -> dict[str, list[int]]:
-    """The rows of `data`, from 1, that the model is surest of without having trained on them."""
-    rows, labeled = tuner.problem.rows, np.flatnonzero(data.labels >= 0)
-    known = dict(zip(fingerprints(data.identity[labeled[::-1]]), labeled[::-1], strict=True))
-    places = np.array([known.get(one, -1) for one in fingerprints(rows.identity[rows.held])])
-    scores, labels = tuner.cross_validated[0], rows.labels[rows.held]
+def typical_rows(oof: OutOfFold, plan: Plan, data: Dataset) -> dict[str, list[int]]:
+    """For texts and images: the rows of `data`, from 1, that the model is surest of without having
+    trained on them.
+    """
+    labeled = np.flatnonzero(data.labels >= 0)[::-1]  # of copies, the first is named
+    place_of = dict(zip(data.ids[labeled].tolist(), labeled.tolist(), strict=True))
+    places = np.array([place_of.get(one, -1) for one in oof.ids.tolist()], dtype=int)
+    if not any(plan.embedded) or not (places >= 0).any():
+        return {}
+    numbers = np.arange(1, len(data) + 1) if data.numbers is None else data.numbers
     typical = {}
-    for code, name in enumerate(tuner.problem.goal.classes):
-        lead = scores[:, code] - np.delete(scores, code, axis=1).max(axis=1)
-        own = np.flatnonzero((labels == code) & (places >= 0) & (lead > 0))
-        surest = dict.fromkeys(places[own[np.argsort(-lead[own], kind="stable")]].tolist())
-        numbers = np.arange(1, len(data) + 1) if data.numbers is None else data.numbers
+    for code, name in enumerate(plan.classes):
+        lead = oof.scores[:, code] - np.delete(oof.scores, code, axis=1).max(axis=1)
+        rows = np.flatnonzero((oof.labels == code) & (places >= 0) & (lead > 0))
+        surest = dict.fromkeys(places[rows[np.argsort(-lead[rows], kind="stable")]].tolist())
         typical[name] = numbers[list(surest)[:_TYPICAL_ROWS]].tolist()
     return typical

@@ -1,24 +1,22 @@
-"""The one record of a fit or a tuning: its metrics, the pool's part, and what went wrong."""
+"""What a record says of the training: the learners, the pool's part, and what went wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from everyclass.data.plan import Plan
+from everyclass.decide import rules
+from everyclass.decide.margin import RuleChooser
 from everyclass.errors import named
+from everyclass.evaluate.schema import Changes, HistoryEntry, PoolSummary, Report, TrainingSummary
+from everyclass.goals.calibration import normalised
 from everyclass.goals.goal import Goal
 from everyclass.learners.base import Trained
-from everyclass.model.classifier import GOAL, Classifier
-from everyclass.report.record import Evaluation, evaluate
-from everyclass.report.verdicts import CANNOT_TELL
+from everyclass.model.classifier import Classifier
 from everyclass.settings import Settings
-from everyclass.training.assurance import Choice, labels_to_assure
-from everyclass.training.decider import Decider
-from everyclass.training.trade_off import accuracy_by_share_answered
 from everyclass.training.tuner import Problem, Tuner
 
 _RESAMPLES = 200
@@ -32,35 +30,6 @@ class PoolUse:
     sampled: int
     foreign: int
     used: int
-
-
-def measurements(
-    decider: Decider, choice: Choice, plan: Plan, pool_counts: np.ndarray | None
-) -> Evaluation:
-    """The part of a record that depends on the rule. No row meets a rule that was tuned on it."""
-    goal, outcomes = decider.goal, decider.outcomes(choice.decisions)
-    circumstances = plan.subgroups, decider.mix, pool_counts, decider.worth
-    record = evaluate(goal, outcomes, *circumstances)
-    as_corrected = decider.outcomes({GOAL: choice.decisions[GOAL]}, as_corrected=True)
-    if (as_corrected.labels != outcomes.labels).any():
-        other = evaluate(goal, as_corrected, *circumstances)
-        record["corrected"] = {
-            name: other[name] for name in ("objective", "mean_recall", "accuracy")
-        }
-    for place, (one, entry) in enumerate(
-        zip(goal.requirements, record["requirements"], strict=True)
-    ):
-        is_open = entry["verdict"] == CANNOT_TELL and "reason" not in entry
-        if is_open and choice.binds is not None and choice.binds[place]:
-            entry["binds"] = True
-            entry["to_settle"]["labels"] = labels_to_assure(decider, one) if goal.assure else None
-    if choice.assurance is not None:
-        record["assurance"] = choice.assurance
-    if goal.abstains:
-        record["abstention"] = accuracy_by_share_answered(decider)
-    record["class_mix"] = by_class(plan.classes, decider.mix.shares)
-    record["warnings"] += about_goal(goal)
-    return record
 
 
 def about_goal(goal: Goal) -> list[str]:
@@ -79,43 +48,41 @@ def about_goal(goal: Goal) -> list[str]:
     return []
 
 
-def record_of(tuner: Tuner, plan: Plan, settings: Settings, pool: PoolUse) -> Evaluation:
-    problem, learners, classifier = tuner.problem, tuner.learners, tuner.classifier
-    rows, classes = problem.rows, plan.classes
-    record = measurements(tuner.decider, tuner.choice, plan, tuner.pool_counts())
-    record.update(measured_on="held-out rows", tries=0)
-    if not tuner.tunes_rule and (problem.goal.assure or problem.goal.abstains):
-        record["warnings"].append(
-            "This method tunes no decision rule, so the model does not abstain or leave a margin. "
-            "Give it one with `everyclass tune MODEL --out NEW`."
-        )
-    shares = classifier.blend.weights / classifier.blend.weights.sum()
-    weights = {learner.member.name: 0.0 for learner in learners}
-    weights |= {m.name: float(share) for m, share in zip(classifier.members, shares, strict=True)}
-    record["pool"] = {
-        "rows": pool.given,
-        "used": pool.used,
-        "foreign": pool.foreign,
-        "mix": problem.pool_mix and by_class(classes, problem.pool_mix.shares),
-    }
-    if pool.given and not len(rows.pool):
-        record["pool"]["helped"] = False
-    record["training"] = {
-        "method": settings.method,
-        "recipe": settings.recipe,
-        "seed": int(settings.seed),
-        "settings": {n: np.array(v).item() for t in learners for n, v in t.settings.items()},
-        "labels": by_class(classes, np.bincount(rows.labels, minlength=len(classes))),
-        "learners": weights,
-        "history": {t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
-        "summary": [_choice(weights)],
-    }
-    return record
-
-
-def add_diagnosis(
-    record: Evaluation, tuner: Tuner, pool: PoolUse, cut_short: Sequence[str]
+def describe_training(
+    report: Report, tuner: Tuner, classifier: Classifier, settings: Settings, pool: PoolUse
 ) -> None:
+    problem, learners = tuner.problem, tuner.learners
+    rows, classes = problem.rows, problem.goal.classes
+    report["measured_on"] = "later rows" if rows.forward else "held-out rows"
+    if rows.has_validation:
+        report["measured_on"] = "validation rows"
+    report["tries"] = 0
+    report["warnings"] += about_goal(problem.goal)
+    pool_mix = None if problem.pool_mix is None else by_class(classes, problem.pool_mix.shares)
+    report["pool"] = PoolSummary(
+        rows=pool.given, used=pool.used, foreign=pool.foreign, mix=pool_mix
+    )
+    if pool.given and not len(rows.pool):
+        report["pool"]["helped"] = False
+    weights = {learner.member.name: 0.0 for learner in learners}
+    shares = normalised(classifier.blend.weights).tolist()
+    weights |= {
+        member.name: share for member, share in zip(classifier.members, shares, strict=True)
+    }
+    labels = np.bincount(rows.labels, minlength=len(classes))
+    report["training"] = TrainingSummary(
+        method=settings.method,
+        recipe=settings.recipe,
+        seed=int(settings.seed),
+        settings={n: np.array(v).item() for t in learners for n, v in t.settings.items()},
+        labels=by_class(classes, rows.class_sizes if rows.has_validation else labels),
+        learners=weights,
+        history={t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
+        summary=[_about_blend(weights)],
+    )
+
+
+def diagnose(record: Report, tuner: Tuner, pool: PoolUse, cut_short: Sequence[str]) -> None:
     """What the pool did for the learners, and what went wrong in their training."""
     problem, learners = tuner.problem, tuner.learners
     rows, classes = problem.rows, problem.goal.classes
@@ -125,7 +92,7 @@ def add_diagnosis(
             f"The figures are from step {step:,}. After it, the held-out rows were trained on too."
         )
     record["warnings"] += [warning for learner in learners for warning in learner.warnings]
-    record["warnings"] += _collapses(record, problem, learners) + _empty_masks(learners, classes)
+    record["warnings"] += _collapses(problem, learners) + _empty_masks(learners, classes)
     if pool.foreign:
         record["warnings"].append(
             f"{pool.foreign / pool.sampled:.0%} of the unlabeled rows are unlike any labeled row "
@@ -136,17 +103,17 @@ def add_diagnosis(
         record["warnings"].append(f"The time limit shortened or left out: {named(stages)}.")
 
 
-def against_labels_alone(tuner: Tuner) -> dict[str, Any]:
-    """The goal's held-out value with the pool and without. The pool has helped if it wins in nine
-    of ten resamplings of the held-out rows.
+def compare_with_labels_alone(report: Report, tuner: Tuner, chooser: RuleChooser) -> None:
+    """The goal's held-out value with the pool and without, and with no margin. The pool has helped
+    if it wins in nine of ten resamplings of the held-out rows.
     """
     problem = tuner.problem
     rows, metric, mix = problem.rows, problem.goal.metric, problem.mix.shares
     if metric is None or not len(rows.held):
-        return {}
+        return
     on_labels = [learner for learner in tuner.learners if not learner.uses_pool]
     alone = replace(tuner, learners=on_labels or tuner.learners, pool_is_evidence=False)
-    both = tuner.decider.decisions[GOAL], alone.decider.decisions[GOAL]
+    both = chooser.tuned.decisions, rules.tuned_rule(alone.out_of_fold(), problem.goal).decisions
 
     def values(chosen: np.ndarray) -> list[float]:
         return [
@@ -157,36 +124,34 @@ def against_labels_alone(tuner: Tuner) -> dict[str, Any]:
     rng, size = np.random.default_rng(0), len(rows.held)
     with_pool, without = values(np.arange(size))
     if not np.isfinite([with_pool, without]).all():
-        return {}
+        return
     n_resamples = _RESAMPLES if rows.n_classes <= 200 else _RESAMPLES // 10
     resampled = np.array([values(rng.integers(size, size=size)) for _ in range(n_resamples)])
     gains = (resampled[:, 0] - resampled[:, 1]) * metric.sign
-    return {
-        "with_pool": with_pool,
-        "labels_alone": without,
-        "helped": bool(np.mean(gains > 0) >= 0.9),
-    }
+    report["pool"]["with_pool"], report["pool"]["labels_alone"] = with_pool, without
+    report["pool"]["helped"] = bool(np.mean(gains > 0) >= 0.9)
 
 
 def by_class(classes: Sequence[str], values: np.ndarray) -> dict[str, float]:
     return dict(zip(classes, values.tolist(), strict=True))
 
 
-def _plain(entry: dict[str, Any]) -> dict[str, Any]:
+def _plain(entry: dict[str, Any]) -> HistoryEntry:
     def rounded(values: np.ndarray) -> list[float | None]:
         return [float(f"{value:.4g}") if np.isfinite(value) else None for value in values]
 
-    return {name: value if name == "step" else rounded(value) for name, value in entry.items()}
+    plain = {name: value if name == "step" else rounded(value) for name, value in entry.items()}
+    return cast(HistoryEntry, plain)
 
 
-def _choice(weights: dict[str, float]) -> str:
+def _about_blend(weights: dict[str, float]) -> str:
     if len(weights) == 1:
         return f"Learner: {next(iter(weights))}."
     ranked = sorted(weights.items(), key=lambda item: -item[1])
     return f"Blend: {', '.join(f'{name} {share:.0%}' for name, share in ranked if share)}."
 
 
-def _about_pool(record: Evaluation, problem: Problem) -> list[str]:
+def _about_pool(record: Report, problem: Problem) -> list[str]:
     pool, sentences = record["pool"], []
     if not pool["rows"]:
         return ["There are no unlabeled rows."]
@@ -212,7 +177,7 @@ def _about_pool(record: Evaluation, problem: Problem) -> list[str]:
     return sentences
 
 
-def _collapses(record: Evaluation, problem: Problem, learners: Sequence[Trained]) -> list[str]:
+def _collapses(problem: Problem, learners: Sequence[Trained]) -> list[str]:
     """Judged on the learners' own scores: a goal may well ask for one class nearly everywhere."""
     rows = problem.rows
     labels = rows.labels[rows.held]
@@ -225,8 +190,8 @@ def _collapses(record: Evaluation, problem: Problem, learners: Sequence[Trained]
     for learner in learners:
         scores = learner.held_support - learner.held_support.mean(axis=0)
         best = max(best, np.nanmean(rows.confusion(rows.held, scores.argmax(1), rows.prior).recall))
-        by_fold = (scores[rows.parts == part] for part in np.unique(rows.parts))
-        if len(labels) > 10 and max(np.ptp(part, axis=0).max() for part in by_fold) < 1e-3:
+        by_fold = (scores[rows.held_folds == fold] for fold in np.unique(rows.held_folds))
+        if len(labels) > 10 and max(np.ptp(fold, axis=0).max() for fold in by_fold) < 1e-3:
             stuck.append(learner.member.name)
     remedy = "Check that the columns say something about the label, and lower any --learning-rate."
     if len(stuck) == len(learners) or best <= chance + min(2.5 * luck, 0.15):
@@ -251,11 +216,9 @@ def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[st
     return [f"In the end the mask kept no unlabeled row for {named(empty)}."]
 
 
-def count_changes(
-    problem: Problem, classifier: Classifier, views: tuple[np.ndarray, np.ndarray] | None
-) -> dict[str, dict[str, int]]:
-    """For each class: the rows predicted as it, and how many of them then change."""
-    rows = problem.rows
+def count_changes(tuner: Tuner, classifier: Classifier) -> dict[str, Changes]:
+    """For each class: the pool rows predicted as it, and how many change under augmentation."""
+    problem, rows, views = tuner.problem, tuner.problem.rows, tuner.learners[0].views
     if views is None:
         rng, plain = np.random.default_rng(0), rows.inputs[rows.pool[:MOST_ROWS]]
         swapped = rng.random(plain.shape) < STRONG_SWAP
@@ -267,7 +230,7 @@ def count_changes(
         for codes in (before, before[before != after])
     )
     return {
-        name: {"rows": predicted[code], "changed": changed[code]}
+        name: Changes(rows=predicted[code], changed=changed[code])
         for code, name in enumerate(problem.goal.classes)
     }
 

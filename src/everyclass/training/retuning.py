@@ -1,114 +1,114 @@
-"""Another goal for a stored model, from the scores that it keeps or those of validation rows."""
+"""Another goal for a fitted model, from its stored out-of-fold scores or from validation rows."""
 
 from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset, fingerprints
+from everyclass.data.dataset import Dataset
 from everyclass.data.folds import ALWAYS_HELD
 from everyclass.data.stated_goal import StatedGoal
+from everyclass.decide.figures import decision_for, report_of
+from everyclass.decide.margin import RuleChooser
+from everyclass.decide.trade_off import trade_off
 from everyclass.errors import InputError
-from everyclass.goals.goal import Goal
+from everyclass.evaluate.findings import as_warning
+from everyclass.evaluate.judge import Doubts
+from everyclass.evaluate.record import about
+from everyclass.evaluate.schema import PoolSummary, Report
+from everyclass.goals.custom import Custom
+from everyclass.goals.goal import Goal, objective_name
 from everyclass.goals.prior import Mix
 from everyclass.model import Fitted, require_subgroups
-from everyclass.model.classifier import GOAL, ORDINARY
-from everyclass.model.parts import HeldOut
-from everyclass.report.record import Evaluation, about
-from everyclass.report.withholding import told, withhold
-from everyclass.training.assurance import choose
-from everyclass.training.decider import PER_ROW, Decider
+from everyclass.model.classifier import ORDINARY
+from everyclass.model.out_of_fold import OutOfFold
 from everyclass.training.folding import arrange
-from everyclass.training.record import about_goal, measurements
-from everyclass.training.trade_off import trade_off
-
-# What a record may say of its rule, beyond the keys that every rule has.
-_OF_THE_RULE = (
-    "abstention",
-    "answered",
-    "assurance",
-    "corrected",
-    "round",
-    "sampling",
-    "subgroups",
-    "subgroups_before",
-    "test",
-    "tuned_on_val",
-    "unanswered",
-)
-_ON_THE_GOAL = ("with_pool", "labels_alone", "helped", "under_augmentation")
+from everyclass.training.record import about_goal
 
 
-def retune(fitted: Fitted, stated: StatedGoal, validation: Dataset | None) -> Fitted:
-    """The learners, their blend and all other parts stay as they are."""
-    plan, classifier, held = fitted.plan, fitted.classifier, fitted.part(HeldOut)
-    sizes = np.array([fitted.record["training"]["labels"][name] for name in plan.classes])
-    prior = classifier.rules[ORDINARY][0].diagonal() * classifier.mix
-    mix = _mix(fitted, stated, held, Mix.sampled(prior * sizes.sum()))
-    goal = _goal(fitted, stated, sizes, mix)
+def retune(fitted: Fitted, request: StatedGoal, validation: Dataset | None) -> Fitted:
+    """What the request does not name stays as it is, and so do the learners and their blend."""
+    plan, old, stored = fitted.plan, fitted.record, fitted.part(OutOfFold)
+    sizes = np.array([old["training"]["labels"][name] for name in plan.classes])
+    prior = fitted.classifier.rules[ORDINARY][0].diagonal() * fitted.classifier.mix
+    mix = _mix(fitted, request, stored, Mix.sampled(prior * sizes.sum()))
+    goal = _goal(fitted, request, sizes, mix)
+    findings = [one for one in old.get("checks", []) if "of_the_rule" not in one]
+    oof = stored
     if validation is not None:
         require_subgroups(plan, goal, validation, "validation data")
-        held = _scored(fitted, validation, goal, held)
-    if held is None:
+        oof = _scored(fitted, validation, goal, stored, prior)
+        of_validation = fitted.check(validation, "validation data")
+        findings += [{**one, "of_the_rule": True} for one in of_validation]
+    oof = _usable(oof).under(mix)
+
+    chooser = RuleChooser(oof, goal)
+    decision = decision_for(chooser)
+    is_pool_whole = old["pool"]["used"] > 0 and not old["pool"]["foreign"]
+    report = report_of(oof, goal, decision, plan.subgroups, Doubts(findings, sizes, is_pool_whole))
+    report["checks"], report["trade_off"] = findings, trade_off(chooser)
+    report["warnings"] += about_goal(goal)
+    _carry_over(fitted, report)
+    if validation is not None:
+        report["warnings"] += validation.warnings
+        report["measured_on"], report["tuned_on_val"] = "validation rows", True
+    elif oof.efficiency < 1:
+        report["measured_on"] = "later rows" if oof.forward else "held-out rows"
+
+    # The held-out rows of the fit stay, as `review` finds their scores by them.
+    fitted = fitted.keeping((stored or oof).under(mix))
+    classifier = replace(fitted.classifier, mix=mix.shares, rules=decision.gains)
+    return replace(fitted, goal=goal, classifier=classifier, record=report)
+
+
+def _usable(oof: OutOfFold | None) -> OutOfFold:
+    if oof is None:
         raise InputError(
             "This model is of format 1, which keeps no out-of-fold scores to tune on. Fit it "
             "again, or give --val with labeled rows that it did not train on."
         )
-    if not len(held.labels):
+    if not len(oof.labels):
         raise InputError(
             "No labeled row was held out when this model was fitted, so there is nothing to tune "
             "on. Label more rows and fit it again, or give --val with rows that are new to it."
         )
-    decider = Decider.restored(held, goal, mix, {ORDINARY: np.diag(prior / mix.shares)[None]})
-    choice = choose(decider)
-    new = measurements(decider, choice, plan, decider.pool_counts(choice.rules[GOAL]))
-    record = _carried_over(fitted, new)
-    record["trade_off"] = trade_off(decider)
-    if validation is not None:
-        found = fitted.check(validation, "validation data")
-        record["checks"] = record.get("checks", []) + [one | {"of_the_rule": True} for one in found]
-        record["warnings"] += [*validation.warnings, *map(told, found)]
-        record.update(measured_on="validation rows", tuned_on_val=True)
-    elif decider.worth < 1:
-        record["measured_on"] = "later rows" if decider.rows.forward else "held-out rows"
-    # The held-out rows of the fit stay, as `review` finds their scores by them.
-    fitted = fitted.keeping(replace(fitted.part(HeldOut) or held, mix_errors=mix.errors))
-    withhold(record)
-    classifier = replace(classifier, mix=mix.shares, rules=choice.rules)
-    return replace(fitted, goal=goal, classifier=classifier, record=record)
+    return oof
 
 
-def _mix(fitted: Fitted, stated: StatedGoal, held: HeldOut | None, labeled: Mix) -> Mix:
-    """It is a fact about the rows to come and no part of a goal, so it stays unless it is given."""
-    if stated.class_mix is None:
-        shares = fitted.classifier.mix
-        if held is None:  # how the shares came about is not stored, so take them as estimated
-            return Mix.sampled(shares * sum(fitted.record["training"]["labels"].values()))
-        return Mix(shares, held.mix_errors)
-    of_pool = None if held is None or held.pool_mix is None else Mix(*held.pool_mix)
-    return stated.mix(fitted.plan, labeled.shares) or of_pool or labeled
+def _mix(fitted: Fitted, request: StatedGoal, oof: OutOfFold | None, labeled: Mix) -> Mix:
+    if request.class_mix is not None:
+        of_pool = None if oof is None or oof.pool_mix is None else Mix(*oof.pool_mix)
+        return request.mix(fitted.plan, labeled.shares) or of_pool or labeled
+    if oof is not None:
+        return oof.mix
+    # Format 1 does not say how the shares came about, so take them as estimated.
+    return Mix.sampled(fitted.classifier.mix * sum(fitted.record["training"]["labels"].values()))
 
 
-def _goal(fitted: Fitted, stated: StatedGoal, sizes: np.ndarray, mix: Mix) -> Goal:
-    goal = fitted.goal
-    if stated.objective is not None or stated.require or stated.costs is not None:
-        return stated.goal(fitted.plan, sizes, mix)
-    if goal.metric is None:
-        raise InputError(
-            "The model's objective was a Python function, which a stored model does not keep. "
-            "Name an objective."
-        )
-    rules = [one.rule for one in goal.requirements]
-    if stated.tail or (stated.assure and not rules):  # these have to be checked against the goal
-        again = replace(stated, objective=goal.name, require=rules, costs=goal.costs)
-        goal = again.goal(fitted.plan, sizes, mix)
-    return replace(goal, assure=fitted.goal.assure or stated.assure)
+def _goal(fitted: Fitted, request: StatedGoal, sizes: np.ndarray, mix: Mix) -> Goal:
+    old, objective, costs = fitted.goal, request.objective, request.costs
+    if objective is None and costs is None:
+        if old.metric is None:
+            raise InputError(
+                "The model's objective was a Python function, which a stored model does not keep. "
+                "Name an objective."
+            )
+        objective = old.metric.function if isinstance(old.metric, Custom) else old.name
+    if costs is None and isinstance(objective, str) and objective_name(objective) == "cost":
+        costs = old.costs
+    require = request.require or [one.rule for one in old.requirements]
+    whole = replace(request, objective=objective, costs=costs, require=require)
+    goal = whole.goal(fitted.plan, sizes, mix, old.tail)
+    return (
+        replace(goal, assure=old.assure) if request.assure is None and goal.requirements else goal
+    )
 
 
-def _scored(fitted: Fitted, validation: Dataset, goal: Goal, held: HeldOut | None) -> HeldOut:
+def _scored(
+    fitted: Fitted, validation: Dataset, goal: Goal, stored: OutOfFold | None, prior: np.ndarray
+) -> OutOfFold:
     """The validation rows in place of the held-out ones, beside the stored sample of the pool."""
     data, classifier = validation.take(validation.labels >= 0), fitted.classifier
     if len(np.unique(data.labels)) < 2:
@@ -116,33 +116,45 @@ def _scored(fitted: Fitted, validation: Dataset, goal: Goal, held: HeldOut | Non
     rows = arrange(fitted.plan, data, np.full(len(data), ALWAYS_HELD), goal)
     probabilities = classifier.predict(data.inputs, data.subgroups)[1]
     scores = np.log(np.maximum(probabilities, 1e-30) / classifier.mix).astype(np.float32)
-    own: dict[str, Any] = {
-        "scores": scores,
-        "labels": rows.labels,
-        "parts": rows.parts,
-        "fingerprints": np.resize(fingerprints(data.identity), len(data)),
-        "worth": np.ones(1),
-        "tuning_scores": None,
-        "forward": None,
-        **{name: getattr(rows, name) for name in PER_ROW},
-    }
-    if rows.weights is not None:
-        own["pool_is_evidence"] = None
-    if held is None:
-        return HeldOut(pool_scores=scores[:0], **own)
-    return replace(held, **own)
+    oof = OutOfFold(
+        scores=scores,
+        labels=rows.labels,
+        folds=rows.held_folds,
+        ids=data.ids,
+        pool_scores=scores[:0],
+        prior=prior,
+        mix_shares=classifier.mix,
+        subgroups=rows.shown_subgroups,
+        groups=rows.groups,
+        weights=rows.weights,
+    )
+    if stored is None:
+        return oof
+    return replace(
+        oof,
+        pool_scores=stored.pool_scores,
+        unseen_pool_scores=stored.unseen_pool_scores,
+        pool_subgroups=stored.pool_subgroups,
+        pool_mix=stored.pool_mix,
+        pool_is_evidence=stored.pool_is_evidence and rows.weights is None,
+        pool_is_random=stored.pool_is_random,
+        exact=stored.exact,
+    )
 
 
-def _carried_over(fitted: Fitted, new: Evaluation) -> Evaluation:
-    """The new figures, beside all that the old record says of the data and the training."""
-    old = deepcopy(dict(fitted.record))
+def _carry_over(fitted: Fitted, report: Report) -> None:
+    """Adds all that the old record says of the data and the training, and not of the old rule."""
+    old = deepcopy(fitted.record)
     outdated = about(old, fitted.plan.subgroups) + about_goal(fitted.goal)
-    if "checks" in old:
-        outdated += [told(one) for one in old["checks"] if "of_the_rule" in one]
-        old["checks"] = [one for one in old["checks"] if "of_the_rule" not in one]
-    record = Evaluation({name: old[name] for name in old if name not in _OF_THE_RULE} | new)
-    record["warnings"] = [one for one in old["warnings"] if one not in outdated] + new["warnings"]
-    record["tries"] = old.get("tries", 0) + 1
-    record["pool"] = {name: own for name, own in old["pool"].items() if name not in _ON_THE_GOAL}
-    record["training"]["summary"] = old["training"]["summary"][:1]  # the rest is on the old goal
-    return record
+    outdated += map(as_warning, old.get("checks", []))
+    report["warnings"][:0] = [one for one in old["warnings"] if one not in outdated]
+    report["tries"] = old.get("tries", 0) + 1
+    report["training"] = old["training"]
+    del report["training"]["summary"][1:]
+    pool = old["pool"]
+    report["pool"] = PoolSummary(
+        rows=pool["rows"], used=pool["used"], foreign=pool["foreign"], mix=pool["mix"]
+    )
+    for key in ("measured_on", "rows", "notes", "importance", "typical"):
+        if key in old:
+            report[key] = old[key]

@@ -12,13 +12,17 @@ import numpy as np
 from everyclass.data.columns import NumberColumn
 from everyclass.data.correcting import corrected_scores
 from everyclass.data.dataset import Dataset
-from everyclass.data.folds import N_FOLDS, NEVER_HELD, deal, group_folds
+from everyclass.data.folds import N_FOLDS, NEVER_HELD, Rows, deal, group_folds
 from everyclass.data.labels import ClassIndex
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
+from everyclass.decide.figures import decision_for, report_of
+from everyclass.decide.margin import RuleChooser
+from everyclass.decide.trade_off import trade_off
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
+from everyclass.evaluate.judge import Doubts
 from everyclass.goals.calibration import Recovery, fit_blend, normalised
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import Mix
@@ -26,12 +30,12 @@ from everyclass.io.table import Table
 from everyclass.learners.base import Member, Predictor, Trained
 from everyclass.learners.linear import Dense, Features
 from everyclass.model import Fitted
+from everyclass.model.classifier import Classifier
 from everyclass.report.terminal import number
 from everyclass.settings import Settings
 from everyclass.training.folding import arrange
 from everyclass.training.pool import LEAST_POOL, sample_pool
-from everyclass.training.record import PoolUse, record_of
-from everyclass.training.trade_off import trade_off
+from everyclass.training.record import PoolUse, describe_training
 from everyclass.training.tuner import Problem, Tuner
 
 log = logging.getLogger("everyclass")
@@ -86,7 +90,6 @@ def tune_table(
     layer = score_layer(dataset.inputs, owners, len(plan.classes))
     blocks = np.array_split(dataset.inputs, len(dataset) // 4096 + 1)
     scored = replace(dataset, inputs=np.concatenate(list(map(layer.probabilities, blocks))))
-    exact = is_exact_by_default(goal, dataset.labels) if exact is None else exact
     fitted = tune_scores(plan, scored, goal, mix, exact, settings.seed)
     member = replace(fitted.classifier.members[0], predictor=layer)
     return replace(fitted, classifier=replace(fitted.classifier, members=(member,)))
@@ -111,7 +114,7 @@ def tune_scores(
     data: Dataset,
     goal: Goal,
     mix: Mix | None,
-    exact: bool,
+    exact: bool | None,
     seed: int,
     unscored: np.ndarray | None = None,
 ) -> Fitted:
@@ -119,7 +122,14 @@ def tune_scores(
 
     `unscored` is given where they come from folds. It marks the labeled rows that no fold scored,
     which only count toward the class prior.
+
+    With `exact` the bounds are kept on just these rows, and there is no margin unless it is asked
+    for. A rule that gets no margin is also tuned so if the scores were given and all have labels.
     """
+    if exact and goal.assure is None:
+        goal = replace(goal, assure=False)
+    if exact is None:
+        exact = bool(goal.requirements) and unscored is None and bool((data.labels >= 0).all())
     labeled, unlabeled = np.flatnonzero(data.labels >= 0), np.flatnonzero(data.labels < 0)
     is_held = np.ones(len(labeled), dtype=bool) if unscored is None else ~unscored[labeled]
     labels = data.labels[labeled[is_held]]
@@ -146,24 +156,25 @@ def tune_scores(
     learners, problem = [given.calibrated(slice(None))], Problem(rows, goal, mix)
     if len(pool):
         problem = replace(problem, pool_mix=Tuner(problem, learners).pool_mix())
-    tuner = Tuner(
-        problem,
-        learners,
-        pool_is_evidence=not exact and rows.weights is None,
-        aligns=False,
-        exact=exact,
-        is_out_of_fold=unscored is not None,
-    )
+    tuner = Tuner(problem, learners, not exact and rows.weights is None, aligns=False)
+    oof = replace(tuner.out_of_fold(), exact=exact)
+    if unscored is None:  # the very model that is judged has scored them
+        oof = replace(oof, efficiency=1.0)
+    decision = decision_for(chooser := RuleChooser(oof, goal))
+    classifier = tuner.classifier(decision.gains)
+
+    doubts = Doubts(data.findings, rows.class_sizes, is_pool_whole=len(pool) > 0)
+    report = report_of(oof, goal, decision, plan.subgroups, doubts)
     use = PoolUse(len(unlabeled), len(pool), 0, len(pool))
-    record = record_of(tuner, plan, Settings("posthoc", seed=seed), use)
-    record["trade_off"] = trade_off(tuner.decider)
-    record["training"]["summary"] = ["Only the decision rule was tuned.", _flattered(tuner)]
-    record.update(
-        rows=data.row_counts, notes=list(data.notes), warnings=data.warnings + record["warnings"]
-    )
-    for warning in record["warnings"]:
+    describe_training(report, tuner, classifier, Settings("posthoc", seed=seed), use)
+    report["trade_off"] = trade_off(chooser)
+    flattered = _flattered(classifier, rows, goal)
+    report["training"]["summary"] = ["Only the decision rule was tuned.", flattered]
+    report["rows"], report["notes"] = data.row_counts, list(data.notes)
+    report["warnings"][:0] = data.warnings
+    for warning in report["warnings"]:
         log.warning(warning)
-    return Fitted(plan, goal, tuner.classifier, record).keeping(tuner.held_out())
+    return Fitted(plan, goal, classifier, report).keeping(oof)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -173,8 +184,8 @@ class _Given(Trained):
     labels: np.ndarray
     sizes: np.ndarray
 
-    def calibrated(self, part: np.ndarray | slice) -> Trained:
-        outputs, labels = self.held[part], self.labels[part]
+    def calibrated(self, among: np.ndarray | slice) -> Trained:
+        outputs, labels = self.held[among], self.labels[among]
         undo = _balancing(outputs, labels)
 
         def loss(recovery: Recovery) -> float:
@@ -184,12 +195,11 @@ class _Given(Trained):
         return replace(self, member=replace(self.member, recovery=recovery))
 
 
-def _flattered(tuner: Tuner) -> str:
-    rows, goal = tuner.problem.rows, tuner.problem.goal
-    decisions, _ = tuner.classifier.predict(
+def _flattered(classifier: Classifier, rows: Rows, goal: Goal) -> str:
+    decisions, _ = classifier.predict(
         rows.inputs[rows.held], rows.subgroups[rows.held], may_abstain=True
     )
-    measured = rows.confusion(rows.held, decisions, tuner.classifier.mix)
+    measured = rows.confusion(rows.held, decisions, classifier.mix)
     assert goal.metric is not None
     values = [f"{goal.name} {number(goal.metric.value(measured))}"]
     values += [f"{one.name} {number(one.value(measured))}" for one in goal.requirements]
@@ -301,13 +311,6 @@ def score_layer(scores: np.ndarray, classes: list[int], n_classes: int) -> Dense
     weights = np.zeros((1, len(slopes), n_classes), dtype=np.float32)
     weights[0, np.arange(len(slopes)), np.array(classes)[features.columns]] = slopes
     return Dense(features, [(weights, np.zeros((1, 1, n_classes), dtype=np.float32))])
-
-
-def is_exact_by_default(goal: Goal, labels: np.ndarray) -> bool:
-    """Who brings scores and bounds expects the bounds met on those scores. With no bound, or with
-    a pool to learn from, only new rows matter, and smoothing does better on those.
-    """
-    return bool(goal.requirements) and bool((labels >= 0).all())
 
 
 def logit_scale(scores: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from everyclass.data.folds import Rows
 from everyclass.evaluate.findings import Finding
 from everyclass.model import Fitted
 from everyclass.model.folder import MANIFEST
-from everyclass.model.parts import HeldOut
+from everyclass.model.out_of_fold import OutOfFold
 from everyclass.settings import Settings
 
 
@@ -33,8 +33,8 @@ def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> lis
     own, training = fingerprints(rows.identity[: len(rows.labels)]), earlier.record["training"]
     learnt = earlier.trained_on
     if "measured_at_step" not in training.get("settings", {}):  # its held-out rows stayed so
-        if held := earlier.part(HeldOut):
-            learnt = np.setdiff1d(learnt, held.fingerprints)
+        if held := earlier.part(OutOfFold):
+            learnt = np.setdiff1d(learnt, held.ids)
         elif earlier.record["measured_on"] == "held-out rows" and training["seed"] == settings.seed:
             # Format 1 does not list them, but the same rows and seed hold the same ones out.
             learnt = learnt[:0] if rows.held_may_train and set(learnt) == set(own) else learnt

@@ -5,8 +5,8 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import everyclass
-from everyclass.training import decider
-from everyclass.training.reweighting import are_harder, like_pool
+from everyclass.decide import rules
+from everyclass.decide.reweighting import are_harder, like_pool
 
 
 def draw(count, rng, rare=0.2):
@@ -47,5 +47,5 @@ def test_the_worst_recall_gains_from_it(monkeypatch):
         return norm.cdf(min(cut, 3 - cut))
 
     weighted = np.mean([worst(seed) for seed in range(3)])
-    monkeypatch.setattr(decider, "are_harder", lambda *_: False)
+    monkeypatch.setattr(rules, "are_harder", lambda *_: False)
     assert weighted > np.mean([worst(seed) for seed in range(3)]) + 0.015

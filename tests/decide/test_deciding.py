@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import everyclass
 from everyclass.cli import app
-from everyclass.model.parts import HeldOut
+from everyclass.model.out_of_fold import OutOfFold
 
 QUICK = {"learner": "linear", "method": "posthoc"}
 FLOOR = {"objective": "precision[rare]", "require": "recall[rare]>=0.8"}
@@ -31,7 +31,7 @@ def abstainer():
 
 @pytest.fixture(scope="module")
 def floored(abstainer):
-    return abstainer.tune(**FLOOR)
+    return abstainer.tune(**FLOOR, assure=True)
 
 
 def run(*words):
@@ -49,9 +49,10 @@ def test_the_floor_on_accuracy_holds_and_nearly_the_most_rows_are_answered(absta
     assert result["accuracy"]["value"] == pytest.approx(
         (answers == new["label"])[is_answered].mean()
     )
-    assert result["accuracy"]["value"] >= 0.975 and result["accuracy"]["n"] == is_answered.sum()
+    assert result["accuracy"]["value"] >= 0.98 and result["accuracy"]["n"] == is_answered.sum()
     assert result["objective"]["value"] == pytest.approx(is_answered.mean())
-    assert is_answered.mean() >= best - 0.1
+    assert is_answered.mean() >= best * 2 / 3
+    assert pd.notna(abstainer.tune(assure=False).predict(new)).mean() >= best - 0.1
     assert np.shape(result["confusion"]) == (3, 3)
     assert np.sum(result["confusion"]) + sum(result["unanswered"].values()) == len(new)
     rare = new["label"] == "rare"
@@ -89,25 +90,24 @@ def test_abstention_goes_with_costs_and_a_floor_on_a_class(abstainer, new):
     assert result["objective"]["value"] < result["ordinary"]["objective"]["value"] * 0.7
 
 
-def test_a_floor_that_binds_points_to_assure_which_meets_it(floored, new):
-    (entry,) = floored.report["requirements"]
+def test_a_floor_is_met_by_default_and_binds_without_a_margin(floored, new):
+    assert floored.report["requirements"][0]["verdict"] == "met"
+    assert floored.evaluate(new)["per_class"]["rare"]["recall"] >= 0.8
+    bare = floored.tune(assure=False)
+    (entry,) = bare.report["requirements"]
     assert entry["verdict"] == "cannot tell" and entry["to_settle"]["labels"] is None
-    assert "--assure" in str(floored.report).splitlines()[-1]
-    assured = floored.tune(assure=True)
-    assert assured.report["requirements"][0]["verdict"] == "met"
-    assert assured.evaluate(new)["per_class"]["rare"]["recall"] >= 0.8
-    cost = floored.report["objective"]["value"] - assured.report["objective"]["value"]
-    assert assured.report["assurance"]["cost"] == pytest.approx(cost) and cost > 0
-    assert (floored.report["tries"], assured.report["tries"]) == (1, 2)
-    assert "retuned 2 times" in str(assured.report) and "Ship it" in assured._repr_html_()
+    cost = bare.report["objective"]["value"] - floored.report["objective"]["value"]
+    assert floored.report["assurance"]["cost"] == pytest.approx(cost) and cost > 0
+    assert (floored.report["tries"], bare.report["tries"]) == (1, 2)
+    assert "retuned 2 times" in str(bare.report) and "Ship it" in floored._repr_html_()
 
 
 def test_assure_says_when_no_margin_is_enough():
     data = blobs.training(unlabeled=(0, 0, 0))
     report = everyclass.fit(data, assure=True, **FLOOR, **QUICK).report
-    assert not report["assurance"]["reached"] and "no margin" in str(report)
+    assert not report["assurance"]["reached"]
     assert report["requirements"][0]["verdict"] == "cannot tell"
-    assert report["requirements"][0]["to_settle"]["labels"] >= 24 - 12
+    assert report["requirements"][0]["to_settle"]["labels"] > 0
 
 
 def test_a_point_of_the_trade_off_is_what_tuning_to_it_gives(floored, new):
@@ -124,8 +124,9 @@ def test_a_point_of_the_trade_off_is_what_tuning_to_it_gives(floored, new):
 def test_retuning_to_the_same_goal_gives_the_same_model_and_keeps_its_parts(abstainer, new):
     fitted = abstainer._fitted
     parts = fitted.parts | {"other/array": np.arange(3)}
-    finding = {"cause": "The pool has drifted.", "remedy": "Label it.", "stray": 0.5}
-    record = type(fitted.record)(fitted.record, checks=[finding])
+    finding = {"kind": "shift", "columns": [], "stray": 0.5}
+    finding |= {"cause": "The pool has drifted.", "remedy": "Label it."}
+    record = fitted.record | {"checks": [finding]}
     again = everyclass.Model(replace(fitted, parts=parts, record=record)).tune(assure=True)
     assert again._fitted.parts.keys() == parts.keys() and again.report["checks"] == [finding]
     assert again.report["assurance"]["reached"]
@@ -144,7 +145,7 @@ def test_groups_weights_time_and_first_labels_outlast_retuning():
     again = model.tune().report
     for key in ("sampling", "measured_on", "per_class"):
         assert again[key] == model.report[key]
-    held = model._fitted.part(HeldOut)
+    held = model._fitted.part(OutOfFold)
     first = np.where(np.arange(len(held.labels)) % 2, held.labels, 0)
     report = (
         everyclass.Model(model._fitted.keeping(replace(held, first_labels=first))).tune().report
@@ -156,9 +157,8 @@ def test_groups_weights_time_and_first_labels_outlast_retuning():
 
 def test_the_command_retunes_a_folder_and_a_format_1_model_needs_val(abstainer, tmp_path):
     abstainer.save(tmp_path / "model")
-    result = run(
-        "tune", tmp_path / "model", "--out", tmp_path / "new", "--objective", "g-mean", "--json"
-    )
+    goal = "--objective", "g-mean", "--require", "none"
+    result = run("tune", tmp_path / "model", "--out", tmp_path / "new", *goal, "--json")
     record = json.loads(result.stdout)
     assert record["requirements"] == [] and "answered" not in record and "unanswered" not in record
     assert not any("seldom" in warning for warning in record["warnings"])
@@ -167,7 +167,9 @@ def test_the_command_retunes_a_folder_and_a_format_1_model_needs_val(abstainer, 
     old = everyclass.Model(replace(abstainer._fitted, parts={}))
     with pytest.raises(everyclass.InputError, match=r"Fit it again, or give --val"):
         old.tune(objective="accuracy")
-    tuned = old.tune(objective="min-recall", val=blobs.fresh((300, 300, 300), seed=7))
+    tuned = old.tune(
+        objective="min-recall", require="none", val=blobs.fresh((300, 300, 300), seed=7)
+    )
     assert tuned.report["measured_on"] == "validation rows"
     assert tuned.evaluate(blobs.fresh())["objective"]["value"] > 0.77
 
@@ -195,7 +197,7 @@ def test_a_class_with_one_label_is_no_bin_for_what_a_precision_floor_turns_away(
     assert sum(result["per_class"][name]["coverage"] for name in "fg") <= 0.03
     low, high = model.report["objective"]["interval"]
     assert low - 0.02 <= result["objective"]["value"] <= high + 0.02
-    assert len({one["rule"] for one in model.report["trade_off"]}) == 7
+    assert model.report["assurance"]["margin"] == "none"
 
 
 def test_evaluate_counts_an_unknown_class_against_precision_and_accuracy(floored):

@@ -1,0 +1,151 @@
+"""The rule that ships. One that is tuned to a bound misses it on new rows about half of the time,
+so it keeps a margin. The labels say how far to go along a path from the safest rule to the best:
+
+met     Learn-then-Test with a fixed sequence. A rule that truly breaks a bound ships only if the
+        first such rule passes, so many tests risk no more than one.
+likely  as far as all bounds hold nine times in ten.
+none    no rule of any use is that safe.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+from scipy.special import betainc
+
+from everyclass.decide import rules
+from everyclass.decide.path import Candidate, Path
+from everyclass.decide.rules import Rule
+from everyclass.evaluate.judge import verdict
+from everyclass.evaluate.schema import MET
+from everyclass.goals.goal import Goal
+from everyclass.goals.requirements import Requirement
+from everyclass.model.out_of_fold import OutOfFold
+
+Margin = Literal["met", "likely", "none"]
+# The shares of the objective that may go: for `met`, and for any margin at all.
+_MOST_COST_OF_MET, _MOST_COST = 1 / 3, 1 / 2
+_LIKELY = 0.9
+# The rule with no margin keeps its bounds about this often, so a less safe margin gains nothing.
+_WORTHWHILE = 0.7
+# The probabilities count as this many labeled rows, and never as more than there are.
+_BELIEF_ROWS = 10.0
+_BISECTIONS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """`margin` is None where none was sought."""
+
+    rule: Rule
+    margin: Margin | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class RuleChooser:
+    """Chooses for `goal`, or for it with other bounds, which then share much of the work."""
+
+    oof: OutOfFold
+    goal: Goal
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.oof, self.goal)
+
+    @cached_property
+    def tuned(self) -> Rule:
+        """For its own goal, with no margin."""
+        return rules.tuned_rule(self.oof, self.goal)
+
+    def choose(self, goal: Goal | None = None) -> Choice:
+        goal = goal or self.goal
+        wants_margin = bool(goal.requirements) and goal.assure is not False
+        if wants_margin and len(self.oof.labels) and (choice := self._with_margin(goal)):
+            return choice
+        rule = self.tuned if goal is self.goal else rules.tuned_rule(self.oof, goal)
+        return Choice(rule, "none" if wants_margin else None)
+
+    def _with_margin(self, goal: Goal) -> Choice | None:
+        unbound = self.path.unbound
+        if _is_met(goal, unbound):
+            return Choice(unbound.rule, "met")
+        candidates = self.path.candidates(goal)
+        at_bounds = self.path.candidate(rules.tune(self.oof, goal).gain)
+
+        start = int(np.argmax([_prospect(goal, one) for one in candidates]))
+        proven = self._boldest(candidates[start:], partial(_is_met, goal))
+        if proven and (goal.assure or proven.cost(at_bounds) <= _MOST_COST_OF_MET):
+            return Choice(proven.rule, "met")
+
+        if _chance(goal, unbound) >= _LIKELY:
+            return Choice(unbound.rule, "likely")
+        is_useful = [one.cost(at_bounds) <= _MOST_COST for one in candidates]
+        chances = np.array([_chance(goal, one) for one in candidates]) * is_useful
+        if (best := chances.max()) < _WORTHWHILE:
+            return None
+        level = _LIKELY if best >= _LIKELY else best - 0.05
+        found = self._boldest(candidates[chances.argmax() :], lambda c: _chance(goal, c) >= level)
+        assert found is not None
+        if _is_met(goal, found):
+            return Choice(found.rule, "met")
+        return Choice(found.rule, "likely" if best >= _LIKELY else "none")
+
+    def _boldest(
+        self, candidates: list[Candidate], passes: Callable[[Candidate], bool]
+    ) -> Candidate | None:
+        """The last before the first that fails, or one between those two."""
+        passing = None
+        for candidate in candidates:
+            if not passes(candidate):
+                break
+            passing = candidate
+        if passing is None or passing is candidate:
+            return passing
+        failing = candidate
+        for _ in range(_BISECTIONS):
+            between = self.path.between(passing, failing)
+            passing, failing = (between, failing) if passes(between) else (passing, between)
+        return passing
+
+
+def _is_met(goal: Goal, candidate: Candidate) -> bool:
+    return all(verdict(one, candidate.seen)["verdict"] == MET for one in goal.requirements)
+
+
+def _prospect(goal: Goal, candidate: Candidate) -> float:
+    """How surely it would pass if the probabilities were right: its least slack in standard errors,
+    with half a row held against it. A safer rule may have too few rows behind it.
+    """
+
+    def slack(one: Requirement) -> float:
+        rows = candidate.rows_behind(one, candidate.believed)
+        value = _as_floor(one, one.value(candidate.believed)) * rows / (rows + 0.5)
+        angles = np.arcsin(np.sqrt([value, _as_floor(one, one.bound)]))
+        return float(2 * np.sqrt(rows) * (angles[0] - angles[1]))
+
+    return min(map(slack, goal.requirements))
+
+
+def _chance(goal: Goal, candidate: Candidate) -> float:
+    """That all bounds hold on new rows. Each figure has a beta posterior under Jeffreys's prior,
+    from its labeled rows and from a few more that go as the probabilities say.
+    """
+    chance = 1.0
+    for one in goal.requirements:
+        rows = candidate.rows_behind(one, candidate.seen.confusion)
+        believed_rows = min(_BELIEF_ROWS, rows)
+        hits = rows * _as_floor(one, one.value(candidate.seen.confusion))
+        hits += believed_rows * _as_floor(one, one.value(candidate.believed))
+        misses = rows + believed_rows - hits
+        chance *= 1 - betainc(hits + 0.5, misses + 0.5, _as_floor(one, one.bound))
+    return float(chance)
+
+
+def _as_floor(requirement: Requirement, value: float) -> float:
+    """A cap on a share is a floor on the rest. What cannot be measured is at its worst."""
+    share = value if requirement.is_floor else 1 - value
+    return 0.0 if np.isnan(share) else min(max(share, 0.0), 1.0)
