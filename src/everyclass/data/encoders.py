@@ -63,7 +63,7 @@ class EncoderChoice:
         is_open = settings.encoder is None or (
             str(settings.encoder).lower() == STATIC and TEXT in present
         )
-        pins = {} if is_open else self._asked_for(os.fspath(settings.encoder), present)
+        pins = {} if is_open else self._named(os.fspath(settings.encoder), present)
 
         def equip(column: Column) -> Column:
             if not isinstance(column, PretrainedColumn):
@@ -125,7 +125,7 @@ class EncoderChoice:
         sample = (cells for _, cells in self._sample(plan, name, size))
         return [text[:_CHARACTERS_PER_TEXT] for cells in sample for text in texts_of(cells)]
 
-    def _asked_for(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
+    def _named(self, encoder: str, present: list[Modality]) -> dict[Modality, Pin | None]:
         """`encoder` serves the columns of its own modality. TF-IDF has no pin."""
         if not present:
             raise InputError(

@@ -83,8 +83,8 @@ class TextEncoder:
             for row, spans in enumerate(found)
             for at in range(room, min(len(spans), (count + 1) * room), room)
         ]
-        parts = [texts[row][spans[0][0] : spans[-1][1]] for row, spans in windows]
-        vectors = dict(self._starts(["", *parts]))  # the first shows the width, come what may
+        excerpts = [texts[row][spans[0][0] : spans[-1][1]] for row, spans in windows]
+        vectors = dict(self._starts(["", *excerpts]))  # the first shows the width, come what may
         sums = np.zeros((len(texts), len(vectors[0].vector)), np.float32)
         for at, (row, spans) in enumerate(windows, 1):
             sums[row] += len(spans) / room * vectors[at].vector

@@ -32,17 +32,17 @@ _SMOOTHING = 3e-3
 class StaticEncoder:
     def __init__(self, pin: Pin, modality: Modality) -> None:
         cache = BytesCache("embedding", f"{pin.name}-static", f"static {pin.revision} {_RECIPE}")
-        if len(parts := cache.get([_VECTORS, _TOKENIZER])) < 2:
+        if len(cached := cache.get([_VECTORS, _TOKENIZER])) < 2:
             log.info(f"Distilling static embeddings from {pin.name}. They are kept in the cache.")
             with modality.running(pin.name):
                 definition, vectors = loaded_encoder(pin, modality).vocabulary()  # type: ignore[attr-defined]
-            parts = {_VECTORS: vectors.astype("<f2").tobytes(), _TOKENIZER: definition.encode()}
-            cache.put(parts)
-        self.tokenizer = Tokenizer.from_str(parts[_TOKENIZER].decode())
+            cached = {_VECTORS: vectors.astype("<f2").tobytes(), _TOKENIZER: definition.encode()}
+            cache.put(cached)
+        self.tokenizer = Tokenizer.from_str(cached[_TOKENIZER].decode())
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         size = self.tokenizer.get_vocab_size()
-        vectors = np.frombuffer(parts[_VECTORS], "<f2").reshape(size, -1).astype(np.float32)
+        vectors = np.frombuffer(cached[_VECTORS], "<f2").reshape(size, -1).astype(np.float32)
         self.vectors = _half_whitened(vectors) * self._weights()[:, None]
         self.width = vectors.shape[1]
 

@@ -158,12 +158,10 @@ class Loop:
             self.average.load_state_dict(self._best["weights"])
             self.average_gain = self._best["gain"].to(self.device, copy=True)
 
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("network", "average", "optimizer", "loss")}
-
     def _state(self, step: int) -> dict[str, Any]:
         """Batches follow from the seed and the step, so no random state is needed."""
-        state = {name: part.state_dict() for name, part in self._parts().items()}
+        names = "network", "average", "optimizer", "loss"
+        state = {name: getattr(self, name).state_dict() for name in names}
         state |= {"average_gain": self.average_gain, "tallies": self._tallies()}
         state["mixes"] = [self.loss.pool_prior.tolist(), self.loss.objective.mix.tolist()]
         if self.blind:
@@ -293,13 +291,14 @@ class Loop:
         self, rows: np.ndarray, is_augmented: bool = False, network: nn.Module | None = None
     ) -> np.ndarray:
         """The average's softmax, as (folds, rows, classes). Each rank scores a part."""
-        own, rng = np.array_split(rows, self.ranks.size)[self.ranks.rank], np.random.default_rng(0)
-        parts = [torch.empty(self.rows.n_folds, 0, self.rows.n_classes, device=self.device)]
-        for start in range(0, len(own), self.views.scoring_batch):
-            batch = own[start : start + self.views.scoring_batch]
+        share = np.array_split(rows, self.ranks.size)[self.ranks.rank]
+        rng = np.random.default_rng(0)
+        scores = [torch.empty(self.rows.n_folds, 0, self.rows.n_classes, device=self.device)]
+        for start in range(0, len(share), self.views.scoring_batch):
+            batch = share[start : start + self.views.scoring_batch]
             view = self.views.strong(batch, rng) if is_augmented else self.views.plain(batch)
-            parts.append((self.average if network is None else network)(view))
-        outputs = _finite(torch.cat(parts, dim=1)).softmax(-1)
+            scores.append((self.average if network is None else network)(view))
+        outputs = _finite(torch.cat(scores, dim=1)).softmax(-1)
         return np.concatenate(self.ranks.gather(outputs.cpu().numpy()), axis=1)
 
     def _confusion(self) -> Confusion:
@@ -314,8 +313,8 @@ class Loop:
         return replace(measured, counted_coverage=coverage)
 
     def _share_buffers(self) -> None:
-        for own, latest in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            own.copy_(latest)
+        for buffer, latest in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            buffer.copy_(latest)
         self.ranks.copy_first(self.average.buffers())
 
     def _measure(self, step: int, done: float) -> None:

@@ -77,8 +77,8 @@ class MixupLoop(Loop):
     Its head is linear, so the scores of mixed features are the mixed scores.
     """
 
-    def __init__(self, *parts: Any, head_rate: float | None = None) -> None:
-        super().__init__(*parts)
+    def __init__(self, *arguments: Any, head_rate: float | None = None) -> None:
+        super().__init__(*arguments)
         self._head_rate = head_rate or HEAD_RATE
         self._start = (
             0.0 if head_rate else 1 - min(_SHARE_OF_RUN, _MOST_STEPS / self.schedule.steps)

@@ -73,11 +73,13 @@ def make_loop(
     optimizer = _optimizer(network.to(ranks.device), settings, betas)
     outputs = (settings.history, settings.tensorboard) if ranks.rank == 0 else ()
     history = History(problem.goal.classes, *outputs)
-    parts = network, optimizer, views, rows, loss, schedule, watch, settings.seed, ranks, history
+    common = network, optimizer, views, rows, loss, schedule, watch, settings.seed, ranks, history
     with ranks.together():
         if settings.how.mixes:
-            return MixupLoop(*parts, head_rate=settings.learning_rate if settings.weights else None)
-        return Loop(*parts)
+            return MixupLoop(
+                *common, head_rate=settings.learning_rate if settings.weights else None
+            )
+        return Loop(*common)
 
 
 def _watch(problem: Problem, settings: Settings, uses_pool: bool) -> Watch:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from everyclass.learners.base import Trained
 from everyclass.learners.linear import Dense, Features
+from everyclass.learners.rounding import coarsened
 from everyclass.nn.device import to_device
 from everyclass.nn.networks import FoldNetworks
 from everyclass.progress import Clock
@@ -40,7 +41,8 @@ def train_on_table(problem: Problem, settings: Settings, clock: Clock) -> Traine
         average_decay=0.98,
     )
     ramps = _RAMPS if rows.categories.count(0) * _RAMPS <= _MOST_RAMPS else 0
-    features = Features.fit(rows.inputs, rows.categories, ramps, rows.on_one_scale)
+    coarse = coarsened(rows.inputs, rows)  # so that the stored edges are no row's values
+    features = Features.fit(coarse, rows.categories, ramps, rows.on_one_scale)
     views = TableViews(features(rows.inputs), features.columns, ranks.device)
     hidden = [_WIDTH] * (1 if len(rows.trained) < _ROWS_FOR_TWO_LAYERS else 2)
     widths = [len(features.columns), *hidden, rows.n_classes]
