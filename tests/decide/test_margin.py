@@ -91,6 +91,13 @@ def test_a_floor_out_of_reach_is_said_to_be_and_leaves_a_useful_model():
     assert on_new_rows(decision.rule.gain).answered > 0.2
 
 
+def test_no_margin_is_bought_with_a_constant_answer():
+    goal = goal_of("accuracy", "recall[common]>=0.98")
+    for seed in range(4):
+        gain = RuleChooser(out_of_fold(100, seed), goal).choose().rule.gain
+        assert on_new_rows(gain).recall[1:].mean() > 0.05
+
+
 def test_a_pool_without_its_hard_rows_does_not_talk_the_rule_out_of_abstaining():
     oof, goal = out_of_fold(150, 3, 2.0), goal_of("answered", "accuracy>=0.93", assure=False)
     sureness = softmax(oof.pool_scores + np.log(MIX)).max(axis=1)

@@ -83,7 +83,7 @@ class RuleChooser:
 
         if _chance(goal, unbound) >= _LIKELY:
             return Choice(unbound.rule, "likely")
-        is_useful = [one.cost(at_bounds) <= _MOST_COST for one in candidates]
+        is_useful = [_is_useful(one, at_bounds) for one in candidates]
         chances = np.array([_chance(goal, one) for one in candidates]) * is_useful
         if (best := chances.max()) < _WORTHWHILE:
             return None
@@ -114,6 +114,17 @@ class RuleChooser:
 
 def _is_met(goal: Goal, candidate: Candidate) -> bool:
     return all(verdict(one, candidate.seen)["verdict"] == MET for one in goal.requirements)
+
+
+def _is_useful(candidate: Candidate, at_bounds: Candidate) -> bool:
+    """Giving nearly every row one class is safe for its recall, and may even cost little."""
+    tells_apart = candidate.believed.abstains or _skill(candidate) >= _skill(at_bounds) / 3
+    return tells_apart and candidate.cost(at_bounds) <= _MOST_COST
+
+
+def _skill(candidate: Candidate) -> float:
+    """How far its recalls add up to more than 1, which is what a constant answer gives."""
+    return float(np.nansum(candidate.believed.recall)) - 1
 
 
 def _prospect(goal: Goal, candidate: Candidate) -> float:
