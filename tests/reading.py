@@ -1,7 +1,10 @@
 """Training data read as `fit` and `inspect` read it, without the training."""
 
 from everyclass.data.correcting import corrected
+from everyclass.data.sheets import restored
 from everyclass.data.training import TrainingData
+from everyclass.io.formats import open_table
+from everyclass.io.table import Expected
 from everyclass.settings import DEFAULT_OPTIONS, DataSettings, Settings
 
 
@@ -10,3 +13,9 @@ def read_training(data, *, options=DEFAULT_OPTIONS, need_features=True, encoder=
     plan = source.guessed(need_features)
     plan = source.equipped(plan, Settings(encoder=encoder)) if need_features else plan
     return corrected(source, *source.read(plan))
+
+
+def read_sheet(path, names, label):
+    """A filled sheet or a tool's export, with its cells as they were."""
+    expected = Expected(names, label)
+    return restored(open_table(path, DEFAULT_OPTIONS, expected), expected)

@@ -8,12 +8,10 @@ import pyarrow as pa
 import pytest
 import shapes
 from playwright.sync_api import sync_playwright
+from reading import read_sheet
 
 import everyclass
-from everyclass.data.sheets import open_sheet
-from everyclass.io.table import Expected
 from everyclass.labeling.sheets import Sheet, write_sheet
-from everyclass.settings import ReadOptions
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
@@ -89,7 +87,7 @@ def test_cells_stay_text_and_come_back_as_they_were(visit, tmp_path):
         tab.keyboard.press(str(key))
     path = downloaded(tab, tmp_path)
     assert '"=A1"' not in path.read_text(encoding="utf-8")
-    chunk = open_sheet(path, ReadOptions(), Expected(["note", "label"], "label")).first_chunk
+    chunk = read_sheet(path, ["note", "label"], "label").first_chunk
     _, notes, labels, chances = (column.to_pylist() for column in chunk.columns)
     assert notes == labels == AWKWARD and list(map(float, chances)) == own["everyclass_chance"]
 
@@ -105,9 +103,8 @@ def test_images_and_many_classes_on_a_phone(visit, tmp_path):
     tab.fill("#search", "149")
     tab.locator("#classes button").first.tap()
     tab.tap("#skip")
-    expected = Expected(["image", "label"], "label")
-    _, images, labels = open_sheet(
-        downloaded(tab, tmp_path), ReadOptions(), expected
+    _, images, labels = read_sheet(
+        downloaded(tab, tmp_path), ["image"], "label"
     ).first_chunk.columns
     assert images.to_pylist() == list(data["image"][40:42])
     assert labels.to_pylist() == [classes[149], None]

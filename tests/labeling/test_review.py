@@ -91,3 +91,14 @@ def test_added_labels_are_pointed_to(noisy, caplog):
     with caplog.at_level("INFO", "everyclass"):
         everyclass.fit(data, add_labels=added, **QUICK).review(data)
     assert "To review the 4 added labels" in caplog.text
+
+
+def test_without_a_second_fit_corrections_withhold_the_met_that_they_could_have_bought(monkeypatch):
+    data = pd.DataFrame({"x": np.arange(400) / 2, "label": ["low"] * 200 + ["high"] * 200})
+    goal = {"require": ["recall[low]>=0.9", "recall[high]>=0.5"], "time_limit": 1000, **QUICK}
+    data.loc[:5, "label"] = "high"
+    monkeypatch.setattr("everyclass.progress.Clock.left", 400)  # too little for a second fit
+    for corrected, verdict in (data[:2], "met"), (data[200:240], "cannot tell"):
+        model = everyclass.fit(data, add_labels=corrected.assign(label="low"), **goal)
+        for report in (model.report, model.tune().report):
+            assert [one["verdict"] for one in report["requirements"]] == [verdict, "met"]

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +85,11 @@ def test_the_rows_that_measure_are_the_first_of_all_rows_whatever_was_suggested(
     measuring = 299 - np.flatnonzero((rows.labels >= 0) & ~rows.chosen)
     assert set(measuring) == set(everyclass.sample(pool, len(measuring), seed=3))
     assert (measuring >= 100).sum() == answered < len(measuring)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+@pytest.mark.parametrize("name", ["s.csv", "s.xlsx", "s.html"])
+def test_a_sheet_is_as_private_as_its_pool(write, tmp_path, name):
+    (pool := write("x\n1\n2\n")).chmod(0o600)
+    everyclass.sample(pool, 2, out=tmp_path / name)
+    assert (tmp_path / name).stat().st_mode & 0o777 == 0o600

@@ -10,13 +10,11 @@ import openpyxl
 import pyarrow as pa
 import pytest
 from PIL import Image
+from reading import read_sheet, read_training
 
 from everyclass import InputError
-from everyclass.data.sheets import open_sheet
 from everyclass.io.cells import as_text, image_in, read_image
-from everyclass.io.table import Expected
 from everyclass.labeling.sheets import Sheet, write_sheet
-from everyclass.settings import ReadOptions
 
 AWKWARD = ["-ve", "=A1", "'=A1", "@home", "'tis", 'say "no",\nthen go', "-5", "é漢"]
 IDS = [10**18 + 7 * n for n in range(len(AWKWARD))]
@@ -34,7 +32,7 @@ def sheet():
 
 
 def read_back(path, names=("id", "=note", "kind")):
-    table = open_sheet(path, ReadOptions(), Expected(names, "kind"))
+    table = read_sheet(path, names, "kind")
     (chunk,) = table.chunks()
     return table, dict(zip(table.names, chunk.columns, strict=True))
 
@@ -131,8 +129,9 @@ def test_images_are_found_wherever_the_sheet_is_saved(tmp_path, name, as_bytes):
 
 
 def test_an_ordinary_table_keeps_its_apostrophes(tmp_path):
-    (tmp_path / "plain.csv").write_text("id,=note,kind\n1,'=A1,a\n")
-    assert read_back(tmp_path / "plain.csv")[1]["=note"].to_pylist() == ["'=A1"]
+    (tmp_path / "plain.csv").write_text("id,=note,kind\n1,'=A1,a\n2,b,c\n")
+    plan, _ = read_training(tmp_path / "plain.csv", label="=note")
+    assert plan.classes == ("'=A1", "b")
 
 
 def test_slips_are_refused(sheet, tmp_path):

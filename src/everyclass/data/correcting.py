@@ -39,7 +39,7 @@ def corrected(
     source: TrainingData, plan: Plan, data: Dataset, has_validation: bool = False
 ) -> tuple[Plan, Dataset]:
     """`plan` and `data` are as `source.read` gave them. Validation rows measure in their stead."""
-    settings = source.settings
+    settings, columns_read = source.settings, len(plan.columns)
     kept = {*_names(source, settings.feature), plan.subgroup}
     left_out = traces(plan, data, kept)
     plan, data = _without_columns(plan, data, left_out)
@@ -49,6 +49,8 @@ def corrected(
     plan, data = _without_rare_levels(plan, data, {*kept, *_names(source, settings.category)})
     if time is not None:
         plan, data = _in_time_order(plan, data, time)
+    if len(plan.columns) < columns_read:
+        data = source.with_ids(plan, data)
     if not says_none(settings.group, source.table):
         data = _without_interpolated(plan, data, may_remove=source.added is None)
         grouped = _with_cases(plan, data, pool_sample(data))

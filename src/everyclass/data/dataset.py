@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,65 +10,47 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from everyclass.data.columns import Column
+from everyclass.data.ids import cell_hashes, combined, content_hashes, number_hashes
 from everyclass.data.labels import UNLABELED, subgroup_codes
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP, Sampling
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.evaluate.findings import Finding
+from everyclass.evaluate.schema import RowCounts
 from everyclass.io import folders
 from everyclass.io.cells import as_text
 from everyclass.io.spelling import Cells, Spelling
-from everyclass.io.table import NO_HEADER_HINT, Chunk, Table
+from everyclass.io.table import NO_HEADER_HINT, Chunk, Table, name_key
+from everyclass.migrations import feature_hashes
 from everyclass.modalities import modality_of
 from everyclass.modalities.text import TEXT
 from everyclass.progress import Progress
 
 _NEUTRAL = {"groups": NO_GROUP, "times": np.nan, "weights": 1.0, "chosen": False, "rounds": 0}
-_PER_ROW = (
-    "inputs",
-    "labels",
-    "subgroups",
-    "keys",
-    "groups",
-    "times",
-    "weights",
-    "chosen",
-    "first_labels",
-    "numbers",
-    "lengths",
-    "rounds",
-)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Rows as arrays: a whole table, or consecutive rows of one.
+    """Rows as arrays: a whole table, or consecutive rows of one. Each array has an entry a row."""
 
-    `inputs` are float32 (rows, features), finite or NaN; a category is its level's code. `labels`
-    and `subgroups` are codes into the plan's, with -1 for unlabeled and for unseen. `keys` stand
-    for contents that a network reads. `groups` are hashes, and NO_GROUP for a row that is a case of
-    its own. `chosen` marks labels that are no random sample, and `first_labels` are the labels
-    before any was corrected. `numbers` count the rows of a training table from 1, and `lengths` the
-    characters of each row's texts. `rounds` number the sheet by which a label came, or came to
-    measure, and are 0 for the data's. `findings` are what the checks found while it was read.
-    """
-
-    inputs: np.ndarray
-    labels: np.ndarray
-    subgroups: np.ndarray | None = None
-    keys: np.ndarray | None = None
-    groups: np.ndarray | None = None
+    inputs: np.ndarray  # float32 (rows, features), finite or NaN; a category is its level's code
+    labels: np.ndarray  # codes into the plan's classes, and -1 for unlabeled
+    subgroups: np.ndarray | None = None  # codes into the plan's, and -1 for an unseen one
+    keys: np.ndarray | None = None  # stand for the contents that a network reads
+    groups: np.ndarray | None = None  # hashes, and NO_GROUP for a row that is a case of its own
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
-    chosen: np.ndarray | None = None
-    first_labels: np.ndarray | None = None
-    numbers: np.ndarray | None = None
-    lengths: np.ndarray | None = None
-    rounds: np.ndarray | None = None
+    chosen: np.ndarray | None = None  # labels that are no random sample: they only train
+    first_labels: np.ndarray | None = None  # the labels before any was corrected
+    rounds: np.ndarray | None = None  # the sheet by which a label came, or came to measure, or 0
+    numbers: np.ndarray | None = None  # count the rows of a training table from 1
+    lengths: np.ndarray | None = None  # the characters of the row's texts
+    cell_ids: np.ndarray | None = None  # `ids`, for rows that were read from a table
     rejected: int = 0
-    unread: int = 0  # unlabeled rows that were not worth embedding
+    unread: int = 0  # unlabeled rows that were not embedded
     is_picked: bool = False  # by a model, so that the rows are no random sample
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # of the checks, while it was read
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -77,36 +58,42 @@ class Dataset:
     def joined(cls, parts: Sequence[Dataset]) -> Dataset:
         """Their rows. An array that some part lacks is filled in, or else left out."""
         whole: dict[str, Any] = {}
-        for name in _PER_ROW:
-            if any(getattr(part, name) is not None for part in parts):
-                arrays: list[Any] = [part._or_neutral(name) for part in parts]
-                whole[name] = None if any(a is None for a in arrays) else np.concatenate(arrays)
+        for name in {name for part in parts for name in part._arrays()}:
+            arrays: list[Any] = [part._or_neutral(name) for part in parts]
+            whole[name] = None if any(a is None for a in arrays) else np.concatenate(arrays)
         return cls(**whole)
 
+    def _arrays(self) -> dict[str, Any]:
+        return {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
+
     def _or_neutral(self, name: str) -> np.ndarray | None:
-        if (own := getattr(self, name)) is None and name in _NEUTRAL:
+        if (array := getattr(self, name)) is None and name in _NEUTRAL:
             return np.full(len(self), _NEUTRAL[name])
-        return self.labels if own is None and name == "first_labels" else own
+        return self.labels if array is None and name == "first_labels" else array
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | slice) -> Dataset:
-        arrays = {name: getattr(self, name) for name in _PER_ROW}
-        return replace(self, **{name: own[rows] for name, own in arrays.items() if own is not None})
+        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
 
     @property
     def identity(self) -> np.ndarray:
-        """What a row is known by. A network's scores would vary in their last bits."""
+        """Equal for rows that the learners cannot tell apart. A network's scores would vary."""
         return self.inputs if self.keys is None else self.keys
 
     @property
     def ids(self) -> np.ndarray:
-        """64 bits for each row, which its exact copies share."""
-        return fingerprints(self.identity)
+        """What a row is known by: 64 bits from the cells that the plan reads, so copies share them.
+
+        Rows that were given as bare numbers go by those.
+        """
+        if self.cell_ids is not None:
+            return self.cell_ids
+        return combined(map(number_hashes, self.identity.T), len(self))
 
     @property
-    def row_counts(self) -> dict[str, int]:
+    def row_counts(self) -> RowCounts:
         labeled = int((self.labels != UNLABELED).sum())
         unlabeled = len(self) - labeled + self.unread
         return {"labeled": labeled, "unlabeled": unlabeled, "rejected": self.rejected}
@@ -119,19 +106,6 @@ class Batch:
     rows: Dataset
     kept: dict[str, pa.Array]
     unreadable: np.ndarray
-
-
-def fingerprints(rows: np.ndarray) -> np.ndarray:
-    """64 bits for each row, by which it is known again."""
-    # Equal numbers must have equal bytes: -0.0 becomes 0.0, and every NaN the same infinity.
-    rows = np.ascontiguousarray(rows + np.float32(0), dtype="<f4")
-    rows[np.isnan(rows)] = np.inf
-    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows if len(row))
-    return np.frombuffer(b"".join(digests), dtype="<i8")
-
-
-def labeled_fingerprints(dataset: Dataset) -> np.ndarray:
-    return fingerprints(dataset.identity[dataset.labels >= 0])
 
 
 class RowEncoder:
@@ -159,8 +133,55 @@ class RowEncoder:
             for column in plan.columns
         ]
 
-    def encode(self, chunk: Chunk, label_at: int | None = None) -> tuple[Dataset, dict[int, str]]:
-        """Every row, and the reason for each one that is of no use: its inputs are NaN."""
+    def encode(
+        self, chunk: Chunk, label_at: int | None = None, with_ids: bool = False
+    ) -> tuple[Dataset, dict[int, str]]:
+        """Every row, and the reason for each one that is of no use: its inputs are NaN.
+
+        Rows with labels always get their ids. Predicting needs none.
+        """
+        inputs, keys, faults = self._features(chunk)
+        labels, subgroups = np.full(len(chunk), UNLABELED), None
+        if label_at is not None:
+            labels = self._classes.codes(chunk.columns[label_at])
+        if (at := self.positions.get(str(self.plan.subgroup))) is not None and self.plan.subgroups:
+            subgroups = subgroup_codes(chunk.columns[at], self.plan.subgroups)
+        rows = Dataset(inputs, labels, subgroups, keys)
+        if with_ids or label_at is not None:
+            ids = feature_hashes(rows.identity) if self.plan.hashes_features else self.ids(chunk)
+            rows = replace(rows, cell_ids=ids)
+        if texts := [self.positions[c.name] for c in self.plan.columns if modality_of(c) is TEXT]:
+            lengths = [pc.utf8_length(as_text(chunk.columns[at])).fill_null(0) for at in texts]
+            rows = replace(rows, lengths=np.sum(lengths, axis=0))
+        if self._sampling is not None:
+            rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
+        return rows, faults
+
+    def usable(
+        self, chunk: Chunk, label_at: int | None, numbers: np.ndarray | None = None
+    ) -> Dataset:
+        """Without the rows that are of no use."""
+        rows, faults = self.encode(chunk, label_at, with_ids=True)
+        rows = replace(rows, numbers=numbers)
+        is_usable = replace(chunk, faults=faults).sound()
+        if rows.weights is not None:
+            is_usable &= rows.weights > 0
+        return rows if is_usable.all() else rows.take(is_usable)
+
+    def ids(self, chunk: Chunk) -> np.ndarray:
+        """An image counts by its bytes, so that it is known again under another path."""
+
+        def hashes(column: Column) -> np.ndarray:
+            cells = chunk.columns[at := self.positions[column.name]]
+            if modality := modality_of(column):
+                return content_hashes(modality.contents(cells, self.table.folder))
+            return cell_hashes(cells, self.spelling.decimal(at))
+
+        columns = sorted(self.plan.columns, key=lambda column: name_key(column.name))
+        return combined(map(hashes, columns), len(chunk))
+
+    def _features(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None, dict[int, str]]:
+        """The inputs, any keys of a network's contents, and the faults."""
         places, sound = np.flatnonzero(chunk.sound()), chunk.without_faults()
         # Filled feature by feature and turned once, which is far kinder to the cache.
         features, start = np.empty((self.width, len(sound)), dtype=np.float32), 0
@@ -180,29 +201,8 @@ class RowEncoder:
             whole[places] = values
             return whole
 
-        labels, subgroups = np.full(len(chunk), UNLABELED), None
-        if label_at is not None:
-            labels = self._classes.codes(chunk.columns[label_at])
-        if (at := self.positions.get(str(self.plan.subgroup))) is not None and self.plan.subgroups:
-            subgroups = subgroup_codes(chunk.columns[at], self.plan.subgroups)
-        rows = Dataset(in_place(features.T), labels, subgroups, in_place(keys[0]) if keys else None)
-        if texts := [self.positions[c.name] for c in self.plan.columns if modality_of(c) is TEXT]:
-            lengths = [pc.utf8_length(as_text(chunk.columns[at])).fill_null(0) for at in texts]
-            rows = replace(rows, lengths=np.sum(lengths, axis=0))
-        if self._sampling is not None:
-            rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
-        return rows, chunk.faults | {int(places[row]): why for row, why in faults.items()}
-
-    def usable(
-        self, chunk: Chunk, label_at: int | None, numbers: np.ndarray | None = None
-    ) -> Dataset:
-        """Without the rows that are of no use."""
-        rows, faults = self.encode(chunk, label_at)
-        rows = replace(rows, numbers=numbers)
-        is_usable = replace(chunk, faults=faults).sound()
-        if rows.weights is not None:
-            is_usable &= rows.weights > 0
-        return rows if is_usable.all() else rows.take(is_usable)
+        all_faults = chunk.faults | {int(places[row]): why for row, why in faults.items()}
+        return in_place(features.T), in_place(keys[0]) if keys else None, all_faults
 
 
 def locate(

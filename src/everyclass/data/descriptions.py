@@ -33,7 +33,7 @@ def read_descriptions(source: Any, options: ReadOptions) -> Descriptions:
     if source is None:
         return ()
     if isinstance(source, Mapping) or getattr(source, "ndim", 0) == 1:
-        pairs = [(name, text) for name, own in source.items() for text in np.ravel(own).tolist()]
+        pairs = [(name, text) for name, one in source.items() for text in np.ravel(one).tolist()]
     else:
         options = replace(options, no_header=True, separator=None, sheet=None)
         table, chunk = read_small(source, options, "the descriptions", Expected())
@@ -136,13 +136,14 @@ def _embedded(texts: Sequence[str], rows: Rows, plan: Plan) -> np.ndarray:
     """Rows that have these texts, and a middling value in every other column."""
     blocks, end = [], 0
     for column in plan.columns:
-        own = rows.inputs[:, end : (end := end + len(column.features))]
+        block = rows.inputs[:, end : (end := end + len(column.features))]
         if modality_of(column) is TEXT:
             alone = Plan(plan.label, plan.classes, (column,), header=(column.name,))
             batches = read_batches(pa.table({column.name: texts}), alone)
             blocks.append(np.concatenate([batch.rows.inputs for batch in batches]))
         else:
-            middle = np.sort(own, axis=0)[np.isfinite(own).sum(axis=0) // 2, range(own.shape[1])]
+            halfway = np.isfinite(block).sum(axis=0) // 2
+            middle = np.sort(block, axis=0)[halfway, range(block.shape[1])]
             blocks.append(np.tile(middle, (len(texts), 1)))
     return np.hstack(blocks)
 
@@ -153,8 +154,9 @@ def _names_help(names: np.ndarray, codes: np.ndarray, rows: Rows, centre: np.nda
     if len(codes) < 2 or not len(named):
         return False
     nearness = (rows.inputs[named] - centre) @ names.T / (np.linalg.norm(names, axis=1) + 1e-9)
-    own = np.searchsorted(codes, labels := rows.labels[named])
-    beaten = (nearness < nearness[np.arange(len(named)), own, None]).sum(axis=1) / (len(codes) - 1)
+    labels = rows.labels[named]
+    to_label = nearness[np.arange(len(named)), np.searchsorted(codes, labels), None]
+    beaten = (nearness < to_label).sum(axis=1) / (len(codes) - 1)
     weights = 1 / np.sqrt(np.bincount(labels)[labels])
     weights /= weights.sum()
     by_chance = np.sqrt((len(codes) + 1) / (len(codes) - 1) / 12 * weights @ weights)
@@ -168,11 +170,11 @@ def _taught(rows: Rows, inputs: np.ndarray, labels: np.ndarray) -> Rows:
     cases = None if rows.groups is None else len(rows.labels) + np.arange(len(labels))
     added: dict[str, Any] = {"inputs": inputs, "labels": labels, "first_labels": labels}
     added |= {"folds": NEVER_HELD, "chosen": True, "measures": False, "weights": 1, "groups": cases}
-    added |= {"subgroups": 0, "shown_subgroups": 0}
-    own = vars(rows) | {"chosen": chosen}
+    added |= {"subgroups": 0, "shown_subgroups": 0, "ids": 0}
+    arrays = vars(rows) | {"chosen": chosen}
     longer: dict[str, Any] = {
-        name: np.insert(own[name], at, new, axis=0)
+        name: np.insert(arrays[name], at, new, axis=0)
         for name, new in added.items()
-        if own[name] is not None
+        if arrays[name] is not None
     }
     return replace(rows, **longer)

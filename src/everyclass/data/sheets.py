@@ -17,9 +17,7 @@ import pyarrow.compute as pc
 from everyclass.errors import InputError, listed
 from everyclass.io.cells import as_text, clean, is_string
 from everyclass.io.folders import FILE, IMAGE, TEXT
-from everyclass.io.formats import open_table
-from everyclass.io.table import Chunk, Data, Expected, Table, name_key
-from everyclass.settings import ReadOptions
+from everyclass.io.table import Chunk, Expected, Table, name_key
 
 ROW = "row"
 OWN = "everyclass_"  # starts the name of each column that a sheet carries for the product
@@ -59,18 +57,6 @@ class Origin:
         return cls(is_ours and values(DRAWN) != {AT_RANDOM}, guesses, values(NEW_CLASS) - {""})
 
 
-def open_sheet(
-    data: Data, options: ReadOptions, expected: Expected, role: str = "the data"
-) -> Table:
-    """Like `open_table`, and an ordinary table comes back as from there.
-
-    A sheet loses its guards and a tool's columns, and has its labels under `expected.label`. It
-    keeps `row` and the columns that start with OWN.
-    """
-    table = open_table(data, options, expected, role)
-    return restored(table, expected) if is_sheet(table, expected) else table
-
-
 def is_sheet(table: Table, expected: Expected) -> bool:
     is_numbered = ROW in table.names and len(expected.names) > 1 and ROW not in expected.names
     is_marked = any(name.startswith(OWN) for name in table.names)
@@ -100,6 +86,10 @@ def guess_columns(table: Table) -> list[str]:
 
 
 def restored(table: Table, expected: Expected) -> Table:
+    """Without its guards and a tool's columns, and with its labels under `expected.label`.
+
+    It keeps `row` and the columns that start with OWN.
+    """
     sources, label = _sources(table, expected), expected.label
     in_tasks, is_guarded = _has_tasks(table), table.header_line is not None
 
@@ -126,7 +116,7 @@ def restored(table: Table, expected: Expected) -> Table:
 
 
 def stated(sheet: Table, name: str) -> str | None:
-    """What every row says in a column of the sheet's own, if they agree."""
+    """What every row says in one of the product's columns, if they agree."""
     if name not in sheet.names or sheet.first_chunk is None:
         return None
     cells = as_text(sheet.first_chunk.without_faults().columns[sheet.names.index(name)]).unique()
@@ -224,7 +214,7 @@ def _choices(annotations: Any) -> list[str]:
     try:
         made = [ast.literal_eval(a) if isinstance(a, str) else a for a in annotations or ()]
         results = [one["result"] for one in made if not one.get("was_cancelled")]
-        values = [part["value"] for part in (results[-1] if results else ())]
+        values = [result["value"] for result in (results[-1] if results else ())]
         return [str(choice) for value in values for choice in value.get("choices") or ()]
     except (ValueError, SyntaxError, TypeError, LookupError, AttributeError) as error:
         raise InputError(

@@ -293,7 +293,12 @@ class TrainingData:
 
     def with_ids(self, plan: Plan, dataset: Dataset) -> Dataset:
         """For rows as `read` gave them, once `plan` has lost columns: ids go by those it has."""
-        return dataset
+        ids, by_table = [], np.split(np.asarray(dataset.numbers), [self.pool_start])
+        for one, wanted in zip(self.passes, by_table, strict=False):
+            encoder = RowEncoder(plan, one.spelling)
+            for chunk, numbers in numbered(one.table):
+                ids.append(encoder.ids(chunk.select(np.isin(numbers, wanted))))
+        return replace(dataset, cell_ids=np.concatenate(ids))
 
 
 def _open(data: Data, settings: DataSettings, options: ReadOptions) -> tuple[Table, int, Origin]:

@@ -132,6 +132,7 @@ class BeforeRound(TypedDict):
 
 class RoundGain(TypedDict):
     sheet: str
+    sheets: NotRequired[list[str]]
     labels: int
     new_classes: list[str]
     before: NotRequired[BeforeRound]

@@ -66,10 +66,6 @@ class PoolRows(PerRow):
     subgroups: np.ndarray
     has_label: np.ndarray
 
-    @property
-    def fingerprints(self) -> np.ndarray:
-        return self.ids
-
 
 @dataclass(frozen=True, eq=False)
 class Picked:
@@ -120,7 +116,7 @@ class Pool:
         )
 
     def picked(self, positions: np.ndarray, **more: Any) -> Picked:
-        """`more` are fields of the sheet."""
+        """`more` are fields of the sheet, and any `carried` columns stand before the id."""
         label = self._plan.label if self.label_at is None else self.table.names[self.label_at]
         sheet = _sheet(self.table, positions, label, self._options)
         more["carried"] = {**more.get("carried", {}), **sheet.carried}

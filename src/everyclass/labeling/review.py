@@ -168,8 +168,10 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
         from everyclass.training.fit import train
 
         log.info("The model has no out-of-fold scores for these rows, so they are fitted anew.")
-        settings, plain = Settings().completed(), replace(rows, numbers=None)
-        anew = train(model.plan, plain, None, model.goal, None, settings, Clock())
+        quick = {"checks": False, "trade_offs": False, "explains": False}
+        anew = train(
+            model.plan, rows, None, model.goal, None, Settings().completed(), Clock(), **quick
+        )
         is_seen &= ~_take_scores(anew, ids, scores)
     if is_seen.any():
         log.warning(

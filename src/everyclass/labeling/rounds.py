@@ -6,26 +6,27 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
 from everyclass.data.added_labels import FilledSheet, Round
+from everyclass.data.checks.overlap import leak
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, counted, listed, named
-from everyclass.goals.goal import kind_of
+from everyclass.evaluate.findings import Finding, as_warning
+from everyclass.evaluate.judge import Doubts, overturning
+from everyclass.evaluate.schema import CANNOT_TELL, MET, WORST_FIRST, Figure, Report, RoundGain
+from everyclass.goals.confusion import Confusion
+from everyclass.goals.goal import Goal, kind_of
 from everyclass.io.table import Data
 from everyclass.model import Fitted
 from everyclass.model.parts import Part
 from everyclass.progress import Clock
-from everyclass.report.verdicts import CANNOT_TELL, MET, NOT_MET
-from everyclass.report.wording import Record
 from everyclass.settings import Location, Settings
 
-_FIGURES = ("objective", "mean_recall")
 _OF_THE_FIT = ("training", "notes", "warnings", "corrected")
-_VERDICTS = (NOT_MET, CANNOT_TELL, MET)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +61,14 @@ def require_earlier_sheets(folder: Location, sheets: Sequence[Data] | Fitted) ->
         return
     if before is None or now is None:
         return
-    entry = earlier.record.get("round", {})
+    sources = earlier.record["round"].get("sheets", []) if "round" in earlier.record else []
     if before.signatures is None or before.sheets is None:  # format 2 only lets them be counted
-        is_short = len(np.unique(now)) < np.isin(before.fingerprints, earlier.trained_on).sum()
+        is_short = len(np.unique(now)) < len(
+            np.intersect1d(before.fingerprints, earlier.trained_on)
+        )
         lacking = ["an earlier sheet"] * bool(is_short)
     else:
-        is_kept, names = np.isin(before.signatures, now), dict(enumerate(entry.get("sheets", ())))
+        is_kept, names = np.isin(before.signatures, now), dict(enumerate(sources))
         shares = np.bincount(before.sheets, is_kept) / np.bincount(before.sheets)
         lacking = [names.get(int(at), "an earlier sheet") for at in np.flatnonzero(shares < 0.5)]
     if lacking:
@@ -78,8 +81,8 @@ def require_earlier_sheets(folder: Location, sheets: Sequence[Data] | Fitted) ->
 def _signatures(sheets: Sequence[Data] | Fitted, plan: Plan) -> np.ndarray | None:
     """None where they cannot be told: a pipe can be read only once, and format 2 has none."""
     if isinstance(sheets, Fitted):
-        part = sheets.part(Labeling)
-        return np.zeros(0, np.int64) if part is None else part.signatures
+        labeling = sheets.part(Labeling)
+        return np.zeros(0, np.int64) if labeling is None else labeling.signatures
     if any(isinstance(one, str | os.PathLike) and not Path(one).is_file() for one in sheets):
         return None
     filled = [FilledSheet.open(one, 1, plan.header, plan.label) for one in sheets]
@@ -99,19 +102,19 @@ def after_round(
     quiet = replace(settings, checkpoint=None, history=None, tensorboard=None, resume=False)
     record, first = fitted.record, data.labels if data.first_labels is None else data.first_labels
 
-    def refit(labels: np.ndarray) -> Record | None:
+    def refit(labels: np.ndarray, **steps: bool) -> Report | None:
         # Every fit has to know the same classes, so each gets the rows of the new ones.
         is_new = ~np.isin(data.labels, labels)
         labels = np.where(is_new, data.labels, labels)
         if not can_refit or (labels == data.labels).all():
             return None
         rows = replace(data, labels=labels, first_labels=np.where(labels < 0, labels, first))
-        return train(rows, settings=quiet, clock=Clock()).record
+        return train(rows, settings=quiet, clock=Clock(), **steps).record
 
     earlier, rows = data.labels.copy(), data.take(added.rows)
     earlier[added.rows] = added.before
     found = np.setdiff1d(data.labels[data.labels >= 0], earlier)
-    entry: dict[str, Any] = {
+    entry: RoundGain = {
         "sheet": added.sheets[-1].table.source,
         "sheets": [sheet.table.source for sheet in added.sheets],
         "labels": int((earlier != data.labels).sum()),
@@ -119,12 +122,19 @@ def after_round(
     }
     record["round"] = entry
     if may_leak := data.first_labels is not None and record["measured_on"] != "validation rows":
-        _hold_down(record, refit(first))
+        finding, uncorrected = _corrections(data, first, fitted.plan.classes), refit(first)
+        if uncorrected is None:
+            _withhold(record, fitted.goal, finding)
+        if uncorrected is None or _hold_down(record, uncorrected):
+            record["checks"].append(finding)  # `tune` has no fit without the corrections either
         earlier = np.where(earlier < 0, earlier, first)
     is_added = not may_leak or (earlier != first).any()
     if entry["labels"] and is_added and len(found) < len(fitted.plan.classes):
-        if without := refit(earlier):
-            entry["before"] = {name: without[name] for name in _FIGURES}
+        if without := refit(earlier, checks=False, trade_offs=False, explains=False):
+            entry["before"] = {
+                "objective": without["objective"],
+                "mean_recall": without["mean_recall"],
+            }
         record["training"]["summary"].append(_sentence(entry, record, can_refit))
     chosen = np.zeros(len(rows), dtype=bool) if rows.chosen is None else rows.chosen
     signatures = [sheet.signature() for sheet in added.sheets]
@@ -132,25 +142,44 @@ def after_round(
     return fitted.keeping(Labeling(rows.ids, chosen, np.concatenate(signatures), sheets))
 
 
-def _hold_down(record: Record, uncorrected: Record | None) -> None:
+def _corrections(data: Dataset, first: np.ndarray, classes: Sequence[str]) -> Finding:
     """A held-out row's label helped to decide which other rows were doubted, and so reaches the
-    learners through their corrections. Any rise over the fit without them may be that leak.
+    learners through their corrections. Each of those may have bought one right answer.
     """
-    if uncorrected is None:
-        record["warnings"].append(
-            "Corrections may flatter these figures, since no fit without them could be compared."
-        )
-        return
+    is_corrected = data.labels != first
+    return Finding(
+        kind="corrections",
+        columns=[],
+        cause=f"{counted(int(is_corrected.sum()), 'correction')} may flatter the held-out scores.",
+        remedy="Measure on new labels, with --val or an audit.",
+        leak=leak(is_corrected, data.labels, classes),
+    )
+
+
+def _withhold(record: Report, goal: Goal, finding: Finding) -> None:
+    """Where no fit without the corrections can be compared."""
+    mix = np.array([record["class_mix"][name] for name in goal.classes])
+    confusion, doubts = Confusion.of(np.array(record["confusion"]), mix), Doubts([finding])
+    for requirement, judged in zip(goal.requirements, record["requirements"], strict=True):
+        is_met = judged["verdict"] == MET
+        if is_met and overturning(requirement, judged, confusion, goal.classes, doubts):
+            judged["verdict"], judged["reason"] = CANNOT_TELL, as_warning(finding)
+    record["warnings"].append(as_warning(finding))
+
+
+def _hold_down(record: Report, uncorrected: Report) -> bool:
+    """Any rise over the fit without the corrections may be their leak. Tells if there was one."""
     pairs = zip(record["requirements"], uncorrected["requirements"], strict=True)
-    judged = [min(pair, key=lambda one: _VERDICTS.index(one["verdict"])) for pair in pairs]
-    signs = {
-        "objective": kind_of(record["objective"]["name"]).sign,
-        "mean_recall": 1,
-        "accuracy": 1,
-    }
-    values = ((record[n]["value"], uncorrected[n]["value"], sign) for n, sign in signs.items())
-    if any(None not in (new, old) and sign * new > sign * old for new, old, sign in values):
-        record.update({n: part for n, part in uncorrected.items() if n not in _OF_THE_FIT})
+    judged = [min(pair, key=lambda one: WORST_FIRST.index(one["verdict"])) for pair in pairs]
+    sign = kind_of(record["objective"]["name"]).sign
+    rises = [
+        sign * _change(uncorrected["objective"], record["objective"]),
+        _change(uncorrected["mean_recall"], record["mean_recall"]),
+        _change(uncorrected["accuracy"], record["accuracy"]),
+    ]
+    if has_risen := max(rises) > 0:
+        measured = {key: value for key, value in uncorrected.items() if key not in _OF_THE_FIT}
+        record.update(cast(Report, measured))
         record["training"]["summary"].append(
             "The model trains on the corrections, and its figures are those of a fit without them: "
             "only new labels, such as an audit's, can show what corrections gained."
@@ -158,25 +187,34 @@ def _hold_down(record: Record, uncorrected: Record | None) -> None:
     else:
         record["training"]["summary"].append("The corrections gained nothing on held-out rows.")
     record["requirements"] = judged
+    return has_risen
 
 
-def _sentence(entry: dict[str, Any], record: Record, can_refit: bool) -> str:
+def _change(before: Figure, after: Figure) -> float:
+    """0 where either could not be measured."""
+    old, new = before["value"], after["value"]
+    return 0.0 if old is None or new is None else new - old
+
+
+def _sentence(entry: RoundGain, record: Report, can_refit: bool) -> str:
     labels = f"the {counted(entry['labels'], 'new label')} of {entry['sheet']}"
     found = f" They brought {listed(entry['new_classes'])}." * bool(entry["new_classes"])
     if "before" not in entry:
         why = "no held-out row is of their classes" if can_refit else "that takes a second fit"
         return f"The gain from {labels} is not measured: {why}.{found}"
-    changes, is_clear = {}, False
-    for key in _FIGURES:
-        before, after = entry["before"][key]["value"], record[key]["value"]
-        if before is not None and after is not None:
-            name = record[key].get("name", "mean-recall")
-            changes[name] = f"{name} from {before:.3f} to {after:.3f}"
-            low, high = record[key].get("interval") or (-np.inf, np.inf)
-            is_clear |= not low <= before <= high
+    figures = {
+        "mean-recall": (entry["before"]["mean_recall"], record["mean_recall"]),
+        record["objective"]["name"]: (entry["before"]["objective"], record["objective"]),
+    }
+    changes, is_clear = [], False
+    for name, (before, after) in reversed(figures.items()):
+        if before["value"] is not None and after["value"] is not None:
+            changes.append(f"{name} from {before['value']:.3f} to {after['value']:.3f}")
+            low, high = after.get("interval") or (-np.inf, np.inf)
+            is_clear |= not low <= before["value"] <= high
     if not changes:
         return f"The gain from {labels} is not measured: too few rows are held out.{found}"
     return (
-        f"The gain from {labels}, on {record['measured_on']}: {', '.join(changes.values())}"
+        f"The gain from {labels}, on {record['measured_on']}: {', '.join(changes)}"
         f"{'' if is_clear else ', which is within the intervals'}.{found}"
     )

@@ -16,6 +16,7 @@ import numpy as np
 
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, counted
+from everyclass.evaluate.schema import MET, Report
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion
 from everyclass.goals.goal import Goal
@@ -25,8 +26,6 @@ from everyclass.labeling.pool import Picked, Pool, PoolRows, check_draw
 from everyclass.labeling.rounds import Labeling
 from everyclass.learners.linear import Features
 from everyclass.model import Fitted
-from everyclass.report.verdicts import MET
-from everyclass.report.wording import Record
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
@@ -58,11 +57,12 @@ class Needs:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, goal: Goal, record: Record, subgroups: tuple[str, ...]) -> Needs:
+    def of(cls, goal: Goal, record: Report, subgroups: tuple[str, ...]) -> Needs:
         """From a fit's record. `subgroups` names those that have a decision rule of their own."""
-        nothing = {"confusion": np.zeros_like(record["confusion"])}
-        parts = [record.get("subgroups", {}).get(name, nothing) for name in subgroups]
-        rows = [np.sum(part["confusion"], axis=1) + 1 for part in parts]
+        measured = {
+            n: np.sum(one["confusion"], 1) for n, one in record.get("subgroups", {}).items()
+        }
+        rows = [measured.get(name, np.zeros(len(goal.classes))) + 1 for name in subgroups]
         trained_on = np.maximum([record["training"]["labels"][name] for name in goal.classes], 1)
         mix = np.maximum([record["class_mix"][name] for name in goal.classes], LEAST_SHARE)
         return cls(_stakes(goal, record, mix), mix, np.vstack([*rows, trained_on]).astype(float))
@@ -75,13 +75,13 @@ class Needs:
         return doubt * np.einsum("rc,rc->r", rows.probabilities, need)
 
 
-def _stakes(goal: Goal, record: Record, mix: np.ndarray) -> np.ndarray:
+def _stakes(goal: Goal, record: Report, mix: np.ndarray) -> np.ndarray:
     """How much the goal and the open requirements depend on each class."""
     stakes = np.ones(len(goal.classes))
     if isinstance(goal.metric, metrics.Worst):
         stakes = goal.metric.cell_weights(np.ones(goal.metric.size))[0]
     elif goal.metric is not None:
-        slopes = goal.metric.gradient(Confusion.of(record["confusion"], mix))
+        slopes = goal.metric.gradient(Confusion.of(np.array(record["confusion"]), mix))
         # Where no answer is better than another, as for the share answered, every row counts alike.
         stakes = spread if (spread := np.ptp(slopes, axis=1)).any() else mix
     stakes = np.maximum(stakes / (stakes.max() or 1), _LEAST_STAKE)

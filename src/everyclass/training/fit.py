@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from everyclass.data.dataset import Dataset, labeled_fingerprints
+from everyclass.data.dataset import Dataset
 from everyclass.data.descriptions import with_descriptions
 from everyclass.data.plan import Plan
 from everyclass.decide import rules
@@ -100,7 +100,8 @@ def train(
     if data.groups is not None:
         kept.append(Groups(np.unique(data.groups[data.labels >= 0])))
     plan = plan.reading_with(classifier.encoder)
-    return Fitted(plan, goal, classifier, report, labeled_fingerprints(data)).keeping(oof, *kept)
+    trained_on = data.ids[data.labels >= 0]
+    return Fitted(plan, goal, classifier, report, trained_on).keeping(oof, *kept)
 
 
 def check_method(goal: Goal, settings: Settings) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from everyclass.data.checks.overlap import leak
-from everyclass.data.dataset import fingerprints
 from everyclass.data.folds import Rows
 from everyclass.evaluate.findings import Finding
+from everyclass.migrations import feature_hashes
 from everyclass.model import Fitted
 from everyclass.model.folder import MANIFEST
 from everyclass.model.out_of_fold import OutOfFold
@@ -30,15 +30,16 @@ def earlier_model(settings: Settings) -> Fitted | None:
 def learnt_before(settings: Settings, rows: Rows, classes: Sequence[str]) -> list[Finding]:
     if (earlier := earlier_model(settings)) is None:
         return []
-    own, training = fingerprints(rows.identity[: len(rows.labels)]), earlier.record["training"]
+    ids = feature_hashes(rows.identity) if earlier.plan.hashes_features else rows.ids
+    ids, training = ids[: len(rows.labels)], earlier.record["training"]
     learnt = earlier.trained_on
     if "measured_at_step" not in training.get("settings", {}):  # its held-out rows stayed so
         if held := earlier.part(OutOfFold):
             learnt = np.setdiff1d(learnt, held.ids)
         elif earlier.record["measured_on"] == "held-out rows" and training["seed"] == settings.seed:
             # Format 1 does not list them, but the same rows and seed hold the same ones out.
-            learnt = learnt[:0] if rows.held_may_train and set(learnt) == set(own) else learnt
-    if not (is_learnt := np.isin(own[rows.held], learnt)).any():
+            learnt = learnt[:0] if rows.held_may_train and set(learnt) == set(ids) else learnt
+    if not (is_learnt := np.isin(ids[rows.held], learnt)).any():
         return []
     labels = rows.labels[rows.held]
     return [
