@@ -20,7 +20,7 @@ from everyclass.modalities.base import TrainedEncoder
 
 GOAL, ORDINARY, SHARED = "goal", "ordinary", "shared"
 _BLOCK_ROWS = 4096
-_PREDICTORS = Predictor, EndToEnd, Estimators, *(learner.stores for learner in LEARNERS)
+_PREDICTORS = [learner.stores for learner in LEARNERS] + [Predictor, EndToEnd, Estimators]
 _KINDS = {predictor.kind: predictor for predictor in _PREDICTORS}
 Arrays = dict[str, np.ndarray]
 

@@ -123,7 +123,7 @@ class Inputs:
 def _codes(names: tuple[str, ...]) -> dict[str, int]:
     """With the other spellings that programs give a name: pandas turns 1 into 1.0 beside a gap."""
     codes = {name: code for code, name in enumerate(names)}
-    respelled = {}
+    respelled: dict[str, int] = {}
     for name, code in reversed(codes.items()):
         respelled |= dict.fromkeys([name.lower(), name.upper(), name.title()], code)
         if re.fullmatch(r"-?\d+", name):
