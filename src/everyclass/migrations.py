@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import sys
+from functools import partialmethod
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -63,6 +64,8 @@ _HELD_OUT_NAMES = {
     "shown_subgroups": "subgroups",
     "worth": "efficiency",
 }
+# By the module and class of today.
+RENAMED_ATTRIBUTES = {"goals.goal": {"Goal": {"figure": "metric"}}}
 
 
 def upgrade(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -132,9 +135,6 @@ def pickled_model(state: dict[str, Any]) -> tuple[Any, int]:
     """What a pickled `Model` of format 1 or 2 held, with the fields of `Fitted`, and its format."""
     if "_fitted" in state:
         return state["_fitted"], 2
-    goal = vars(state["_goal"])
-    if "figure" in goal:
-        goal["metric"] = goal.pop("figure")
     fields = {name: state[f"_{name}"] for name in ("goal", "classifier", "trained_on")}
     plan = state["_plan"].reading_with(state["_classifier"].encoder)
     return SimpleNamespace(plan=plan, record=state["report"], parts={}, **fields), 1
@@ -150,7 +150,8 @@ class _OldModules:
 
     def __init__(self) -> None:
         modules = {*MOVED_MODULES, *(name.rpartition(".")[0] for name in MOVED_NAMES)}
-        self._modules = {f"everyclass.{name}" for name in modules | {"encoders"}}
+        modules |= {*RENAMED_ATTRIBUTES, "encoders"}  # the last is a package that is gone
+        self._modules = {f"everyclass.{name}" for name in modules}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._modules:
@@ -179,6 +180,12 @@ class _Forwarding:
             self._loader.exec_module(module)
         old_module = module.__name__.removeprefix("everyclass.")
         vars(module).setdefault("__getattr__", lambda name: _moved(old_module, name))
+        for name, new_names in RENAMED_ATTRIBUTES.get(old_module, {}).items():
+            getattr(module, name).__setstate__ = partialmethod(_set_renamed, new_names)
+
+
+def _set_renamed(instance: Any, new_names: dict[str, str], state: dict[str, Any]) -> None:
+    vars(instance).update({new_names.get(name, name): value for name, value in state.items()})
 
 
 def _moved(module: str, name: str) -> Any:
