@@ -34,6 +34,7 @@ _LIKELY = 0.9
 _WORTHWHILE = 0.7
 # The probabilities count as this many labeled rows, and never as more than there are.
 _BELIEF_ROWS = 10.0
+_AMPLE_PROSPECT = 4.0  # standard errors
 _BISECTIONS = 3
 
 
@@ -76,8 +77,7 @@ class RuleChooser:
         candidates = self.path.candidates(goal)
         at_bounds = self.path.candidate(rules.tune(self.oof, goal).gain)
 
-        start = int(np.argmax([_prospect(goal, one) for one in candidates]))
-        proven = self._boldest(candidates[start:], partial(_is_met, goal))
+        proven = self._boldest(candidates[_start(goal, candidates) :], partial(_is_met, goal))
         if proven and (goal.assure or proven.cost(at_bounds) <= _MOST_COST_OF_MET):
             return Choice(proven.rule, "met")
 
@@ -125,6 +125,15 @@ def _is_useful(candidate: Candidate, at_bounds: Candidate) -> bool:
 def _skill(candidate: Candidate) -> float:
     """How far its recalls add up to more than 1, which is what a constant answer gives."""
     return float(np.nansum(candidate.believed.recall)) - 1
+
+
+def _start(goal: Goal, candidates: list[Candidate]) -> int:
+    """The rule that is likeliest to pass. Where that has room to spare, a safer one, as the
+    probabilities may be too sure.
+    """
+    prospects = np.array([_prospect(goal, one) for one in candidates])
+    best = prospects.max()
+    return int(np.argmax(prospects >= min(best, max(_AMPLE_PROSPECT, 0.8 * best))))
 
 
 def _prospect(goal: Goal, candidate: Candidate) -> float:
