@@ -1,6 +1,6 @@
 import pytest
 
-from everyclass.report import page, terminal
+from everyclass.report import page, terminal, wording
 
 WITHOUT = {"value": 0.95, "interval": [0.9, 1], "n": 140}
 
@@ -39,3 +39,10 @@ def test_a_trade_off_is_shown_only_with_another_bound(record, bounds, is_shown):
     record["trade_off"] = [point | {"bound": bound} for bound in bounds]
     for text in (terminal.as_text(record), page.as_page(record).decode()):
         assert ("another bound" in text) == is_shown
+
+
+def test_a_share_answered_that_was_counted_on_the_pool_says_so(record):
+    record |= {"training": {}, "measured_on": "held-out rows", "answered": {"n": 3000}}
+    assert wording.measured_on(record, "rows") == (
+        "140 held-out rows, and the share answered on 3,000 unlabeled"
+    )

@@ -11,10 +11,10 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from everyclass import report
 from everyclass.cli import cache, demo, fit, labeling, prepare, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
-from everyclass.report import command_line
 
 app = typer.Typer(
     add_completion=False,
@@ -97,7 +97,7 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):  # a class name must not end a run in a narrow encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.stdout, sys.stderr = _Output(sys.stdout), _Output(sys.stderr)
-    command_line.set(shlex.join(["everyclass", *sys.argv[1:]]))
+    report.command_line = shlex.join(["everyclass", *sys.argv[1:]])
     try:
         try:
             app(prog_name="everyclass")

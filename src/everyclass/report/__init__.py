@@ -1,8 +1,4 @@
-"""The record of how a model does, and renderings of it that compute nothing."""
-
-from __future__ import annotations
-
-from contextvars import ContextVar
+"""Renderings of a record, for a terminal and as pages. They compute no figure."""
 
 # It names the user's paths, so it is no part of any record or model. None when called from Python.
-command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
+command_line: str | None = None

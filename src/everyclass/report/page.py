@@ -15,10 +15,11 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from everyclass import report
 from everyclass.errors import counted
 from everyclass.evaluate.schema import HistoryEntry, Report
 from everyclass.goals.goal import kind_of
-from everyclass.report import command_line, terminal, wording
+from everyclass.report import terminal, wording
 from everyclass.report.next_step import next_step
 from everyclass.report.wording import worst_first
 
@@ -83,7 +84,7 @@ def _render(template: str, record: Report, fitted: Report | None) -> str:
 def render(template: str, **values: Any) -> str:
     """Any page of the product. Users' text is escaped, and shows its control characters."""
     made = _templates().get_template(template)
-    text = made.render(command=command_line.get(), versions=_versions(), **values)
+    text = made.render(command=report.command_line, versions=_versions(), **values)
     return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

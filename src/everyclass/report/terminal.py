@@ -63,9 +63,8 @@ def _renderables(record: Report, model: str = "MODEL") -> Iterator[RenderableTyp
 
 def _figures(record: Report) -> Iterator[RenderableType]:
     objective = record["objective"]
-    source = record.get("measured_on", "rows")
     yield Text.assemble((plain(f"{objective['name']}: {figure(objective)}").plain, "bold"))
-    yield plain(f"Measured on {objective['n']:,} {source}; 95% intervals in brackets.")
+    yield plain(f"Measured on {wording.measured_on(record, 'rows')}; 95% intervals in brackets.")
     yield from map(plain, wording.sampling(record))
     yield from _requirements(record["requirements"])
     yield from map(plain, wording.remarks(record))

@@ -39,8 +39,8 @@ _GROUPS = {
 }
 _MARGINS = {
     "met": "The rule keeps the margin that proves the requirements",
-    "likely": "These labels prove no margin at a fair cost, so the rule keeps a smaller one: "
-    "a requirement holds on new rows about nine times in ten",
+    "likely": "These labels cannot prove the requirements at a fair cost, so the rule keeps the "
+    "margin under which each holds on new rows about nine times in ten",
     "none": "The requirements are out of reach with these labels: no margin is enough, and new "
     "rows may well break them",
 }
@@ -102,6 +102,15 @@ def worst_first(record: Measurements) -> list[str]:
         return 2 if entry["recall"] is None else entry["recall"], -entry["n"]
 
     return sorted(record["per_class"], key=standing)
+
+
+def measured_on(record: Report, default: str) -> str:
+    """The rows behind the figures. A fit counts the share answered on its pool, if it has one."""
+    kind, behind_goal = record.get("measured_on", default), record["objective"]["n"]
+    labeled = sum(entry["n"] for entry in record["per_class"].values())
+    if "training" not in record or "answered" not in record or record["answered"]["n"] == labeled:
+        return f"{behind_goal:,} {kind}"
+    return f"{labeled:,} {kind}, and the share answered on {record['answered']['n']:,} unlabeled"
 
 
 def sampling(record: Report) -> list[str]:
