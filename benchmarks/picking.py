@@ -38,7 +38,7 @@ def main():
                 writer.write_table(labeled)
             for command in ("predict", "suggest", "audit", "sample"):
                 inputs, before = [pool] if command == "sample" else [model, pool], os.times()
-                used = measure("-m", "everyclass", command, *inputs, "--out", out)
+                used = measure("-m", "everyclass", command, *inputs, "--out", out, "--overwrite")
                 seconds = sum(os.times()[2:4]) - sum(before[2:4])
                 found.append([f"{rows:,}", command, f"{seconds:.1f}", f"{used.megabytes:.0f}"])
     harness.print_table(["rows", "command", "CPU s", "peak MB"], found)

@@ -1,5 +1,6 @@
 """Sheets that releases wrote from `data.csv`, then filled in. A name starts with its format."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from reading import read_training
 
 import everyclass
+from everyclass.labeling.rounds import Labeling, require_earlier_sheets
 
 FOLDER = Path(__file__).with_name("old-sheets")
 DATA = FOLDER / "data.csv"
@@ -42,3 +44,13 @@ def test_suggested_rows_as_data_earn_no_met():
         (rows.assign(everyclass_drawn="by suggest"), "cannot tell"),
     ]:
         assert everyclass.fit(data, **goal).report["requirements"][0]["verdict"] == verdict
+
+
+def test_a_model_of_format_2_misses_its_sheet_by_the_count_of_rows(tmp_path):
+    sheets = [FOLDER / "2-sample.csv", FOLDER / "2-suggest.csv"]
+    fitted = everyclass.fit(DATA, add_labels=sheets, learner="linear")._fitted
+    as_then = replace(fitted.part(Labeling), signatures=None, sheets=None)
+    everyclass.Model(fitted.keeping(as_then)).save(tmp_path / "model")
+    require_earlier_sheets(tmp_path / "model", sheets)
+    with pytest.raises(everyclass.InputError, match="labels of an earlier sheet"):
+        require_earlier_sheets(tmp_path / "model", sheets[1:])

@@ -93,3 +93,10 @@ def test_a_sheet_is_as_private_as_its_pool(write, tmp_path, name):
     (pool := write("x\n1\n2\n")).chmod(0o600)
     everyclass.sample(pool, 2, out=tmp_path / name)
     assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_sample_without_the_suggested_rows_that_it_met_is_not_random():
+    pool, truth = pd.DataFrame({"x": np.arange(100) / 2}), np.array(["a", "b"] * 50)
+    alone, _ = filled(pool, truth, 20, [pool[:50].assign(label=truth[:50])])
+    assert read_training(alone)[1].is_picked
+    assert not read_training(filled(pool, truth, 20)[0])[1].is_picked

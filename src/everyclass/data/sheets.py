@@ -54,7 +54,9 @@ class Origin:
 
         guesses = guess_columns(sheet)
         is_ours = bool(guesses) or any(name.startswith(OWN) for name in sheet.names)
-        return cls(is_ours and values(DRAWN) != {AT_RANDOM}, guesses, values(NEW_CLASS) - {""})
+        # A sample that passed over suggested rows lacks the hard ones, unless they are added too.
+        is_random = values(DRAWN) == {AT_RANDOM} and ALSO not in sheet.names
+        return cls(is_ours and not is_random, guesses, values(NEW_CLASS) - {""})
 
 
 def is_sheet(table: Table, expected: Expected) -> bool:

@@ -186,6 +186,7 @@ class TrainingData:
         described = read_descriptions(settings.descriptions, self._options)
         where = f"column {quoted(label)} of {self.table.source}"
         finder = ClassFinder.of(settings, where, label in self._codes or bool(described))
+        self._finder = finder
         finder.kept.update(self._sheet.new_classes, () if finder.given else dict(described))
         filled = open_sheets(settings.add_labels, self.tables, label, finder)
         index = finder.find(labeled.labels, filled_labels(filled))
@@ -196,10 +197,8 @@ class TrainingData:
             )
             sizes = self.added.class_sizes(sizes)
         described = spelled_as(described, index.classes, bool(finder.given))
-        classes, self._listed = labels.in_order({*sizes, *dict(described)}), finder.given
+        classes = labels.in_order({*sizes, *dict(described)})
         labeled.require_classes(finder, classes)
-        for note in finder.notes:
-            self.table.remarks.note(note)
         label_type = labels.label_type(labeled.label_types, classes)
         self.plan = replace(
             self.plan, classes=classes, descriptions=described, label_type=label_type
@@ -238,8 +237,8 @@ class TrainingData:
         dataset = replace(
             dataset,
             labels=codes,
-            findings=_unlabeled_classes([n for n in self._listed if n not in plan.classes]),
-            notes=[note for table in self.tables for note in table.remarks.notes],
+            findings=_unlabeled_classes([n for n in self._finder.given if n not in plan.classes]),
+            notes=self._finder.notes + [n for table in self.tables for n in table.remarks.notes],
             warnings=[one for table in self.tables for one in table.remarks.new_warnings()],
         )
         if self.added:
