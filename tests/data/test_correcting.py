@@ -282,7 +282,7 @@ def test_a_level_of_one_case_is_not_stored():
     number = rows.index // 12
     rows["street"] = np.where(number < 30, "main", "lane " + number.astype(str))
     plan, data = read_training(rows)
-    assert plan.columns[-1].levels == ("main",)
+    assert plan.columns[-1].levels == ("main",) and plan.columns[-1].other_share == 0.5
     assert (np.isnan(data.inputs[:, -1]) == (number >= 30)).all()
 
 

@@ -196,19 +196,12 @@ def _without_rare_levels(
     """A level that many rows have may still be that of one case, such as a patient's address."""
     if data.groups is None:
         return plan, data
-    case, spans, columns, lost = cases(data.groups), spans_of(plan), [], {}
-    inputs = data.inputs.copy() if any(plan.categories) else data.inputs
+    case, spans = cases(data.groups), spans_of(plan)
+    inputs, columns, lost = data.inputs.copy() if any(plan.categories) else data.inputs, [], {}
     for column in plan.columns:
         if isinstance(column, CategoryColumn) and column.name not in kept:
-            codes = inputs[:, spans[column.name].start]
-            is_known, size = ~np.isnan(codes), len(column.levels)
-            pairs = np.unique(case[is_known] * size + codes[is_known].astype(np.int64))
-            least = guessing.least_cases(case.max() + 1, size)
-            is_common = np.bincount(pairs % size, minlength=size) >= least
-            recoded = np.where(is_common, np.cumsum(is_common) - 1, np.nan)
-            codes[is_known] = recoded[codes[is_known].astype(np.int64)]
-            if is_common.any():
-                column = replace(column, levels=tuple(compress(column.levels, is_common)))
+            if narrower := _shared_levels(column, inputs[:, spans[column.name].start], case):
+                column = narrower
             else:
                 lost[column.name] = guessing.RARE
         columns.append(column)
@@ -220,6 +213,22 @@ def _without_rare_levels(
     return _without_columns(
         replace(plan, columns=tuple(columns)), replace(data, inputs=inputs), lost
     )
+
+
+def _shared_levels(
+    column: CategoryColumn, codes: np.ndarray, case: np.ndarray
+) -> CategoryColumn | None:
+    """The column with the levels that many cases share, if any. It changes `codes` to match."""
+    is_known, n_levels = ~np.isnan(codes), len(column.levels)
+    known = codes[is_known].astype(np.int64)
+    n_cases = np.bincount(np.unique(case[is_known] * n_levels + known) % n_levels, None, n_levels)
+    is_shared = n_cases >= guessing.least_cases(case.max() + 1, n_levels)
+    if not is_shared.any():
+        return None
+    codes[is_known] = np.where(is_shared, np.cumsum(is_shared) - 1, np.nan)[known]
+    dropped = (~is_shared[known]).sum() / len(known)
+    other_share = column.other_share + (1 - column.other_share) * float(dropped)
+    return CategoryColumn(column.name, tuple(compress(column.levels, is_shared)), other_share)
 
 
 def _in_time_order(plan: Plan, data: Dataset, name: str) -> tuple[Plan, Dataset]:

@@ -186,7 +186,9 @@ def _as_codes(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
         pa.concat_arrays([survey.values for survey in surveys]),
         np.concatenate([survey.counts for survey in surveys]),
     )
-    return _category(name, sizes) if sizes else LeftOut(name, EMPTY)
+    levels = tuple(_commonest_first(sizes)[:MAX_LEVELS])
+    share = other_share(np.array([sizes[level] for level in levels]), sizes.total(), 1)
+    return CategoryColumn(name, levels, share) if levels else LeftOut(name, EMPTY)
 
 
 def _as_opaque(name: str, surveys: Sequence[Survey]) -> Column | LeftOut:
@@ -328,16 +330,22 @@ def _as_category(
     common = Counter({level: n for level, n in shareable.items() if n >= least})
     if not common:
         return LeftOut(name, SHORT_TEXT if are_words(sizes) else RARE)
-    column = _category(name, common)
-    return _Phrases(name, column.levels) if len(sizes) >= 200 and are_words(sizes) else column
+    kind = _Phrases if len(sizes) >= 200 and are_words(sizes) else CategoryColumn
+    levels = tuple(_commonest_first(common)[:MAX_LEVELS])
+    stored = np.array([sizes[level] for level in levels])
+    return kind(name, levels, other_share(stored, sizes.total(), least))
+
+
+def other_share(sizes: np.ndarray, n_cells: int, least: int) -> float:
+    """About the share of new cells that will be of no stored level. `sizes` are those levels'.
+
+    A level that had just the `least` was stored by luck, and stands for others that were not.
+    """
+    return 0.0 if sizes.sum() == n_cells else float(1 - sizes[sizes > least].sum() / n_cells)
 
 
 class _Phrases(CategoryColumn):
     """So many different words that, as a table's only column, they are short texts."""
-
-
-def _category(name: str, sizes: Counter[str]) -> CategoryColumn:
-    return CategoryColumn(name, tuple(_commonest_first(sizes)[:MAX_LEVELS]))
 
 
 def stated_roles(table: Table, label_at: int, said: DataSettings) -> dict[str, Column | LeftOut]:
@@ -420,7 +428,7 @@ def _last_resort(guess: Column | LeftOut) -> Column | LeftOut:
 def _phrases_as(guess: Column | LeftOut, is_alone: bool) -> Column | LeftOut:
     if not isinstance(guess, _Phrases):
         return guess
-    return TextColumn(guess.name) if is_alone else CategoryColumn(guess.name, guess.levels)
+    return TextColumn(guess.name) if is_alone else CategoryColumn(**vars(guess))
 
 
 def is_embedding(array: np.ndarray) -> bool:

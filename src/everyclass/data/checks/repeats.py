@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -19,8 +20,8 @@ from everyclass.evaluate.findings import Finding
 from everyclass.goals.confusion import ratio
 
 _GAP = 0.5  # a twin is this much nearer than the next row, where there is no pool to go by
-# A leak is measured on the nearest neighbour, and a model may lose more than that does.
-_CAUTION = 2.5
+_CAUTION = 2.5  # twins that there may be, for each one that is found
+_NEARER_THAN = 0.05, 0.3  # the share of new rows that are as near as a tight twin, and a loose one
 _MOST_CLUSTERED = 30_000  # rows, as each is held against all others
 _LARGEST_CLUSTER = 0.2  # of the rows; twins have then run together, and mark no cases
 
@@ -115,10 +116,10 @@ def find_twins(
 
     new = _yardstick(Neighbours.of(scale.apply(pool.inputs[:MOST_QUERIES]), points), near)
     if new is not None:
-        limit = np.quantile(_closeness(new)[:, 0], 0.05)
-        twins = measured(lambda some: (_closeness(some) < limit).sum(axis=1), new)
-        if twins.excess.max() >= 0.2:
-            return twins
+        for limit in np.quantile(_closeness(new)[:, 0], _NEARER_THAN):
+            twins = measured(partial(_nearer_than, limit), new)
+            if twins.excess.max() >= 0.2:
+                return twins
     # With no pool, or one that holds more rows of the same cases, twins show by a gap after them.
     count = _before_gap(near)
     if shares_by_class(count > 0, labels, len(sizes)).max() < 0.2:
@@ -133,36 +134,29 @@ def find_twins(
 
 
 def near_copies(plan: Plan, labeled: Dataset, twins: Twins) -> tuple[np.ndarray | None, Finding]:
-    """Groups that make each cluster of twins one case, and how much may leak in spite of them."""
+    """Groups that make each cluster of twins one case, where there are clusters and no others.
+
+    They mend most of the figures. But a loose twin is missed, so the finding keeps its full size.
+    """
     points, case = twins.scale.apply(labeled.inputs), _cases_and_copies(labeled)
-    clusters = _clusters(points, case, twins) if plan.group is None else None
-    cause = f"About {twins.share:.0%} of the labeled rows have a near copy, so "
-    if clusters is None:
-        cause += "they are no separate cases and the figures may be too good."
-    else:
-        cause += f"the {len(labeled):,} rows count as {clusters.max() + 1:,} cases."
-    # Twins in only some classes come of oversampling, whose rows form no clean clusters.
-    if clusters is None or twins.share < 0.7 * twins.excess.max():
-        leak = np.minimum(_CAUTION * twins.excess, 1)
-    else:
-        # A twin that was missed shows in that the nearest other case has the row's label too often.
-        queries = evenly(labeled.labels, MOST_QUERIES)
-        labels = labeled.labels[queries]
-        agrees = labels == labeled.labels[Neighbours.among(points, queries, clusters).nearest].T
-        gains = shares_by_class(agrees[0] - agrees.mean(axis=0), labels, len(plan.classes))
-        leak = np.minimum((_CAUTION * gains.clip(0) + 0.05) * twins.excess, 1)
-    return None if clusters is None else clusters + 1, {
-        "kind": "near copies",
-        "columns": [],
-        "cause": cause,
-        "remedy": "Name a column that says which rows are one case with --group, or give "
+    groups = _clusters(points, case, twins) if plan.group is None else None
+    outcome = "they are no separate cases"
+    if groups is not None:
+        outcome = f"the {len(labeled):,} rows count as {groups.max():,} cases"
+    leak = np.minimum(_CAUTION * twins.excess, 1).round(4)
+    return groups, Finding(
+        kind="near copies",
+        columns=[],
+        cause=f"About {twins.share:.0%} of the labeled rows have a near copy, so {outcome}, and "
+        "the figures may be too good.",
+        remedy="Name a column that says which rows are one case with --group, or give "
         "--group none if each row is a case of its own.",
-        "leak": dict(zip(plan.classes, leak.round(4).tolist(), strict=True)),
-    }
+        leak=dict(zip(plan.classes, leak.tolist(), strict=True)),
+    )
 
 
 def _clusters(points: np.ndarray, case: np.ndarray, twins: Twins) -> np.ndarray | None:
-    """Cases that twins connect, numbered from 0."""
+    """Cases that twins connect, numbered from 1."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -172,7 +166,7 @@ def _clusters(points: np.ndarray, case: np.ndarray, twins: Twins) -> np.ndarray 
     rows, places = np.nonzero(np.arange(near.nearest.shape[1]) < twins.count(near)[:, None])
     ends = case[rows], case[near.nearest[rows, places]]
     links = coo_array((np.ones(len(rows)), ends), shape=(case.max() + 1,) * 2)
-    clusters = connected_components(links, directed=False)[1].astype(np.int64)[case]
+    clusters = connected_components(links, directed=False)[1].astype(np.int64)[case] + 1
     return clusters if np.bincount(clusters).max() <= _LARGEST_CLUSTER * len(points) else None
 
 
@@ -197,6 +191,10 @@ def _yardstick(new: Neighbours, near: Neighbours) -> Neighbours | None:
 def _closeness(near: Neighbours) -> np.ndarray:
     """Each distance over the last, which takes out how dense the region is."""
     return near.distances / near.distances[:, -1:]
+
+
+def _nearer_than(limit: float, near: Neighbours) -> np.ndarray:
+    return np.asarray((_closeness(near) < limit).sum(axis=1))
 
 
 def _before_gap(near: Neighbours) -> np.ndarray:
