@@ -80,7 +80,7 @@ def test_a_finding_on_validation_rows_goes_with_them():
     assert "also in the training data" in leaky.report["requirements"][0]["reason"]
     again = leaky.tune(val=people(300, 1)).report
     assert again["requirements"][0]["verdict"] == "met" and "also in" not in str(again["warnings"])
-    assert "--val VAL" in str(leaky.tune(val=people(300, 1), objective="accuracy").report)
+    assert "--val VAL" in str(leaky.tune(val=people(300, 1), require="none").report)
 
 
 def test_new_rows_that_equal_training_rows_by_chance_measure():

@@ -20,7 +20,7 @@ from everyclass.data.checks.overlap import without_shared
 from everyclass.data.checks.repeats import copies, find_twins, near_copies
 from everyclass.data.checks.sample import pool_sample, random_labels, spans_of
 from everyclass.data.checks.traces import label_copies, traces
-from everyclass.data.columns import CategoryColumn, DateColumn, NumberColumn
+from everyclass.data.columns import CategoryColumn, DateColumn, DimensionColumn, NumberColumn
 from everyclass.data.dataset import Dataset, find_columns
 from everyclass.data.folds import time_folds
 from everyclass.data.inspection import column_remarks
@@ -32,6 +32,7 @@ from everyclass.evaluate.findings import Finding, as_warning
 from everyclass.io.cells import is_opaque
 from everyclass.settings import Names
 
+_PLAIN = CategoryColumn, NumberColumn, DateColumn
 _MAY_GROUP = guessing.ROW_ID, guessing.IDENTIFIER, guessing.RARE, guessing.SHORT_TEXT
 
 
@@ -138,13 +139,13 @@ def _candidates(
     unread = [name for name in reasons if reasons[name] in _MAY_GROUP]
     unread = ignored + [name for name in unread if guessing.may_repeat(source.surveys[name])]
     values, numbers = {}, set()
-    for column in plan.columns:
+    for column in (c for c in plan.columns if isinstance(c, _PLAIN)):
         cells = data.inputs[rows, spans[column.name].start]
         if isinstance(column, CategoryColumn) and np.isnan(cells).mean() > 0.1:
             unread.append(column.name)  # the plan has no codes for its rare levels
         elif isinstance(column, CategoryColumn):
             values[column.name] = cells
-        elif isinstance(column, NumberColumn | DateColumn) and not np.nansum(cells % 1):
+        elif not isinstance(column, DimensionColumn) and not np.nansum(cells % 1):
             values[column.name] = cells.astype(float) + getattr(column, "shift", 0)
             numbers.add(column.name)
     for name, codes in _group_codes(source, plan, data, unread, rows).items():

@@ -348,17 +348,17 @@ class _Phrases(CategoryColumn):
     """So many different words that, as a table's only column, they are short texts."""
 
 
-def stated_roles(table: Table, label_at: int, said: DataSettings) -> dict[str, Column | LeftOut]:
+def stated_roles(table: Table, label_at: int, settings: DataSettings) -> dict[str, Column | LeftOut]:
     """The columns that need no guess."""
     flags = {table.names[label_at]: "--label"}
     roles: dict[str, Column | LeftOut] = {}
     for kind, modality in MODALITIES.items():
-        flag, given = f"--{kind}", [*[kind] * (table.files == kind), *getattr(said, kind, ())]
+        flag, given = f"--{kind}", [*[kind] * (table.files == kind), *getattr(settings, kind, ())]
         for name in (table.names[table.require(one, flag)] for one in given):
             if flags.setdefault(name, flag) != flag:
                 raise InputError(f"{flag} and {flags[name]} both name {quoted(name)}. Change one.")
             roles[name] = modality.columns[0](name)
-    for name in (table.names[table.require(given, "--ignore")] for given in said.ignore):
+    for name in (table.names[table.require(given, "--ignore")] for given in settings.ignore):
         if name in roles and not isinstance(roles[name], LeftOut):
             raise InputError(f"--ignore and {flags[name]} both name {quoted(name)}. Change one.")
         roles[name] = LeftOut(name, IGNORED)

@@ -28,11 +28,11 @@ class Sampling:
     weight: int | None = None
 
     @classmethod
-    def stated(cls, table: Table, said: DataSettings, label_at: int) -> tuple[Table, Sampling]:
+    def stated(cls, table: Table, settings: DataSettings, label_at: int) -> tuple[Table, Sampling]:
         """Each is a column's name, or one value per row, which then becomes a column."""
-        given = {"--group": said.group, "--split-by-time": said.split_by_time}
+        given = {"--group": settings.group, "--split-by-time": settings.split_by_time}
         positions: list[int | None] = []
-        for flag, value in (given | {"--sample-weight": said.sample_weight}).items():
+        for flag, value in (given | {"--sample-weight": settings.sample_weight}).items():
             if value is None or says_none(value, table):
                 at = None
             elif is_column_name(value):
@@ -87,8 +87,8 @@ def group_codes(cells: pa.Array) -> np.ndarray:
 
 def cases(groups: np.ndarray) -> np.ndarray:
     """Numbered from 0. A row with no group is a case of its own."""
-    own = np.where(groups == NO_GROUP, -1 - np.arange(len(groups)), groups)
-    return np.unique(own, return_inverse=True)[1]
+    codes = np.where(groups == NO_GROUP, -1 - np.arange(len(groups)), groups)
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def _refuse(is_wrong: np.ndarray, at: int, chunk: Chunk, spelling: Spelling, wanted: str) -> None:

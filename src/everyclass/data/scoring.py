@@ -128,7 +128,7 @@ def labeled_rows(
         _refuse_stripped_audit(table, plan)
     table, sampling = sampled_as(table, label_at, plan, group, sample_weight)
     encoder, classes = _encoder(table, plan, options, sampling), plan.class_index
-    parts, rows = [], 0
+    batches, rows = [], 0
     unknown_names: dict[str, None] = {}
     for whole in table.chunks():
         table.report_faults(whole, "are left out")
@@ -141,27 +141,27 @@ def labeled_rows(
         table.remarks.flag(
             f"rows of a class that was not in training {fate}.", chunk.lines[unknown], names
         )
-        parts.append(encoder.usable(chunk.select(keep_unknown | ~unknown), label_at))
+        batches.append(encoder.usable(chunk.select(keep_unknown | ~unknown), label_at))
         rows += len(whole)
-    if not any((part.labels >= 0).any() for part in parts):
-        if not unknown_names and not any(map(len, parts)):
+    if not any((batch.labels >= 0).any() for batch in batches):
+        if not unknown_names and not any(map(len, batches)):
             raise table.no_rows()
         raise _no_known_label(table, table.names[label_at], list(unknown_names), plan)
-    dataset, notes, warnings = (
-        Dataset.joined(parts),
-        table.remarks.notes,
-        table.remarks.new_warnings(),
+    return replace(
+        Dataset.joined(batches),
+        rejected=rows - sum(map(len, batches)),
+        is_picked=_is_picked(table, plan),
+        notes=table.remarks.notes,
+        warnings=table.remarks.new_warnings(),
     )
-    dataset = replace(dataset, rejected=rows - len(dataset), is_picked=_is_picked(table, plan))
-    return replace(dataset, notes=notes, warnings=warnings)
 
 
 def _is_picked(table: Table, plan: Plan) -> bool:
     """Whether it is a sheet of `suggest` or `review`."""
-    own = set(table.names) - set(plan.header)
-    if sheets.DRAWN in own:
+    added = set(table.names) - set(plan.header)
+    if sheets.DRAWN in added:
         return sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM
-    return sheets.GIVEN in own or {sheets.number_column(table), "prediction"} <= own
+    return sheets.GIVEN in added or {sheets.number_column(table), "prediction"} <= added
 
 
 def read_batches(

@@ -34,32 +34,19 @@ def folded(
     plan: Plan, data: Dataset, validation: Dataset | None, goal: Goal, settings: Settings
 ) -> tuple[Rows, PoolUse, Given]:
     """The rows to learn from, what became of the pool, and the rows to check."""
-    labeled, unlabeled, seed = (
-        data.take(data.labels >= 0),
-        np.flatnonzero(data.labels < 0),
-        settings.seed,
-    )
-    if plan.store is not None:
-        sample = pool = np.random.default_rng([seed, 3]).permutation(unlabeled)
-    else:
-        sample = sample_pool(unlabeled, len(labeled), len(plan.classes), seed)
-        # The rows of a class that is only described are meant to be unlike the labeled ones.
-        lacks_labels = len(np.unique(labeled.labels)) < len(plan.classes)
-        pool = sample if lacks_labels else sample[familiar(plan, labeled, data.inputs[sample])]
-    start = data.take(sample[:MOST_ROWS])
-    if any("leak" in finding for finding in data.findings):
-        pool = sample  # beside a row's near copy, every new row looks far
-    foreign = len(sample) - len(pool)
+    labeled = data.take(data.labels >= 0)
+    sample, pool = _pool(plan, data, labeled, settings.seed)
+    n_foreign = len(sample) - len(pool)
     pool = pool if len(pool) >= LEAST_POOL else pool[:0]
     if validation is None:
-        parts, found = [labeled], list(data.findings)
-        folds = (_folds if plan.store is None else _lone_fold)(labeled, seed)
+        datasets, findings = [labeled], list(data.findings)
+        folds = (_folds if plan.store is None else _lone_fold)(labeled, settings.seed)
     else:
-        parts = [labeled, validation.take(validation.labels >= 0)]
-        found = data.findings + validation.findings
-        folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(part) for part in parts])
-    rows = arrange(plan, whole := Dataset.joined([*parts, data.take(pool)]), folds, goal)
-    given = Given(whole.take(slice(len(folds))), start, foreign > 0, found)
+        datasets = [labeled, validation.take(validation.labels >= 0)]
+        findings = data.findings + validation.findings
+        folds = np.repeat([NEVER_HELD, ALWAYS_HELD], [len(one) for one in datasets])
+    whole = Dataset.joined([*datasets, data.take(pool)])
+    rows = arrange(plan, whole, folds, goal)
     if plan.store is not None:
         rows = replace(rows, n_folds=1, held_may_train=validation is None)
     elif labeled.times is not None and validation is None:
@@ -68,7 +55,24 @@ def folded(
         rows = replace(rows, forward=True, n_folds=int(folds.max()) + 2, measures=measures)
     if settings.steering == "paper" or settings.how.mixes:
         rows = replace(rows, measures=np.isin(np.arange(len(folds)), rows.held[~rows.steers]))
-    return rows, PoolUse(len(unlabeled) + data.unread, len(sample), foreign, len(pool)), given
+    use = PoolUse(len(data) - len(labeled) + data.unread, len(sample), n_foreign, len(pool))
+    to_check = whole.take(slice(len(folds))), data.take(sample[:MOST_ROWS])
+    return rows, use, Given(*to_check, n_foreign > 0, findings)
+
+
+def _pool(plan: Plan, data: Dataset, labeled: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of a sample of the unlabeled rows, and of those in it that are not foreign."""
+    unlabeled = np.flatnonzero(data.labels < 0)
+    if plan.store is not None:
+        sample = np.random.default_rng([seed, 3]).permutation(unlabeled)
+        return sample, sample
+    sample = sample_pool(unlabeled, len(labeled), len(plan.classes), seed)
+    # The rows of a class that is only described are meant to be unlike the labeled ones. And
+    # beside a row's near copy, every new row looks far.
+    lacks_labels = len(np.unique(labeled.labels)) < len(plan.classes)
+    if lacks_labels or any("leak" in finding for finding in data.findings):
+        return sample, sample
+    return sample, sample[familiar(plan, labeled, data.inputs[sample])]
 
 
 def arrange(plan: Plan, data: Dataset, folds: np.ndarray, goal: Goal) -> Rows:
@@ -115,8 +119,8 @@ def _folds(data: Dataset, seed: int) -> np.ndarray:
     else:
         folds[is_random] = _in_order_of_arrival(random, case, seed)
     if data.groups is not None:  # a chosen row would give the rest of its case away
-        taught = data.groups[~is_random & (data.groups != NO_GROUP)]
-        folds[np.isin(data.groups, taught)] = NEVER_HELD
+        chosen = data.groups[~is_random & (data.groups != NO_GROUP)]
+        folds[np.isin(data.groups, chosen)] = NEVER_HELD
     return folds
 
 
