@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import shapes
 from patients import QUICK, people, pooled, visits
 from PIL import Image
 from reading import read_training
@@ -315,3 +316,11 @@ def test_validation_rows_that_equal_training_rows_by_chance_measure():
     record = everyclass.fit(rows, val=new, **QUICK).report
     assert len(new.merge(rows.drop_duplicates())) > 150
     assert record["accuracy"]["n"] == 600 and record["checks"] == []
+
+
+def test_a_network_is_measured_on_other_patients_than_it_trains_on():
+    rows = shapes.images(labeled=(40, 24, 16), unlabeled=(0, 0, 0))
+    rows["patient"] = np.arange(len(rows)) // 4
+    record = everyclass.fit(rows, encoder="small", image_size=8, steps=2, batch_size=8).report
+    assert [(one["kind"], one["columns"]) for one in record["checks"]] == [("group", ["patient"])]
+    assert record["accuracy"]["n"] == 4 * record["sampling"]["groups"]

@@ -348,7 +348,9 @@ class _Phrases(CategoryColumn):
     """So many different words that, as a table's only column, they are short texts."""
 
 
-def stated_roles(table: Table, label_at: int, settings: DataSettings) -> dict[str, Column | LeftOut]:
+def stated_roles(
+    table: Table, label_at: int, settings: DataSettings
+) -> dict[str, Column | LeftOut]:
     """The columns that need no guess."""
     flags = {table.names[label_at]: "--label"}
     roles: dict[str, Column | LeftOut] = {}
