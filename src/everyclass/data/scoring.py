@@ -160,7 +160,7 @@ def _is_picked(table: Table, plan: Plan) -> bool:
     """Whether it is a sheet of `suggest` or `review`."""
     added = set(table.names) - set(plan.header)
     if sheets.DRAWN in added:
-        return sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM
+        return sheets.ALSO in added or sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM
     return sheets.GIVEN in added or {sheets.number_column(table), "prediction"} <= added
 
 
