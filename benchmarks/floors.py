@@ -16,6 +16,8 @@ import pandas as pd
 import public_data
 
 import everyclass
+from everyclass import fitting
+from everyclass.training import fit, retuning
 
 POOL, MOST_TEST_ROWS, BATCH = 1500, 4000, 50
 # Random labels, and suggested ones.
@@ -170,6 +172,11 @@ def main():
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     path = arguments.results / "floors.csv"
+    # These only add to the report, and would take half of the time.
+    fit.trade_off = retuning.trade_off = lambda chooser: []
+    fit.importance = lambda tuner, plan: {}
+    fit.record.compare_with_labels_alone = lambda report, tuner, chooser: None
+    fitting.after_round = lambda fitted, *others: fitted
     done = pd.read_csv(path).to_dict("records") if path.exists() else []
     # Every combination once, in a fixed random order. A run's place in it is its seed.
     every = list(itertools.product(ACCURACY, LABELS, KINDS))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from everyclass.data.dataset import Dataset
@@ -46,6 +48,7 @@ def train(
     checks: bool = True,
     trade_offs: bool = True,
     explains: bool = True,
+    chooser_of: Callable[[OutOfFold, Goal], RuleChooser] = RuleChooser,
 ) -> Fitted:
     """`mix` is None for the pool's own, which is then estimated.
 
@@ -65,7 +68,7 @@ def train(
     uses_pool = (settings.how.mask is not None or settings.how.blends) and rows.weights is None
     tuner = Tuner(ensemble.problem, learners, uses_pool)
     oof = tuner.out_of_fold()
-    chooser = RuleChooser(oof, goal)
+    chooser = chooser_of(oof, goal)
     decision = (
         decision_for(chooser) if settings.tunes_rule else _untuned(oof, learners[0], settings)
     )
