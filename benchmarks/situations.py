@@ -21,7 +21,7 @@ BY_HEART = {"learner": make_pipeline(StandardScaler(), KNeighborsClassifier(3, a
 class Draw(NamedTuple):
     train: pd.DataFrame
     new: pd.DataFrame
-    said: dict = {}  # noqa: RUF012
+    settings: dict = {}  # noqa: RUF012
     figure: str = "recall[sick]"
 
 
@@ -36,16 +36,18 @@ def with_pool(labeled, pool):
     return pd.concat([labeled, pool.assign(label=None)], ignore_index=True)
 
 
-def visited(rng, frame, noise, each=5, first=0):
+def visited(rng, frame, noise, each=5, first=0, like=None):
+    """The noise is a share of each column's deviation in the rows `like`, or in these."""
     rows = frame.assign(patient=[f"p{first + n}" for n in range(len(frame))])
     rows = rows.iloc[np.arange(len(rows)).repeat(each)].reset_index(drop=True)
     numbers = rows.select_dtypes("number").columns
-    jitter = noise * rows[numbers].std().to_numpy() * rng.standard_normal(rows[numbers].shape)
+    deviations = (rows if like is None else like)[numbers].std().to_numpy()
+    jitter = noise * deviations * rng.standard_normal(rows[numbers].shape)
     rows[numbers] = rows[numbers] + jitter
     return rows
 
 
-def visits(rng, column=True, pool=True, noise=0.1, **said):
+def visits(rng, column=True, pool=True, noise=0.1, **settings):
     """100 patients with five visits each and a weak signal. The pool has other patients."""
     train, new = (
         visited(rng, people(rng, n, 0.5, 0.5), noise, each, first)
@@ -55,7 +57,7 @@ def visits(rng, column=True, pool=True, noise=0.1, **said):
         train = with_pool(train, visited(rng, people(rng, 100, 0.5, 0.5), noise, first=100))
     if not column:
         train, new = train.drop(columns="patient"), new.drop(columns="patient")
-    return Draw(train, new, said | BY_HEART)
+    return Draw(train, new, settings | BY_HEART)
 
 
 def copies(rng):
@@ -186,6 +188,17 @@ def evened(rng, folder, names, labels):
     return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
 
 
+def long_tailed(rng, folder, names):
+    """The labels fall from 250 to 5 a class, and the pool has as many rows of each."""
+    rows = loaded(folder, rng.choice(names)).sample(frac=1, random_state=rng)
+    classes, turn = rng.permutation(rows.label.unique()), rows.groupby("label").cumcount()
+    most = rows.label.map(dict(zip(classes, np.geomspace(250, 5, len(classes)), strict=True)))
+    labeled, rest = rows[(turn % 3 == 0) & (turn < 3 * most)], rows[turn % 3 == 1]
+    pool = rest.groupby("label").head(1500 // len(classes))
+    new = rows[turn % 3 == 2][:NEW_ROWS]
+    return Draw(with_pool(labeled, pool), new, figure=f"recall[{labeled.label.mode()[0]}]")
+
+
 def repeated(rng, folder, names, is_told=False):
     labeled, pool, new, classes = cut(rng, folder, names, 120, 600)
     if "text" in labeled:  # from the first few, so that few new texts are embedded
@@ -194,23 +207,24 @@ def repeated(rng, folder, names, is_told=False):
         ends = ("", " thanks", " please help", " ok")
         labeled = pd.concat(labeled.assign(text=labeled.text + end) for end in ends)
         return Draw(with_pool(labeled, pool), new, BY_HEART, f"recall[{labeled.label.mode()[0]}]")
-    pool, new = (visited(rng, rows, 0.05, 1, 1000) for rows in (pool, new))
-    train, said = with_pool(visited(rng, labeled, 0.05), pool), BY_HEART | {"group": "patient"}
+    labeled = visited(rng, labeled, 0.05, like=new)
+    pool, new = [visited(rng, rows, 0.05, 1, 1000, like=new) for rows in (pool, new)]
+    train, settings = with_pool(labeled, pool), BY_HEART | {"group": "patient"}
     if not is_told:
-        train, said = train.drop(columns="patient"), BY_HEART
-    return Draw(train, new, said, f"recall[{classes[1]}]")
+        train, settings = train.drop(columns="patient"), BY_HEART
+    return Draw(train, new, settings, f"recall[{classes[1]}]")
 
 
 def one_sided(rng, folder, names, labels):
     """Labels only for the shorter texts, or on one side of the column that tells most."""
     labeled, pool, new, classes = cut(rng, folder, names, 2 * labels, 2 * labels)
-    is_own = labeled.label == classes[1]
+    is_judged = labeled.label == classes[1]
     if "text" in labeled:
         values = -labeled.text.str.len()
     else:
         numbers = labeled.select_dtypes("number")
         numbers = numbers.loc[:, numbers.nunique() > 10]
-        links = numbers.corrwith(is_own.astype(float))
+        links = numbers.corrwith(is_judged.astype(float))
         values = numbers[links.abs().idxmax()] * np.sign(links[links.abs().idxmax()])
     labeled = labeled[values >= values.groupby(labeled.label).transform("median")]
     return Draw(with_pool(labeled, pool), new, figure=f"recall[{classes[1]}]")
@@ -230,6 +244,7 @@ def real(folder):
         "tables, no pool": (as_found, TABLES, 1000, 0),
         "tables, another class mix": (as_found, TABLES, 500, 1500, 0.3),
         "tables, an even class mix": (evened, TABLES, 500),
+        "tables, long-tailed labels": (long_tailed, ("adult", "covertype", "letter", "satellite")),
         "texts, 100 labels": (as_found, TEXTS, 100, 700),
         "tables repeated, --group": (repeated, TABLES, True),
         "tables repeated": (repeated, TABLES),

@@ -9,6 +9,7 @@ as can be.
 import argparse
 import csv
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import harness
@@ -17,16 +18,26 @@ import pandas as pd
 import situations
 
 import everyclass
-from everyclass.report.withholding import withhold
+from everyclass.evaluate.judge import Doubts, overturning
+from everyclass.goals.confusion import Confusion
+from everyclass.goals.requirements import parse_requirement
 
 KINDS = situations.CLEAN | situations.STATED | situations.UNSTATED
 FIELDS = "kind", "seed", "low", "high", "truth", "wrong", "withheld", "found", "seconds"
 
 
 def is_met(record, figure, entry, bound):
-    judged = entry | {"rule": f"{figure}>={bound}", "verdict": "met"}
-    withhold(record | {"requirements": [judged]})
-    return entry["interval"][0] >= bound and judged["verdict"] == "met"
+    """As the judge has it, were this floor required of the very model that was fitted."""
+    if entry["interval"][0] < bound:
+        return False
+    classes = record["classes"]
+    (floor,) = parse_requirement(f"{figure}>=0.5", classes, np.zeros(len(classes), dtype=bool))
+    labels, mix = (
+        np.array([by_class[name] for name in classes])
+        for by_class in (record["training"]["labels"], record["class_mix"])
+    )
+    confusion, doubts = Confusion.of(record["confusion"], mix), Doubts(record["checks"], labels)
+    return not overturning(replace(floor, bound=bound), entry, confusion, classes, doubts)
 
 
 def kinds_of(data):
@@ -35,13 +46,13 @@ def kinds_of(data):
 
 def run(kind, seed, data):
     draw, started = kinds_of(data)[kind](np.random.default_rng(seed)), time.process_time()
-    asked = {"learner": "linear", "method": "la", "seed": seed} | draw.said
-    model = everyclass.fit(draw.train, **asked)
+    settings = {"learner": "linear", "method": "la", "seed": seed} | draw.settings
+    model = everyclass.fit(draw.train, **settings)
     record, (measure, name) = model.report, draw.figure[:-1].split("[", 1)
     is_found, is_true = model.predict(draw.new) == name, (draw.new["label"] == name).to_numpy()
     truth = is_found[is_true].mean() if measure == "recall" else is_true[is_found].mean()
-    own = record["per_class"][name]
-    entry = {"value": own[measure], "interval": own[f"{measure}_interval"]}
+    figures = record["per_class"][name]
+    entry = {"value": figures[measure], "interval": figures[f"{measure}_interval"]}
     low, high = entry["interval"]
     found = [" ".join([one["kind"], *one["columns"][:1]]) for one in record["checks"]]
     return {
@@ -79,12 +90,12 @@ def collect(arguments):
 
 def show(results):
     rows = []
-    for kind, own in results.groupby("kind", sort=False):
-        holds = own["truth"].between(own["low"], own["high"])
-        shares = holds, own["truth"] < own["low"], own["wrong"], own["withheld"]
-        found = own["found"].value_counts().head(2)
+    for kind, draws in results.groupby("kind", sort=False):
+        holds = draws["truth"].between(draws["low"], draws["high"])
+        shares = holds, draws["truth"] < draws["low"], draws["wrong"], draws["withheld"]
+        found = draws["found"].value_counts().head(2)
         named = ", ".join(f"{name} ({count})" for name, count in found.items())
-        rows.append([kind, len(own), *(f"{share.mean():.0%}" for share in shares), named])
+        rows.append([kind, len(draws), *(f"{share.mean():.0%}" for share in shares), named])
     header = "kind, draws, interval holds, wrong without the checks, wrong, withheld, findings"
     harness.print_table(header.split(", "), rows)
 

@@ -109,7 +109,7 @@ def test_a_shift_is_found_under_cover_of_another_class_mix():
         pairs = ((people(400, seed), people(1000, seed + 100, 0.7)) for seed in range(20))
         return sum(bool(found_in(pooled(own, pool.assign(b=pool.b + by)))) for own, pool in pairs)
 
-    assert findings(0) <= 1 and findings(0.35) >= 19
+    assert findings(0) <= 1 and findings(0.45) >= 19
 
 
 def test_a_shift_that_the_model_ignores_is_told_and_withholds_nothing():

@@ -8,7 +8,7 @@ import numpy as np
 
 from everyclass.data import guessing
 from everyclass.data.checks.coverage import unseen_classes
-from everyclass.data.checks.sample import Sample, pool_sample
+from everyclass.data.checks.sample import pool_sample
 from everyclass.data.checks.shift import shift
 from everyclass.data.columns import CategoryColumn, DimensionColumn, EmbeddingColumn, NumberColumn
 from everyclass.data.dataset import Dataset
@@ -105,5 +105,5 @@ def check_unfitted(plan: Plan, data: Dataset) -> list[Finding]:
     """What was corrected in `data`, and all else that the checks find without a model."""
     labeled, pool = data.take(data.labels >= 0), pool_sample(data)
     is_random = np.ones(len(labeled), dtype=bool) if labeled.chosen is None else ~labeled.chosen
-    drift = shift(Sample(plan, labeled.take(is_random), pool), None, [])
+    drift = shift(plan, labeled.take(is_random), pool, found=data.findings)
     return data.findings + drift + unseen_classes(labeled.labels, is_random, len(pool))

@@ -19,18 +19,19 @@ from everyclass.data.sampling import cases
 from everyclass.data.scoring import REASON, read_batches
 from everyclass.errors import InputError
 from everyclass.evaluate.findings import Finding
+from everyclass.evaluate.judge import Doubts
+from everyclass.evaluate.record import Outcomes, evaluate
+from everyclass.evaluate.schema import Report
 from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
 from everyclass.io.formats import open_table
-from everyclass.io.table import Data, Expected
+from everyclass.io.table import Data, Expected, Table
 from everyclass.model import storage
 from everyclass.model.classifier import GOAL, Classifier
 from everyclass.model.onnx_inputs import Inputs, Pixels
 from everyclass.model.parts import Groups, Part
 from everyclass.model.reference import Reference, watched
 from everyclass.model.units import Ranges, remarks_on, with_remarks
-from everyclass.report.record import Evaluation, Outcomes, evaluate
-from everyclass.report.withholding import told, withhold
 from everyclass.settings import Location, ReadOptions
 
 log = logging.getLogger("everyclass")
@@ -41,14 +42,14 @@ Kept = TypeVar("Kept", bound=Part)
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """All that a model folder holds. `trained_on` are the fingerprints of its labeled rows, and
+    """All that a model folder holds. `trained_on` are the ids of its labeled rows, and
     `parts` the arrays of each `Part`. A model of format 1 has none of those.
     """
 
     plan: Plan
     goal: Goal
     classifier: Classifier
-    record: Evaluation
+    record: Report
     trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     parts: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -73,6 +74,12 @@ class Fitted:
     def by_subgroup(self) -> bool:
         return self.goal.n_subgroups > 1
 
+    def open(self, data: Data, options: ReadOptions) -> Table:
+        """New rows, which need no label."""
+        header, label, named = self.plan.header, self.plan.label, self.plan.named
+        expected = Expected(header, label, maybe_headerless=not named, every_row=True)
+        return open_table(data, options, expected)
+
     def read(self, data: Data, options: ReadOptions, keep: Iterable[str] = ()) -> Iterator[Batch]:
         return _logged(
             read_batches(
@@ -88,11 +95,7 @@ class Fitted:
         A row that the model abstains on has the code past the last class, and its probabilities.
         With `trust_units` each row is judged alone: it may get a remark, and nothing stops.
         """
-        plan = self.plan
-        expected = Expected(
-            plan.header, plan.label, maybe_headerless=not plan.named, every_row=True
-        )
-        table = open_table(data, options, expected)
+        plan, table = self.plan, self.open(data, options)
         remarks = remarks_on(table, plan, self.part(Ranges), options, may_stop=not trust_units)
         batches = read_batches(
             table,
@@ -127,7 +130,7 @@ class Fitted:
         )
         return found + picked(dataset, role) + dataset.findings
 
-    def evaluate(self, dataset: Dataset) -> Evaluation:
+    def evaluate(self, dataset: Dataset) -> Report:
         require_subgroups(self.plan, self.goal, dataset, "data to evaluate")
         rows, rules = dataset.take(dataset.labels != UNLABELED), self.classifier.rules
         labels = np.where(rows.labels == UNKNOWN, len(self.plan.classes), rows.labels)
@@ -139,12 +142,10 @@ class Fitted:
         outcomes = Outcomes(
             labels, codes, rows.subgroups, weights=rows.weights, groups=groups, **others
         )
-        result = evaluate(self.goal, outcomes, self.plan.subgroups)
-        if found := self.check(dataset, "data"):
-            result["checks"] = found
-            withhold(result)
-        warnings = [*dataset.warnings, *map(told, found), *result["warnings"]]
-        result.update(rows=dataset.row_counts, notes=list(dataset.notes), warnings=warnings)
+        doubts = Doubts(self.check(dataset, "data"))
+        result = evaluate(self.goal, outcomes, self.plan.subgroups, doubts=doubts)
+        result["rows"], result["notes"] = dataset.row_counts, list(dataset.notes)
+        result["warnings"] = [*dataset.warnings, *result["warnings"]]
         return result
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from everyclass.data.checks.sample import spans_of
+from everyclass.data.checks.summary import EMBEDDING
 from everyclass.data.columns import DimensionColumn, EmbeddingColumn, NumberColumn
 from everyclass.data.dataset import RowEncoder, find_columns, require_columns
 from everyclass.data.plan import Plan
@@ -24,7 +25,6 @@ from everyclass.io.table import Chunk, Table
 from everyclass.model.parts import Part
 from everyclass.settings import ReadOptions
 
-EMBEDDING = "the embedding"
 _ROWS_TO_STOP, _FEWEST_VALUES = 20, 10
 # Within its range, a column's typical size must change this much to be in another unit.
 _FACTOR, _FACTOR_PAST_A_CLASS = 30, 3

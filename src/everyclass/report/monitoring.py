@@ -12,7 +12,7 @@ from rich.text import Text
 from everyclass.errors import counted
 from everyclass.report import page, terminal
 from everyclass.report.terminal import number, plain
-from everyclass.report.wording import Record, percent
+from everyclass.report.wording import percent
 
 LIMIT = (
     "Estimates come from the model's own probabilities. They cannot see a change of meaning, where "
@@ -37,7 +37,7 @@ class Monitoring(dict[str, Any]):
         values = {"columns": columns, "classes": self._classes(), "limit": LIMIT}
         return page.render("monitor.html", record=self, **values).encode()
 
-    def _classes(self) -> list[tuple[str, Record]]:
+    def _classes(self) -> list[tuple[str, dict[str, Any]]]:
         """Those with an alarm first, and then the commonest."""
         entries = self["classes"].items()
         return sorted(entries, key=lambda item: (not item[1]["alarm"], -item[1]["share"]["now"]))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyclass.data.checks.coverage import unseen_classes
-from everyclass.data.checks.sample import LEAST_ROWS, Sample
+from everyclass.data.checks.sample import LEAST_ROWS
 from everyclass.data.checks.shift import MOST_ROWS, Scores, shift
 from everyclass.data.dataset import Dataset
-from everyclass.data.folds import ALWAYS_HELD, NEVER_HELD, Rows
+from everyclass.data.folds import NEVER_HELD, Rows
 from everyclass.data.plan import Plan
 from everyclass.evaluate.findings import Finding
 from everyclass.goals.confusion import effective_rows
@@ -23,7 +23,7 @@ from everyclass.training.tuner import Tuner
 
 # In standard deviations: what scores may differ by if they were not made in the very same way.
 _SLACK = 0.2
-_ENOUGH_POOL, _SUMMARISED, _SUMMARISED_CELLS = 500, 10_000, 1_500_000
+_ENOUGH_POOL, _SUMMARISED = 500, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +43,20 @@ def findings_of(plan: Plan, given: Given, tuner: Tuner) -> list[Finding]:
     rows, labeled, pool = tuner.problem.rows, given.labeled, given.pool
     is_measured = np.ones(len(labeled), dtype=bool) if labeled.chosen is None else ~labeled.chosen
     unseen = unseen_classes(labeled.labels, is_measured, len(pool))
-    taught = None
     if rows.has_validation or rows.forward:
         is_measured &= rows.folds != NEVER_HELD
-    if rows.has_validation:
-        taught = labeled.take(rows.folds != ALWAYS_HELD)
     if plan.store is not None:  # a network scores only the start of the pool
         pool = pool.take(slice(len(rows.pool)))
     measured, scores = labeled.take(is_measured), _scores(tuner, is_measured, pool, given)
     if scores is not None and len(np.unique(measured.labels)) < rows.n_classes:
         # The pool is known to have classes that nothing measures, so both sides go without them.
-        ours, theirs = (np.isin(own.argmax(axis=1), measured.labels) for own in scores[:2])
+        ours, theirs = (np.isin(one.argmax(axis=1), measured.labels) for one in scores[:2])
         measured, pool = measured.take(ours), pool.take(theirs)
         scores = Scores(scores.measured[ours], scores.pool[theirs], scores.slack)
-    return shift(Sample(plan, measured, pool, taught), scores, []) + unseen
+    # `suggest` takes its rows out of the pool, which then lacks as many of its most extreme ones.
+    chosen = 0 if labeled.chosen is None else labeled.chosen.sum()
+    slack = 1.5 * chosen / max(chosen + len(rows.pool), 1)
+    return shift(plan, measured, pool, scores, given.found, slack) + unseen
 
 
 def _scores(tuner: Tuner, is_measured: np.ndarray, pool: Dataset, given: Given) -> Scores | None:
@@ -70,7 +70,11 @@ def _scores(tuner: Tuner, is_measured: np.ndarray, pool: Dataset, given: Given) 
     else:
         outputs = [_like_held(one, rows) for one in learners]
     on_pool = np.mean(
-        [one.member.recovery.support(own) for one, own in zip(learners, outputs, strict=True)], 0
+        [
+            one.member.recovery.support(output)
+            for one, output in zip(learners, outputs, strict=True)
+        ],
+        0,
     )
     # A row that is never held out has no score, and so is made to look like the pool.
     scores = on_pool[rng.integers(len(on_pool), size=len(rows.labels))]
@@ -96,7 +100,7 @@ def _like_held(learner: Trained, rows: Rows) -> np.ndarray:
 def summaries(plan: Plan, rows: Rows, held: OutOfFold, mix: np.ndarray) -> list[Part]:
     """For `monitor`: of the pool, or if that is small, of the random labels under the class mix."""
     rng, n_labels = np.random.default_rng(0), len(rows.labels)
-    worth = effective_rows(n_labels, None, rows.groups) / n_labels if n_labels else 1.0
+    independence = effective_rows(n_labels, None, rows.groups) / n_labels if n_labels else 1.0
     if len(rows.pool) >= min(_ENOUGH_POOL, n_labels or 1):
         chosen, scores = rows.pool[:_SUMMARISED], held.pool_scores
         weights, size = np.ones(len(chosen)), float(len(scores))
@@ -109,11 +113,12 @@ def summaries(plan: Plan, rows: Rows, held: OutOfFold, mix: np.ndarray) -> list[
         chosen, weights = rows.held[some], weights[some]
     else:
         return []
-    parts: list[Part] = [ClassShares.of(scores.astype(float), mix, size * worth, worth)]
+    parts: list[Part] = [
+        ClassShares.of(scores.astype(float), mix, size * independence, independence)
+    ]
     if plan.store is None and plan.columns and len(chosen) >= LEAST_ROWS:
         parts.append(Ranges.of(plan, rows.inputs, rows.labels))
-        most = max(_SUMMARISED_CELLS // len(plan.categories), _ENOUGH_POOL)
-        parts.append(Reference.of(plan, rows.inputs[chosen[:most]], weights[:most], worth))
+        parts.append(Reference.of(plan, rows.inputs[chosen], weights, independence))
     return parts
 
 

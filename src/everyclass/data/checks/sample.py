@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,28 +11,6 @@ from everyclass.data.plan import Plan
 from everyclass.goals.confusion import ratio
 
 LEAST_ROWS = 20  # of labels or of the pool, to say anything about them
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """`measured` are the labeled rows behind the figures. `taught` are those that the model learnt
-    from, where they are others. `pool` is in random order. A row is `worth` less than 1 if
-    it was found to depend on others.
-    """
-
-    plan: Plan
-    measured: Dataset
-    pool: Dataset
-    taught: Dataset | None = None
-    worth: float = 1.0
-
-    @cached_property
-    def spans(self) -> dict[str, slice]:
-        """The features of each column that can be compared. The time differs by design."""
-        return {name: span for name, span in spans_of(self.plan).items() if name != self.plan.time}
-
-    def by_class(self, values: np.ndarray) -> dict[str, float]:
-        return dict(zip(self.plan.classes, values.round(4).tolist(), strict=True))
 
 
 def spans_of(plan: Plan) -> dict[str, slice]:
