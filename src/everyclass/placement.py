@@ -39,9 +39,7 @@ class _Request:
 
 _request: ContextVar[_Request | None] = ContextVar("device", default=None)
 # Set while every rank is known to read the same rows: it has each rank do its part of some work.
-among_ranks: ContextVar[Callable[[Work, list[Any]], list[Any]] | None] = ContextVar(
-    "among_ranks", default=None
-)
+among_ranks: Callable[[Work, list[Any]], list[Any]] | None = None
 
 
 def requested_device() -> str:
@@ -91,8 +89,7 @@ def is_short_of_memory(error: Exception) -> bool:
 
 def shared(work: Callable[[list[T]], Sequence[U]], items: list[T]) -> list[U]:
     """One result for each item. Under torchrun each rank works out a part, and gets them all."""
-    share = among_ranks.get()
-    return share(work, items) if share else list(work(items))
+    return among_ranks(work, items) if among_ranks else list(work(items))
 
 
 def apart_from_torch(work: Callable[..., T], *arguments: Any) -> T:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from everyclass.placement import Work, among_ranks
+from everyclass import placement
 
 
 def is_launched() -> bool:
@@ -27,14 +27,14 @@ def sharing_rows() -> Iterator[None]:
     """
     if not is_first_rank():
         logging.getLogger("everyclass").setLevel(logging.ERROR)
-    token = among_ranks.set(_share if is_launched() else None)
+    placement.among_ranks = _share if is_launched() else None
     try:
         yield
     finally:
-        among_ranks.reset(token)
+        placement.among_ranks = None
 
 
-def _share(work: Work, items: list[Any]) -> list[Any]:
+def _share(work: placement.Work, items: list[Any]) -> list[Any]:
     from everyclass.training.gradient.ranks import join
 
     return join().share_out(work, items)
