@@ -21,8 +21,8 @@ _SCORE = (
     "By default: columns named after the classes, such as p_CLASS, or one named score."
 )
 _EXACT = (
-    "Tune to exactly these rows, or smooth them and leave a margin at each bound, which holds up "
-    "better on new rows. By default exact if there are requirements and no unlabeled rows."
+    "Meet the bounds on exactly these rows, with no margin unless --assure; or smooth the scores "
+    "even where there is no margin."
 )
 
 

@@ -46,10 +46,9 @@ class GoalTuner(PartlyLabeledClassifier):
     `fit` rows that it did not train on. An unfitted one is scored over the folds of `cv`, and then
     fitted to all labeled rows. Unlabeled rows show the class mix and steady the rule.
 
-    With `exact`, the labeled rows are counted as they are and bounds are met on just these rows.
-    Without, scores are smoothed and bounds get a margin, which holds up better on new rows. By
-    default it is on for a fitted classifier with requirements and no unlabeled rows. The other
-    parameters are those of `CSSTClassifier`.
+    Requirements get a margin, as in `everyclass.fit`. With `exact=True` they are met on just these
+    rows, counted as they are, and get none unless `assure` is True. With `exact=False` the scores
+    are smoothed even where there is no margin. The other parameters are those of `CSSTClassifier`.
 
     Attributes: `classes_`; `estimator_`; and `report_`, the figures from held-out rows.
     """
