@@ -149,9 +149,9 @@ def tune(
     else:
         common.check_strict(strict, keywords.get("require", ()))
         options, settings = ReadOptions.among(keywords), Settings.among(keywords)
-        stated = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
+        goal = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
         source = TrainingData(data, DataSettings(**keywords), options)
-        model = tune_table(source, score or (), stated, exact, settings)
+        model = tune_table(source, score or (), goal, exact, settings)
         model.save(out, overwrite)
         record = model.record
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")

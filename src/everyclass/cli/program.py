@@ -43,8 +43,8 @@ for command in (
     app.command(cls=SectionedCommand)(command)
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
+def _show_version(is_given: bool) -> None:
+    if is_given:
         from importlib.metadata import version
 
         print(f"everyclass {version('everyclass')}")
