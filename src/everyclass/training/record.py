@@ -54,7 +54,8 @@ def describe_training(
     problem, learners = tuner.problem, tuner.learners
     rows, classes = problem.rows, problem.goal.classes
     report["measured_on"] = "later rows" if rows.forward else "held-out rows"
-    if rows.has_validation:
+    has_val_file = rows.has_validation and not rows.held_may_train  # not a network's lone fold
+    if has_val_file:
         report["measured_on"] = "validation rows"
     report["tries"] = 0
     report["warnings"] += about_goal(problem.goal)
@@ -75,7 +76,7 @@ def describe_training(
         recipe=settings.recipe,
         seed=int(settings.seed),
         settings={n: np.array(v).item() for t in learners for n, v in t.settings.items()},
-        labels=by_class(classes, rows.class_sizes if rows.has_validation else labels),
+        labels=by_class(classes, rows.class_sizes if has_val_file else labels),
         learners=weights,
         history={t.member.name: list(map(_plain, t.history)) for t in learners if t.history},
         summary=[_about_blend(weights)],
