@@ -158,7 +158,7 @@ def _data_uri(content: bytes, kind: str = "application/octet-stream") -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _thumbnails(sheet: Sheet, name: str, side: int = _SIDE) -> list[str | None]:
+def thumbnails(sheet: Sheet, name: str, side: int = _SIDE) -> list[str | None]:
     """As the model sees them: a browser cannot show every format that the product reads."""
     from PIL import Image
 
@@ -277,7 +277,7 @@ def write_page(path: Path, template: str, sheet: Sheet, side: int = _SIDE, **mor
         "classes": list(sheet.classes),
         "fields": [n for n in sheet.content if n not in sheet.images + sheet.texts],
         "texts": sheet.texts,
-        "images": [(name, _thumbnails(sheet, name, side)) for name in sheet.images],
+        "images": [(name, thumbnails(sheet, name, side)) for name in sheet.images],
         "guesses": sheet.guesses and [_guess(sheet, row) for row in range(len(sheet))],
         "fragile": FRAGILE,
         "newClass": NEW_CLASS,
@@ -300,7 +300,7 @@ def _write_tasks(path: Path, sheet: Sheet) -> None:
     data |= {KEPT + name: data[name] for name in TOOL_COLUMNS if name in data}
     views: dict[str, str] = {}  # a key of the data, and the tag that shows it
     for at, name in enumerate(sheet.images):
-        data[key := f"{SHOWN}image_{at}"], views[key] = _thumbnails(sheet, name), "Image"
+        data[key := f"{SHOWN}image_{at}"], views[key] = thumbnails(sheet, name), "Image"
     for at, name in enumerate(sheet.texts):
         key = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else f"{SHOWN}text_{at}"
         data[key], views[key] = [text or "" for text in data[name]], "Text"
