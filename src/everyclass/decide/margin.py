@@ -20,7 +20,8 @@ from scipy.special import betainc
 from everyclass.decide import rules
 from everyclass.decide.path import Candidate, Path
 from everyclass.decide.rules import Rule
-from everyclass.evaluate.judge import verdict
+from everyclass.evaluate.intervals import TAIL
+from everyclass.evaluate.judge import NO_DOUBTS, Doubts, overturning, verdict
 from everyclass.evaluate.schema import MET
 from everyclass.goals.goal import Goal
 from everyclass.goals.requirements import Requirement
@@ -48,10 +49,15 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class RuleChooser:
-    """Chooses for `goal`, or for it with other bounds, which then share much of the work."""
+    """Chooses for `goal`, or for it with other bounds, which then share much of the work.
+
+    A margin for `met` is wrong at most in `tail` of all fits, and leaves room for the `doubts`.
+    """
 
     oof: OutOfFold
     goal: Goal
+    tail: float = TAIL
+    doubts: Doubts = NO_DOUBTS
 
     @cached_property
     def path(self) -> Path:
@@ -72,12 +78,12 @@ class RuleChooser:
 
     def _with_margin(self, goal: Goal) -> Choice | None:
         unbound = self.path.unbound
-        if _is_met(goal, unbound):
+        if self._is_met(goal, unbound):
             return Choice(unbound.rule, "met")
         candidates = self.path.candidates(goal)
         at_bounds = self.path.candidate(rules.tune(self.oof, goal).gain)
 
-        proven = self._boldest(candidates[_start(goal, candidates) :], partial(_is_met, goal))
+        proven = self._boldest(candidates[_start(goal, candidates) :], partial(self._is_met, goal))
         if proven and (goal.assure or proven.cost(at_bounds) <= _MOST_COST_OF_MET):
             return Choice(proven.rule, "met")
 
@@ -90,7 +96,7 @@ class RuleChooser:
         level = _LIKELY if best >= _LIKELY else best - 0.05
         found = self._boldest(candidates[chances.argmax() :], lambda c: _chance(goal, c) >= level)
         assert found is not None
-        if _is_met(goal, found):
+        if self._is_met(goal, found):
             return Choice(found.rule, "met")
         return Choice(found.rule, "likely" if best >= _LIKELY else "none")
 
@@ -111,9 +117,14 @@ class RuleChooser:
             passing, failing = (between, failing) if passes(between) else (passing, between)
         return passing
 
+    def _is_met(self, goal: Goal, candidate: Candidate) -> bool:
+        def is_met(one: Requirement) -> bool:
+            entry, confusion = verdict(one, candidate.seen, self.tail), candidate.seen.confusion
+            if entry["verdict"] != MET:
+                return False
+            return not overturning(one, entry, confusion, goal.classes, self.doubts)
 
-def _is_met(goal: Goal, candidate: Candidate) -> bool:
-    return all(verdict(one, candidate.seen)["verdict"] == MET for one in goal.requirements)
+        return all(map(is_met, goal.requirements))
 
 
 def _is_useful(candidate: Candidate, at_bounds: Candidate) -> bool:

@@ -1,0 +1,183 @@
+"""The fit that ships, on a project's labels, and whether it may replace the current version."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from everyclass.data import labels
+from everyclass.data.dataset import Dataset, RowEncoder
+from everyclass.data.descriptions import Descriptions
+from everyclass.data.plan import Plan
+from everyclass.data.training import TrainingData
+from everyclass.decide.margin import RuleChooser
+from everyclass.errors import InputError, counted
+from everyclass.evaluate.findings import Finding, as_warning
+from everyclass.evaluate.intervals import TAIL
+from everyclass.evaluate.judge import Doubts
+from everyclass.evaluate.schema import CANNOT_TELL, MET, Report
+from everyclass.fitting import read_task
+from everyclass.goals import metrics
+from everyclass.goals.confusion import Confusion, tally
+from everyclass.goals.decision import decide
+from everyclass.labeling.review import unseen_probabilities
+from everyclass.modalities.cache import remembering
+from everyclass.model import Fitted
+from everyclass.model.classifier import GOAL
+from everyclass.model.out_of_fold import OutOfFold
+from everyclass.progress import Clock
+from everyclass.project.answers import Answers
+from everyclass.training.fit import train
+
+# With fewer random labels than these, all labels are held out in turn to tune the rule.
+_LEAST_MEASURING = 30
+_LEAST_LOSS, _RESAMPLES = 0.01, 400
+
+
+class WorseModel(InputError):
+    """A refit is worse than the current version beyond chance, and so did not replace it."""
+
+
+class _Labeled(TrainingData):
+    """The project's rows, marked by how they were drawn."""
+
+    def __init__(self, answers: Answers, descriptions: Descriptions) -> None:
+        self._answers, rows, config = answers, answers.rows, answers.rows.config
+        described: dict[str, list[str]] = {}
+        for name, text in descriptions:
+            described.setdefault(name, []).append(text)
+        columns = replace(
+            config.columns,
+            label=rows.label,
+            classes=answers.classes,
+            descriptions=described or None,
+        )
+        codes = pa.array(answers.codes, mask=answers.codes < 0)
+        table = rows.labeled_as(pa.array(answers.names, pa.string()).take(codes))
+        super().__init__(table, columns, config.options, config.settings.paraphrases or ())
+        label_type = labels.label_type(answers.label_types, self.plan.classes)
+        self.plan = replace(self.plan, label_type=label_type)
+
+    def read(self, plan: Plan, wanted: list[np.ndarray] | None = None) -> tuple[Plan, Dataset]:
+        plan, data = super().read(plan, wanted)
+        chosen, first = self._answers.marks(np.asarray(data.numbers) - 1, plan.classes)
+        is_picked = chosen.any() and (data.labels >= 0).sum() - chosen.sum() < _LEAST_MEASURING
+        findings = data.findings + self._answers.findings
+        if is_picked:
+            findings.append(_not_drawn(int(chosen.sum())))
+        return plan, replace(
+            data,
+            chosen=chosen if chosen.any() and not is_picked else None,
+            first_labels=first if (first != data.labels).any() else None,
+            findings=findings,
+        )
+
+
+def _not_drawn(count: int) -> Finding:
+    return Finding(
+        kind="picked",
+        columns=[],
+        cause=f"The project did not draw {counted(count, 'label')} at random, so the figures may "
+        "mislead.",
+        remedy="Label the rows that it offers.",
+        stray=1.0,
+    )
+
+
+def full_fit(
+    answers: Answers, descriptions: Descriptions, tail: float, not_yet: str, clock: Clock
+) -> Fitted:
+    """Its `met` is wrong at most in `tail` of all fits. With 0 it has none, for the reason
+    `not_yet`, and keeps the margin of a plain fit.
+    """
+    config, source = answers.rows.config, _Labeled(answers, descriptions)
+    with remembering(clock.is_limited):
+        given = None, None, config.goal, config.settings, config.options, clock
+        task = read_task(source, source.guessed(), *given)
+    chooser_of = partial(RuleChooser, tail=tail or TAIL, doubts=Doubts(answers.findings))
+    problem = task.plan, task.data, None, task.goal, task.mix
+    fitted = train(*problem, config.settings, clock, chooser_of=chooser_of)
+    record = fitted.record
+    record["rows"], record["notes"] = task.data.row_counts, task.data.notes
+    record["warnings"][:0] = task.data.warnings
+    has_margin = "assurance" in record and record["assurance"]["reached"]
+    if tail < TAIL and not (tail and has_margin) and withhold_met(record, not_yet):
+        # As a finding it also outlasts a retuning, which would be one more look.
+        finding = Finding(kind="look", columns=[], cause=not_yet, remedy="", stray=1.0)
+        record["checks"].append(finding)
+        record["warnings"].append(as_warning(finding))
+    return fitted
+
+
+def withhold_met(record: Report, reason: str) -> bool:
+    """Tells whether there was any."""
+    met = [entry for entry in record["requirements"] if entry["verdict"] == MET]
+    for entry in met:
+        entry["verdict"], entry["reason"] = CANNOT_TELL, reason
+        entry["to_settle"] = {"class": None, "labels": None}
+    return bool(met)
+
+
+def is_met(record: Report) -> bool:
+    return {entry["verdict"] for entry in record["requirements"]} == {MET}
+
+
+def why_worse(old: Fitted, new: Fitted, answers: Answers) -> str | None:
+    """Both answer the same labeled rows, each as if it had not seen them. A margin costs answers
+    by design, so under requirements it is the likeliest classes that are compared.
+    """
+    has_bounds = bool(old.goal.requirements or new.goal.requirements)
+    classes, is_same_goal = new.plan.classes, old.goal.name == new.goal.name
+    by_rule = is_same_goal and not has_bounds and new.goal.n_subgroups == 1
+    try:
+        before, after = (_unseen_answers(one, answers, classes, by_rule) for one in (old, new))
+    except InputError:  # the old one reads other columns than the data has now
+        return None
+    truth = answers.in_classes(answers.codes, classes)
+    if not len(rows := np.flatnonzero((before >= 0) & (after >= 0) & (truth >= 0))):
+        return None
+    measures: dict[str, metrics.Metric] = {"accuracy": metrics.Accuracy()}
+    if by_rule and new.goal.metric:
+        mean_recall = metrics.PowerMean(np.ones(len(classes), bool))
+        measures = {new.goal.name: new.goal.metric, "mean recall": mean_recall}
+
+    def values(metric: metrics.Metric, among: np.ndarray) -> np.ndarray:
+        counts = (tally(truth[among], one[among], len(classes)) for one in (before, after))
+        return np.array([metric.value(Confusion.of(one)) for one in counts])
+
+    resamples = np.random.default_rng(0).choice(rows, (_RESAMPLES, len(rows)))
+    for name, metric in measures.items():
+        gains = [metric.sign * np.diff(values(metric, among))[0] for among in resamples]
+        low, high = np.quantile(np.nan_to_num(gains), [TAIL, 1 - TAIL])
+        if high < -_LEAST_LOSS:
+            then, now = values(metric, rows)
+            return f"on {counted(len(rows), 'row')} its {name} is {now:.3f} against {then:.3f}"
+        if low > 0:
+            break
+    return None
+
+
+def _unseen_answers(
+    model: Fitted, answers: Answers, classes: tuple[str, ...], by_rule: bool
+) -> np.ndarray:
+    """Codes into `classes` for the labeled rows that it held out or never had, and else -1."""
+    rows, plan = answers.rows, model.plan
+    encoder = RowEncoder(plan, rows.spelling)
+    data = encoder.usable(rows.chunk(answers.labeled), None, answers.labeled)
+    held = model.part(OutOfFold)
+    is_unseen = ~np.isin(data.ids, model.trained_on) | np.isin(data.ids, held.ids if held else [])
+    found = np.full(len(rows), -1)
+    if len(data := data.take(is_unseen)):
+        data = replace(data, labels=np.zeros(len(data), np.int64))
+        shares = unseen_probabilities(model, data)
+        guesses = shares.argmax(axis=1)
+        if by_rule and GOAL in model.classifier.rules:
+            sizes = [max(model.record["training"]["labels"][name], 0.5) for name in plan.classes]
+            guesses = decide(shares * model.classifier.mix / sizes, model.classifier.rules[GOAL])
+        places = {name: code for code, name in enumerate(classes)}
+        recoded = [places.get(answers.renamed.get(name, name), -1) for name in plan.classes]
+        found[data.numbers] = np.array(recoded)[guesses]
+    return found

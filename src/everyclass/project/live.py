@@ -1,0 +1,165 @@
+"""The record of a project between fits, and how far it is from its goal."""
+
+from __future__ import annotations
+
+import math
+from copy import deepcopy
+from typing import Literal, TypedDict
+
+from everyclass.errors import counted
+from everyclass.evaluate.schema import CANNOT_TELL, Figure, Judgement, Report
+from everyclass.goals.goal import DEFAULT_OBJECTIVE
+from everyclass.project.answers import Answers
+from everyclass.project.looks import Looks, schedule_of
+from everyclass.project.loop import Loop
+from everyclass.project.quick import Quick
+from everyclass.project.rows import stamp_of
+from everyclass.project.schedule import Schedule
+
+_ROWS_TO_DESPAIR = 150
+State = Literal["labeling", "judging", "met", "budget spent", "all labeled"]
+
+
+class Point(TypedDict):
+    labels: int
+    value: float
+    low: float
+    high: float
+
+
+class Status(TypedDict):
+    """`labels` were given in the project, and `more` is about how many more the goal will take."""
+
+    state: State
+    advice: str
+    rows: int
+    labels: int
+    measuring: int
+    skipped: int
+    budget: int
+    more: int | None
+    next_look: int | None
+    class_sizes: dict[str, int]
+    fixed_classes: bool
+    embedded: float
+    version: int | None
+    history: list[Point]
+    problem: str | None
+
+
+def live_record(answers: Answers, figures: Report | None) -> Report:
+    """With the keys of a model's. `figures` are the quick model's, once there are any."""
+    config, labeled = answers.rows.config, len(answers.labeled)
+    record = deepcopy(figures) if figures else _no_figures(answers)
+    unlabeled = len(answers.rows.order) - labeled
+    rejected = len(answers.rows) - len(answers.rows.order)
+    record["rows"] = {"labeled": labeled, "unlabeled": unlabeled, "rejected": rejected}
+    record["notes"], record["trade_off"] = [], []
+    record["warnings"] += answers.rows.warnings + lost_labels(answers)
+    record["checks"], record["measured_on"] = list(answers.findings), "held-out rows"
+    record["pool"] = {"rows": unlabeled, "used": 0, "foreign": 0, "mix": None}
+    record["training"] = {
+        "method": "posthoc",
+        "recipe": None,
+        "seed": config.settings.seed,
+        "settings": {},
+        "labels": {name: answers.class_sizes[name] for name in record["classes"]},
+        "learners": {"ridge": 1.0},
+        "history": {},
+        "summary": ["These are the figures of a quick model. The full fit is usually better."],
+    }
+    return record
+
+
+def lost_labels(answers: Answers) -> list[str]:
+    warning = (
+        f"{counted(len(answers.lost), 'labeled row')} can no longer be found in "
+        f"{answers.rows.config.data}. The labels are kept, and count again if the rows come back."
+    )
+    return [warning] if answers.lost else []
+
+
+def _no_figures(answers: Answers) -> Report:
+    goal, nothing = answers.rows.config.goal, Figure(value=None, interval=None, n=0)
+    name = goal.objective or (DEFAULT_OBJECTIVE if goal.costs is None else "cost")
+    reason = "Too few rows are labeled to measure it."
+    return {
+        "objective": {"name": name, **nothing},
+        "mean_recall": nothing.copy(),
+        "accuracy": nothing.copy(),
+        "confusion": [],
+        "per_class": {},
+        "classes": list(answers.classes),
+        "class_mix": {},
+        "requirements": [
+            Judgement(rule=rule, verdict=CANNOT_TELL, reason=reason, **nothing)
+            for rule in goal.require
+        ],
+        "warnings": [],
+    }
+
+
+def status(answers: Answers, quick: Quick | None, looks: Looks, loop: Loop | None) -> Status:
+    schedule, rows, given = schedule_of(answers), answers.rows, answers.n_given
+    has_bounds, state = bool(rows.config.goal.require), _state(answers, looks, schedule)
+    next_look = schedule.next_look(given) if has_bounds else None
+    more: int | None = max(min(schedule.budget, schedule.most) - given, 0)
+    if has_bounds:
+        more = 0 if state == "met" else _to_promising_look(answers, quick, schedule)
+    problem = looks.problem or (loop.problem if loop else "")
+    if stamp_of(rows.config) != rows.stamp:
+        problem = f"{rows.config.data} has changed. Open the project again to follow it."
+    return Status(
+        state=state,
+        advice=_advice(state, answers, more, next_look),
+        rows=len(rows.order),
+        labels=given,
+        measuring=int(answers.measures.sum()),
+        skipped=int(answers.is_skipped.sum()),
+        budget=schedule.budget,
+        more=more,
+        next_look=next_look,
+        class_sizes={name: answers.class_sizes[name] for name in answers.classes},
+        fixed_classes=rows.config.columns.classes is not None,
+        embedded=loop.share_embedded if loop else 0.0,
+        version=looks.version,
+        history=[Point(labels=n, value=v, low=a, high=b) for n, v, a, b in looks.history(answers)],
+        problem=problem or None,
+    )
+
+
+def _state(answers: Answers, looks: Looks, schedule: Schedule) -> State:
+    if looks.standing(answers):
+        return "met"
+    if looks.is_judging:
+        return "judging"
+    if not answers.is_open.any():
+        return "all labeled"
+    is_spent = answers.n_given >= schedule.budget
+    return "budget spent" if is_spent and answers.rows.config.budget else "labeling"
+
+
+def _to_promising_look(answers: Answers, quick: Quick | None, schedule: Schedule) -> int | None:
+    if quick is None or not math.isfinite(needed := quick.random_rows_needed):
+        return None
+    more = max(needed - answers.measures.sum(), 0) / schedule.random_share
+    look = schedule.next_look(answers.n_given + max(math.ceil(more) - 1, 0))
+    return None if look is None else look - answers.n_given
+
+
+def _advice(state: State, answers: Answers, more: int | None, next_look: int | None) -> str:
+    if state == "met":
+        return "The goal is met, and its model is saved. You can stop."
+    if state == "judging":
+        return "A full fit is judging the goal. You can go on labeling."
+    if state == "all labeled":
+        return "No row is left to label. Run the full fit."
+    if more == 0:
+        return "Run the full fit, or go on while the curve rises."
+    start = "The budget is spent, and the goal is not yet met. " * (state == "budget spent")
+    if more is not None:
+        return f"{start}About {counted(more, 'more label')}."
+    when = f"The goal is judged next at {counted(next_look or answers.n_given, 'label')}."
+    if answers.measures.sum() < _ROWS_TO_DESPAIR:
+        return start + when
+    return f"{start}So far the goal looks out of reach: a looser bound may be needed. {when}"

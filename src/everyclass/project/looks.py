@@ -1,0 +1,169 @@
+"""A project's full fits: the looks at which they may earn `met`, and the versions that are kept."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from everyclass.data.descriptions import Descriptions
+from everyclass.errors import InputError, counted
+from everyclass.evaluate.schema import Report
+from everyclass.io.files import locked
+from everyclass.model import Fitted
+from everyclass.model.versions import version_folder, version_numbers
+from everyclass.placement import on_device
+from everyclass.progress import Clock
+from everyclass.project.answers import Answers
+from everyclass.project.full_fit import WorseModel, full_fit, is_met, why_worse
+from everyclass.project.log import Log
+from everyclass.project.schedule import FIRST_RANDOM, Schedule
+
+log = logging.getLogger("everyclass")
+Labeled = Callable[[], tuple[Answers, Descriptions]]  # asked once it is the fit's turn
+_LOCK, _SECONDS_FOR_ANOTHER_FIT = ".fit.lock", 3600
+# A `met` is about the rows there were. It lapses when this share of the sample is new.
+_MOST_WAITING = 0.05
+
+
+def schedule_of(answers: Answers) -> Schedule:
+    config, most = answers.rows.config, answers.n_given + int(answers.is_open.sum())
+    return Schedule.of(config.requirements, config.budget, most)
+
+
+class Looks:
+    """One fit runs at a time, in all processes. `problem` says why the last look failed."""
+
+    def __init__(self, folder: Path, log: Log, encoding: threading.RLock) -> None:
+        self._folder, self._log, self._encoding = folder, log, encoding
+        self.is_judging, self.problem = False, ""
+        self._failed_before: int | None = -1  # the look after one that could not be fitted
+        self._loaded: tuple[int, Fitted] | None = None
+
+    @property
+    def version(self) -> int | None:
+        return max(version_numbers(self._folder), default=None)
+
+    def _model(self, number: int) -> Fitted:
+        if (loaded := self._loaded) is None or loaded[0] != number:
+            self._loaded = loaded = number, Fitted.load(version_folder(self._folder, number))
+        return loaded[1]
+
+    def _taken(self, answers: Answers) -> list[Any]:
+        query = "SELECT labels, tail, is_met FROM looks WHERE goal = ? ORDER BY labels"
+        return self._log.read(query, answers.rows.config.goal_key)
+
+    def _tail_due(self, answers: Answers) -> float:
+        """A look waits until the random sample is whole."""
+        is_ready = not answers.n_waiting and answers.measures.sum() >= FIRST_RANDOM
+        if not (answers.rows.config.requirements and is_ready and len(answers.class_sizes) > 1):
+            return 0.0
+        taken = [(labels, tail) for labels, tail, _ in self._taken(answers)]
+        return schedule_of(answers).tail_due(answers.n_given, taken)
+
+    def not_yet(self, answers: Answers) -> str:
+        last = max([answers.n_given, *(labels for labels, _, _ in self._taken(answers))])
+        when = "when the data has more rows"
+        if (size := schedule_of(answers).next_look(last)) is not None:
+            when = f"at {counted(size, 'label')}"
+        return f"Looking often finds a `met` by luck, so the goal is judged next {when}."
+
+    def standing(self, answers: Answers) -> Report | None:
+        """The current version's record, if it met this goal on labels that still hold."""
+        query = "SELECT last_entry FROM versions WHERE version = ? AND goal = ?"
+        found = self._log.read(query, number := self.version, answers.rows.config.goal_key)
+        if number is None or not found or found[0][0] < answers.changed_at:
+            return None
+        record = self._model(number).record
+        is_whole = answers.n_waiting <= _MOST_WAITING * len(answers.sample)
+        return record if is_whole and is_met(record) else None
+
+    def _turn(self) -> AbstractContextManager[None]:
+        refusal = f"Another fit of {self._folder} is still running. Wait for it, or end it."
+        return locked(self._folder / _LOCK, refusal, _SECONDS_FOR_ANOTHER_FIT)
+
+    def fit(self, labeled: Labeled, clock: Clock, overwrite: bool) -> Fitted:
+        with self._turn():
+            answers, descriptions = labeled()
+            was_met = self.standing(answers) is not None
+            fitted = self._judged(answers, descriptions, clock)
+            if not overwrite and (why := self._why_worse(fitted, answers)):
+                raise WorseModel(
+                    f"The new model is worse than version {self.version} beyond chance: {why}. "
+                    "That version stays. Check the latest labels, or add --overwrite to replace it."
+                )
+            if was_met and not is_met(fitted.record):
+                folder = version_folder(self._folder, self.version or 0)
+                log.warning(
+                    f"The earlier model met the goal, and this does not. It is in {folder}."
+                )
+            self._keep(fitted, answers)
+            return fitted
+
+    def take_if_due(self, labeled: Labeled, stop: threading.Event) -> None:
+        """Its model is kept if it meets the goal."""
+
+        def heed(stage: str, done: float) -> None:
+            if stop.is_set():
+                raise CancelledError
+
+        answers = labeled()[0]
+        following = schedule_of(answers).next_look(answers.n_given)
+        if following == self._failed_before or not self._tail_due(answers):
+            return
+        self.is_judging, self.problem = True, ""
+        try:
+            with self._turn(), suppress(CancelledError):
+                answers, descriptions = labeled()
+                if self._tail_due(answers):  # or another process has just taken it
+                    clock = Clock(answers.rows.config.settings.time_limit)
+                    clock.listener = heed
+                    fitted = self._judged(answers, descriptions, clock)
+                    if is_met(fitted.record) and not self._why_worse(fitted, answers):
+                        self._keep(fitted, answers)
+        except InputError as error:
+            self._failed_before, self.problem = following, f"The goal cannot be judged. {error}"
+            log.warning(self.problem)
+        finally:
+            self.is_judging = False
+
+    def _judged(self, answers: Answers, descriptions: Descriptions, clock: Clock) -> Fitted:
+        """Once a look has found the goal met, a refit may find so again at the same risk."""
+        config, due = answers.rows.config, self._tail_due(answers)
+        again = [tail * was_met for _, tail, was_met in self._taken(answers)[-1:]]
+        with self._encoding, on_device(config.settings.device):
+            tail, not_yet = due or sum(again), self.not_yet(answers)
+            fitted = full_fit(answers, descriptions, tail, not_yet, clock)
+        if due:
+            look = config.goal_key, answers.n_given, due, is_met(fitted.record)
+            self._log.write("INSERT INTO looks VALUES (?, ?, ?, ?)", [look])
+        return fitted
+
+    def _why_worse(self, fitted: Fitted, answers: Answers) -> str | None:
+        with self._encoding, on_device(answers.rows.config.settings.device):
+            return why_worse(self._model(n), fitted, answers) if (n := self.version) else None
+
+    def _keep(self, fitted: Fitted, answers: Answers) -> None:
+        number = (self.version or 0) + 1
+        version = number, answers.rows.config.goal_key, answers.last_entry
+        self._log.write("INSERT OR REPLACE INTO versions VALUES (?, ?, ?)", [version])
+        fitted.save(version_folder(self._folder, number), overwrite=True)
+        self._loaded = number, fitted
+        self.note_figure(answers, fitted.record)
+
+    def note_figure(self, answers: Answers, record: Report) -> None:
+        objective, key = record["objective"], answers.rows.config.goal_key
+        if objective["value"] is not None and objective["interval"] is not None:
+            point = key, answers.n_given, objective["value"], *objective["interval"]
+            with suppress(InputError):  # a project that cannot be written to can still be read
+                self._log.write("INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?)", [point])
+
+    def history(self, answers: Answers) -> list[Any]:
+        """The objective against the number of labels, with its interval."""
+        query = "SELECT labels, value, low, high FROM history WHERE goal = ? AND labels <= ?"
+        key = answers.rows.config.goal_key
+        return self._log.read(f"{query} ORDER BY labels", key, answers.n_given)

@@ -1,0 +1,186 @@
+"""A project's data in memory, with an id for each row that survives sorting and adding rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyclass.data import labels, sheets
+from everyclass.data.added_labels import AddedLabels, filled_labels, open_sheets
+from everyclass.data.classes import ClassFinder
+from everyclass.data.ids import mixed, row_ids
+from everyclass.errors import InputError, listed, quoted
+from everyclass.io import folders
+from everyclass.io.cells import as_text, decoded, is_opaque, is_string, to_mask
+from everyclass.io.formats import open_table
+from everyclass.io.spelling import Spelling
+from everyclass.io.table import Chunk, Data, Expected, Remarks, Table, rows_per_chunk
+from everyclass.labeling.pool import sheet_of
+from everyclass.labeling.sheets import Sheet
+
+if TYPE_CHECKING:
+    from everyclass.project.config import Config
+    from everyclass.project.log import Log
+
+
+def stamp_of(config: Config) -> tuple[int, int] | None:
+    """It changes with the data. None while a program is replacing the file."""
+    try:
+        status = config.data.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+class Rows:
+    """Positions count from 0. `order` is one random order of all the rows that can be labeled.
+
+    `in_data` are the data's own labels, as codes into `classes`.
+    """
+
+    def __init__(self, config: Config, log: Log) -> None:
+        self.config, self.stamp, label = config, stamp_of(config), str(config.columns.label)
+        table = open_table(config.data, config.options, Expected(label=label, every_row=True))
+        if not (chunks := list(table.chunks())):
+            raise table.no_rows()
+        for chunk in chunks:
+            table.report_faults(chunk, "are left out")
+        self.warnings = table.remarks.new_warnings()
+        is_usable = np.concatenate([chunk.sound() for chunk in chunks])
+        columns = [sheets.joined(one) for one in zip(*(c.columns for c in chunks), strict=True)]
+        lines, names = np.concatenate([chunk.lines for chunk in chunks]), table.names
+        label_at = folders.LABEL_AT if table.files else table.find(label)
+        if label_at is None:
+            label_at, names = len(names), [*names, label]
+            columns.append(pa.nulls(len(lines), pa.string()))
+        self.label_at, self.label, self._chunk = label_at, names[label_at], Chunk(columns, lines)
+        self._table = replace(table, names=names)
+        self.content = {name: columns[at] for at, name in enumerate(names) if at != label_at}
+        is_usable &= np.any([_is_filled(cells) for cells in self.content.values()], axis=0)
+        self.is_usable = is_usable
+        self.spelling = Spelling(self.labeled_as(columns[label_at]), config.options)
+        self._find_classes()
+        self._identify(log)
+
+    def __len__(self) -> int:
+        return len(self._chunk)
+
+    def finder(self) -> ClassFinder:
+        where = f"column {quoted(self.label)} of {self._table.source}"
+        return ClassFinder.of(self.config.columns, where, are_codes=True)
+
+    def _find_classes(self) -> None:
+        cells, counts = self._chunk.columns[self.label_at], Counter[str]()
+        labels.count_names(cells.filter(pa.array(self.is_usable)), counts, is_label=True)
+        index = self.finder().find(counts)
+        self.classes = index.classes
+        self.in_data = np.where(self.is_usable, index.codes(cells), labels.UNLABELED)
+        self.label_types = {labels.type_of(cells)} if (self.in_data >= 0).any() else set()
+
+    def _identify(self, log: Log) -> None:
+        """Ids go by the columns that the data had at first. Copies are told apart by a count."""
+        ignored = [self._table.require(name, "--ignore") for name in self.config.columns.ignore]
+        names = [name for name in self.content if self._table.find(name) not in ignored]
+        names, self.seed = log.origin(names, self.config.settings.seed)
+        if lacking := [name for name in names if name not in self.content]:
+            raise InputError(
+                f"{self._table.source} no longer has {listed(lacking)}, by which the project knows "
+                "its rows. Restore that, and leave a column out with `ignore` in the settings."
+            )
+        ids = row_ids(self._chunk, self.spelling, names)
+        self.ids = mixed(ids, pd.Series(ids).groupby(ids).cumcount().to_numpy())
+        self._index, self.keys = pd.Index(self.ids), self.keys_of(self.ids)
+        order = np.argsort(self.keys)
+        self.order = order[self.is_usable[order]]
+
+    def keys_of(self, ids: np.ndarray) -> np.ndarray:
+        """Places in the random order, from 0 to 1. A row keeps its own whatever the others do."""
+        return mixed(ids, np.full(len(ids), self.seed)).view(np.uint64) / 2**64
+
+    def positions_of(self, ids: Sequence[int]) -> np.ndarray:
+        """-1 for a row that has left the data."""
+        return self._index.get_indexer(np.array(ids, np.int64))
+
+    def checked(self, numbers: Sequence[int]) -> np.ndarray:
+        """The positions of the rows that a user names by their numbers."""
+        for number in numbers:
+            is_whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+            if not (is_whole and 1 <= number <= len(self) and self.is_usable[number - 1]):
+                raise InputError(
+                    f"{self._table.source} has no readable row {number!r}. "
+                    f"Its rows are numbered from 1 to {len(self):,}."
+                )
+        return np.array(numbers, np.int64) - 1
+
+    def chunk(self, positions: np.ndarray) -> Chunk:
+        columns = [cells.take(positions) for cells in self._chunk.columns]
+        return Chunk(columns, self._chunk.lines[positions])
+
+    def labeled_as(self, cells: pa.Array) -> Table:
+        """The data with these labels in place of its own."""
+        columns = list(self._chunk.columns)
+        columns[self.label_at], size = cells, rows_per_chunk(len(columns))
+        parts = [slice(start, start + size) for start in range(0, len(self), size)]
+        chunks = [
+            Chunk(
+                [cells[part] for cells in columns],
+                self._chunk.lines[part],
+                dict.fromkeys(np.flatnonzero(~self.is_usable[part]).tolist(), "unreadable rows"),
+            )
+            for part in parts
+        ]
+        remarks = Remarks(self._table.source, self._table.remarks.unit)
+        return replace(self._table, chunks=lambda: iter(chunks), remarks=remarks)
+
+    def table(self, positions: np.ndarray) -> pa.Table:
+        numbers = {sheets.free_number_column(self.content): positions + 1}
+        cells = {name: cells.take(positions) for name, cells in self.content.items()}
+        return pa.table(numbers | cells)
+
+    def frame(self, positions: np.ndarray) -> pd.DataFrame:
+        return self.table(positions).to_pandas()
+
+    def sheet(self, positions: np.ndarray) -> Sheet:
+        return sheet_of(self.spelling, self.chunk(positions).columns, positions, self.label)
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        readable = [as_text(cells) for cells in self.content.values() if not is_opaque(cells)]
+        texts = [cells.cast(pa.large_string()).fill_null("") for cells in readable]
+        space = pa.scalar(" ", pa.large_string())
+        return pc.binary_join_element_wise(pa.repeat(space, len(self)), *texts, space)
+
+    def count_words(self, words: Sequence[str]) -> np.ndarray:
+        """How many of them each row has, in any column and any case."""
+        found = (pc.match_substring(self._texts, word, ignore_case=True) for word in words)
+        return np.sum([np.zeros(len(self), int), *map(to_mask, found)], axis=0)
+
+    def read_sheet(
+        self, sheet: Data, known: Counter[str]
+    ) -> tuple[dict[int, str], bool, list[str]]:
+        """Its labels by position, whether it is a review, and warnings. `known` sizes classes."""
+        table, finder = self.labeled_as(pa.nulls(len(self), pa.string())), self.finder()
+        finder.kept.update(known)
+        filled = open_sheets([sheet], [table], self.label, finder)
+        index = finder.find(known, filled_labels(filled))
+        columns, options = self.config.columns, self.config.options
+        added = AddedLabels(filled, [table], self.label_at, index, columns, options)
+        positions = added.labeled_rows()[0] - 1
+        chunk, at = added.laid_over(self.chunk(positions), positions + 1, self.label_at)
+        found = dict(zip(positions.tolist(), chunk.columns[at].to_pylist(), strict=True))
+        return found, filled[0].is_review, added.warnings
+
+
+def _is_filled(cells: pa.Array) -> np.ndarray:
+    cells = decoded(cells)
+    return to_mask(
+        (pc.not_equal(cells, "") if is_string(cells) else cells.is_valid()).fill_null(False)
+    )
