@@ -21,6 +21,7 @@ from everyclass import migrations
 from everyclass.errors import InputError
 from everyclass.io.files import check_output, locked, replacing_file, writing
 from everyclass.migrations import FORMAT_VERSION, OLD_WEIGHTS
+from everyclass.model.versions import is_project, model_in
 from everyclass.report import page
 from everyclass.settings import Location
 
@@ -45,7 +46,8 @@ def claimed(path: Location) -> AbstractContextManager[None]:
 
 
 def check_destination(path: Location, overwrite: bool) -> None:
-    folder = Path(path)
+    if is_project(folder := Path(path)):
+        raise InputError(f"{path} is a project, which keeps its own models. Choose another folder.")
     check_output(folder / MANIFEST, ())
     names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
     # What an interrupted fit or save left behind is no reason to refuse.
@@ -123,7 +125,7 @@ def _sweep(folder: Path, weights_file: Path) -> None:
 
 def read_folder(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The manifest and the arrays, in the format that they were written in."""
-    folder = Path(path)
+    folder = Path(model_in(path))
     folder = folder.parent if folder.name == MANIFEST and folder.is_file() else folder
     while True:
         before = _identity(folder / MANIFEST)

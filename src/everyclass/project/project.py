@@ -150,6 +150,16 @@ class Project:
     def _descriptions(self, answers: Answers) -> Descriptions:
         return tuple((answers.renamed.get(name, name), text) for name, text in self._described)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As its project.toml has them."""
+        return deepcopy(self._answers.rows.config.stored)
+
+    @property
+    def version(self) -> int | None:
+        """The number of the current model, which `everyclass.load` opens."""
+        return self._looks.version
+
     def close(self) -> None:
         """Ends its threads. All labels are on disk whether or not this is called."""
         for job in [*self._jobs, *([self._loop.embedding] if self._loop else [])]:
@@ -338,7 +348,7 @@ class Project:
         """Writes `labels` with the data's columns, in the format that the name's suffix says."""
         rows, given = self._now().rows, self.labels
         check_output(path, [rows.config.data, self._log.path, self.folder / versions.SETTINGS])
-        if Path(path).is_file() and not overwrite:
+        if path != "-" and Path(path).is_file() and not overwrite:
             raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
         table = rows.table(given.pop("row").to_numpy() - 1)
         for name, cells in given.rename(columns={"label": rows.label}).items():

@@ -1,0 +1,69 @@
+"""The commands on a project: `labels`, and what `fit` and `inspect` do when they are given one."""
+
+from __future__ import annotations
+
+import logging
+from typing import Annotated, Any
+
+import typer
+
+from everyclass.cli import common
+from everyclass.errors import InputError, counted
+
+log = logging.getLogger("everyclass")
+
+
+def labels(
+    project: Annotated[str, typer.Argument(metavar="PROJECT", help="A folder that label made.")],
+    out: common.Out = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file.")] = False,
+) -> None:
+    """Write a project's labeled rows as a table, with who gave each label, when and how."""
+    from everyclass.project import Project
+
+    Project(project).write_labels(out or "-", overwrite=overwrite)
+
+
+def fit_project(
+    folder: str, out: str | None, overwrite: bool, strict: bool, as_json: bool, **keywords: Any
+) -> None:
+    """The flags that are given change its settings."""
+    from everyclass.project import Project
+
+    if out is not None:
+        raise InputError(f"A project keeps its own models, and {folder} is one. Drop --out.")
+    project = Project(folder, **keywords)
+    common.check_strict(strict, project.settings.get("require", ()))
+    model = project.fit(overwrite=overwrite, progress=True)
+    log.info(f"Kept the model as version {project.version} of {folder}.")
+    common.finish(model.report, folder, as_json, strict)
+
+
+def inspect_project(folder: str, as_json: bool) -> None:
+    """From what is on disk: it embeds and fits nothing."""
+    from everyclass.api import load
+    from everyclass.project import Project
+    from everyclass.report import terminal
+
+    project = Project(folder)
+    given, version = project.labels, project.version
+    found: dict[str, Any] = {
+        "settings": project.settings,
+        "labels": {str(name): int(n) for name, n in given["label"].value_counts().items()},
+        "drawn": {how: int(n) for how, n in given["drawn"].value_counts().items()},
+        "measuring": int(given["measures"].sum()),
+        "version": version,
+        "report": load(folder).report if version else None,
+    }
+    if as_json:
+        common.print_json(found)
+        return
+    target, classes = terminal.console(), terminal.table("class", "labels")
+    for name, count in found["labels"].items():
+        classes.add_row(terminal.plain(name), f"{count:,}")
+    lines = [f"{name}: {value}" for name, value in project.settings.items()]
+    lines.append(f"{counted(len(given), 'label')}, of which {found['measuring']:,} measure.")
+    lines.append(f"The current model is version {version}." if version else "It has no model yet.")
+    target.print(terminal.plain("\n".join(lines)), "", classes, "")
+    if version:
+        terminal.show(found["report"], target, folder)
