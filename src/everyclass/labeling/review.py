@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -168,10 +169,8 @@ def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:
         from everyclass.training.fit import train
 
         log.info("The model has no out-of-fold scores for these rows, so they are fitted anew.")
-        quick = {"checks": False, "trade_offs": False, "explains": False}
-        anew = train(
-            model.plan, rows, None, model.goal, None, Settings().completed(), Clock(), **quick
-        )
+        quick = partial(train, checks=False, trade_offs=False, explains=False)
+        anew = quick(model.plan, rows, None, model.goal, None, Settings().completed(), Clock())
         is_seen &= ~_take_scores(anew, ids, scores)
     if is_seen.any():
         log.warning(
