@@ -189,7 +189,7 @@ class SimpleIntervals:
 
     def _answered(self, metric: metrics.Answered, tail: float) -> Interval:
         if self.coverage_rows:
-            share = min(self.confusion.coverage.sum(), 1.0)
+            share = np.minimum(self.confusion.coverage.sum(), 1.0)
             low, high = _pair(self._covered(share, tail))
         else:
             share, (low, high) = self.confusion.answered, self._by_draws(metric, tail)

@@ -79,7 +79,7 @@ def _read(
     model: Fitted, table: Table, label_at: int, options: ReadOptions, sample_weight: Any
 ) -> tuple[Dataset, list[Ticket | None]]:
     """Every usable row with its ticket. A class that the model lacks has the code past its last."""
-    plan, parts, tickets = model.plan, [], list[Ticket | None]()
+    plan, batches, tickets = model.plan, [], list[Ticket | None]()
     # The figures are of this very pool, whose rows were drawn one by one: groups do not matter.
     table, sampling = sampled_as(table, label_at, plan, "none", sample_weight)
     spelling = Spelling(table, options, plan.decimal, plan.date_order)
@@ -94,9 +94,9 @@ def _read(
             texts_at(chunk.columns[label_at], is_unknown),
         )
         rows.labels[is_unknown], rejected = len(plan.classes), rejected + len(faults)
-        parts.append(rows.take(is_usable))
-        tickets += _tickets(table, chunk.select(is_usable), parts[-1].labels >= 0)
-    if not any((part.labels >= 0).any() for part in parts):
+        batches.append(rows.take(is_usable))
+        tickets += _tickets(table, chunk.select(is_usable), batches[-1].labels >= 0)
+    if not any((batch.labels >= 0).any() for batch in batches):
         raise InputError(
             f"There is no labeled row in the audit {table.source}. Fill in its column "
             f"{quoted(table.names[label_at])}, or give the file that the labels were saved to."
@@ -106,7 +106,7 @@ def _read(
             f"{table.source} has rows of {len(audits)} audits, whose chances do not add up. "
             "Evaluate each by itself, or draw one larger audit."
         )
-    return replace(Dataset.joined(parts), rejected=rejected), tickets
+    return replace(Dataset.joined(batches), rejected=rejected), tickets
 
 
 def _tickets(table: Table, chunk: Chunk, is_labeled: np.ndarray) -> Iterator[Ticket | None]:

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from everyclass.evaluate import record as _record
-from everyclass.evaluate.record import UNSEEN_SUBGROUP, Outcomes, about, estimate, intervals_of
 from everyclass.evaluate.schema import Report
 from everyclass.report import page, terminal
-
-__all__ = ["UNSEEN_SUBGROUP", "Outcomes", "about", "estimate", "intervals_of"]
 
 
 class Evaluation(dict[str, Any]):
@@ -28,7 +24,3 @@ def for_users(record: Report) -> Report:
     if "test" in record:
         shown["test"] = for_users(record["test"])
     return cast(Report, shown)
-
-
-def evaluate(*arguments: Any, **keywords: Any) -> Evaluation:
-    return Evaluation(_record.evaluate(*arguments, **keywords))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from everyclass.evaluate.schema import (
 )
 from everyclass.goals.goal import kind_of
 from everyclass.goals.requirements import Requirement, parse_requirement
-
-Record = dict[str, Any]
 
 
 class GoalWords(NamedTuple):
