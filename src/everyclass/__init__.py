@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from everyclass.estimators.classifier import CSSTClassifier
     from everyclass.estimators.selection import GoalScorer, LabeledKFold
     from everyclass.estimators.tuner import GoalTuner
+    from everyclass.project import Project
 
 __all__ = [
     "CSSTClassifier",
@@ -21,6 +22,7 @@ __all__ = [
     "InputError",
     "LabeledKFold",
     "Model",
+    "Project",
     "fit",
     "load",
     "sample",
@@ -32,6 +34,7 @@ _HOMES = {
     "load": "api",
     "sample": "api",
     "Model": "api",
+    "Project": "project",
     "CSSTClassifier": "estimators.classifier",
     "GoalScorer": "estimators.selection",
     "GoalTuner": "estimators.tuner",

@@ -37,14 +37,14 @@ def text(help_text: str, metavar: str, section: str = EVERYDAY) -> Any:
     )
 
 
-ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that fit wrote.")]
-DataPath = Annotated[
-    str,
-    typer.Argument(
-        metavar="DATA",
-        help="A table (CSV, Parquet, Excel or JSON Lines; - reads standard input), "
-        "or a folder of images or text files with a subfolder for each class.",
-    ),
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or a project.")]
+_DATA = (
+    "A table (CSV, Parquet, Excel or JSON Lines; - reads standard input), "
+    "or a folder of images or text files with a subfolder for each class."
+)
+DataPath = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
+DataOrProject = Annotated[
+    str, typer.Argument(metavar="DATA|PROJECT", help=f"{_DATA} Or a project's folder.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON record.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 3 unless every requirement is met.")]
@@ -76,7 +76,7 @@ def flags(*wanted: type[Declared] | str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**given: Any) -> None:
-            unset = {one.name for one in chosen if given[one.name] is None}
+            unset = {one.name for one in chosen if given[one.name] is one.default}
             takes_device(command)(**{n: value for n, value in given.items() if n not in unset})
 
         *named, _ = (signature := inspect.signature(command, eval_str=True)).parameters.values()
@@ -139,8 +139,7 @@ def as_flags(keywords: dict[str, Any]) -> list[str]:
     words = []
     for name, given in keywords.items():
         for value in given if isinstance(given, list) else [given]:
-            if value is not False:
-                words += [flag_of(name)] if value is True else [flag_of(name), str(value)]
+            words += [flag_of(name)] if value is True else [flag_of(name), str(value)]
     return words
 
 

@@ -12,6 +12,7 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import text
+from everyclass.cli.project import fit_project
 from everyclass.declaration import flag_of
 from everyclass.errors import InputError
 from everyclass.settings import DATA, DataSettings, GoalSettings, ReadOptions, Settings
@@ -28,8 +29,10 @@ _EXACT = (
 
 @common.flags(DataSettings, GoalSettings, Settings)
 def fit(
-    data: common.DataPath,
-    out: common.ModelOut,
+    data: common.DataOrProject,
+    out: Annotated[
+        str | None, text("The folder to write the model to; a project needs none.", "MODEL")
+    ] = None,
     val: Annotated[
         str | None, text("Labeled rows to tune and measure on, in place of folds.", "DATA", DATA)
     ] = None,
@@ -43,13 +46,18 @@ def fit(
 ) -> None:
     """Train a model for a goal on partly labeled data."""
     started = time.monotonic()
-    common.check_strict(strict, keywords.get("require", ()))
     from everyclass import api
     from everyclass.labeling.rounds import require_earlier_sheets
     from everyclass.model.folder import CHECKPOINT, HISTORY, claimed
+    from everyclass.model.versions import is_project
     from everyclass.training.gradient import is_first_rank, sharing_rows
 
-    log, resume = logging.getLogger("everyclass"), keywords["resume"]
+    if is_project(data):
+        return fit_project(data, out, overwrite, strict, as_json, val=val, test=test, **keywords)
+    if out is None:
+        raise InputError("Give --out, the folder to write the model to.")
+    common.check_strict(strict, keywords.get("require", ()))
+    log, resume = logging.getLogger("everyclass"), keywords.get("resume", False)
     checkpoint, history = Path(out) / CHECKPOINT, Path(out) / HISTORY
     overwrite |= resume and checkpoint.exists()  # the run that left it was allowed to write there
     with claimed(out) if is_first_rank() else nullcontext(), sharing_rows():
@@ -130,10 +138,11 @@ def tune(
     from everyclass.data.stated_goal import StatedGoal
     from everyclass.data.training import TrainingData
     from everyclass.model.folder import MANIFEST, check_destination
+    from everyclass.model.versions import is_project
     from everyclass.training.scores import tune_table
 
     check_destination(out, overwrite)
-    if Path(data).name == MANIFEST or (Path(data) / MANIFEST).is_file():
+    if Path(data).name == MANIFEST or (Path(data) / MANIFEST).is_file() or is_project(data):
         given = keywords | {"score": score, "exact": exact}
         of_a_model = GoalSettings.declarations() | ReadOptions.declarations()
         idle = [flag_of(n) for n in given if n not in of_a_model and given[n] is not None]

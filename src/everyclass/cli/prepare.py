@@ -11,23 +11,30 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, text
+from everyclass.cli.project import inspect_project
 from everyclass.data.split.settings import SplitSettings
+from everyclass.errors import InputError
 from everyclass.settings import DataSettings, ReadOptions
 
 log = logging.getLogger("everyclass")
 
 
 @common.flags(DataSettings)
-def inspect(data: common.DataPath, as_json: common.AsJson = False, **keywords: Any) -> None:
+def inspect(data: common.DataOrProject, as_json: common.AsJson = False, **keywords: Any) -> None:
     """Show how data will be read, and check it for copies and drift.
 
-    Trains nothing and loads no encoder.
+    Trains nothing and loads no encoder. Of a project, it shows the settings, labels and model.
     """
     from everyclass.data.correcting import corrected
     from everyclass.data.inspection import check_unfitted, describe
     from everyclass.data.training import TrainingData
     from everyclass.evaluate.findings import as_warning
+    from everyclass.model.versions import is_project
 
+    if is_project(data):
+        if flags := common.as_flags(keywords):
+            raise InputError(f"{flags[0]} is for data, and {data} is a project. Drop it.")
+        return inspect_project(data, as_json)
     source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
     plan, dataset = corrected(source, *source.read(source.guessed(need_features=False)))
     description = describe(plan, dataset)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from everyclass import report
-from everyclass.cli import cache, demo, fit, labeling, prepare, use
+from everyclass.cli import cache, demo, fit, labeling, prepare, project, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 
@@ -32,6 +32,7 @@ for command in (
     labeling.suggest,
     labeling.review,
     labeling.audit,
+    project.labels,
     use.export,
     use.monitor,
     fit.tune,
