@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from everyclass.data.checks.sample import Scale, evenly
+from everyclass.data.checks.sample import evenly
+from everyclass.data.checks.summary import SECOND_HALF, Summary, most_summarised
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 
 _LEAST_SAMPLE, _MOST_SAMPLE = 20_000, 100_000
-_MOST_CELLS = 10_000_000
-_MOST_NEIGHBOURS = 3000
+_MOST_CELLS, _BLOCK_CELLS = 10_000_000, 1_000_000
 # Of rows like the labeled ones about 5% count as far, and more when rare classes grow common.
 _SOME_FOREIGN, _ALL_FOREIGN = 0.4, 0.8
 LEAST_POOL = 20
@@ -29,36 +27,22 @@ def sample_pool(pool: np.ndarray, n_labeled: int, n_classes: int, seed: int) -> 
 
 
 def familiar(plan: Plan, labeled: Dataset, pool: np.ndarray) -> np.ndarray:
-    """Which pool rows to keep. A row is far if it is further from every labeled row than 95% of
-    labeled rows are from each other. Far rows only go when there are too many to be chance.
+    """Which pool rows to keep. A row is far if a summary of the labeled rows finds it unusual, and
+    more so than is typical of any class. Far rows only go when there are too many to be chance.
     """
-    from sklearn.neighbors import NearestNeighbors
-
     everything = np.ones(len(pool), dtype=bool)
+    case = labeled.ids if labeled.groups is None else cases(labeled.groups)
+    labeled = labeled.take(np.unique(case, return_index=True)[1])  # repeats would look familiar
     if len(pool) < LEAST_POOL or len(labeled) < LEAST_POOL or not plan.categories:
         return everything
-    labeled = labeled.take(evenly(labeled.labels, _MOST_NEIGHBOURS))
-    # A scale taken from a few labeled rows alone would draw them together, and the pool apart.
-    own = Scale.of(plan, labeled.inputs)
-    scale = Scale.of(plan, np.vstack([labeled.inputs, pool[:_MOST_NEIGHBOURS]]))
-    scale = replace(scale, spread=np.minimum(scale.spread, 3 * own.spread))
-    known, distinct = np.unique(scale.apply(labeled.inputs), axis=0, return_index=True)
-    if len(known) < LEAST_POOL:
-        return everything
-    labels = labeled.labels[distinct]
-    search = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(known)
-    if labeled.groups is None:
-        gaps = search.kneighbors()[0][:, 0]
-    else:  # to the nearest row of another case
-        case = cases(labeled.groups)[distinct]
-        distances, nearest = search.kneighbors(n_neighbors=min(len(known) - 1, 50))
-        is_other = case[nearest] != case[:, None]
-        gaps = np.where(is_other, distances, distances[:, -1:]).min(axis=1)
-    reach = np.full(labels.max() + 1, np.quantile(gaps, 0.95))
-    for code in np.unique(labels):
-        reach[code] = max(reach[code], np.quantile(gaps[labels == code], 0.95, method="lower"))
-    distances, nearest = search.kneighbors(scale.apply(pool))
-    is_far = distances[:, 0] > reach[labels[nearest[:, 0]]] * 1.001
+    labeled = labeled.take(evenly(labeled.labels, most_summarised(len(plan.categories))))
+    labeled = labeled.take(np.argsort(labeled.labels, kind="stable"))  # both halves get each class
+    summary, tried = Summary.of(plan, labeled.inputs), labeled.take(SECOND_HALF)
+    distances = summary.distances(tried.inputs).sum(axis=1)
+    typical = [np.median(distances[tried.labels == code]) for code in np.unique(tried.labels)]
+    reach = 1.001 * max(np.quantile(distances, 0.95, method="higher"), *typical)
+    blocks = np.array_split(pool, pool.size // _BLOCK_CELLS + 1)
+    is_far = np.concatenate([summary.distances(block).sum(axis=1) > reach for block in blocks])
     if is_far.mean() < _SOME_FOREIGN:
         return everything
     return ~is_far & (is_far.mean() < _ALL_FOREIGN)

@@ -19,8 +19,8 @@ from everyclass.goals.confusion import effective_rows
 EMBEDDING = "the embedding"
 _AXES, _DIRECTIONS, _UNUSUAL = 6, 24, 0.02
 _MOST_ROWS, _MOST_CELLS, _ENOUGH_ROWS = 10_000, 1_500_000, 500
-# Directions come from one half of the rows and are tried on the other, as they will be on new rows.
-_FIRST_HALF, _SECOND_HALF = slice(0, None, 2), slice(1, None, 2)
+# Scale and directions come from one half of the rows, and are tried on the other as on new rows.
+FIRST_HALF, SECOND_HALF = slice(0, None, 2), slice(1, None, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +64,10 @@ class Summary:
         n_axes: int = _AXES,
     ) -> Self:
         """Of the first rows. Each counts as the share `independence` of an independent one."""
-        inputs = inputs[: np.clip(_MOST_CELLS // inputs.shape[1], _ENOUGH_ROWS, _MOST_ROWS)]
+        inputs = inputs[: most_summarised(inputs.shape[1])]
         weights = np.ones(len(inputs)) if weights is None else weights[: len(inputs)]
-        scale = _rounded_scale(plan, inputs)
-        scaled = scale.apply(inputs[_FIRST_HALF]).clip(-10, 10)
+        scale = _rounded_scale(plan, inputs[FIRST_HALF])
+        scaled = scale.apply(inputs[FIRST_HALF]).clip(-10, 10)
         most = max(int(independence * len(scaled)) // 10, 1)  # so that no case can be read back
         sources, axes, owners = _measures(plan, scaled, min(n_axes, most))
         directions = principal_directions(scaled, min(_DIRECTIONS, most))
@@ -99,7 +99,7 @@ class Summary:
         edges, single = np.full_like(self.edges, np.inf), np.zeros_like(self.single)
         for at, is_category in enumerate(self.categorical):
             column = plan.columns[self.owners[at]]
-            measure = values[:, at] if at < n_plain else values[_SECOND_HALF, at]
+            measure = values[:, at] if at < n_plain else values[SECOND_HALF, at]
             # Time moves on, so only its absence is news.
             if not isinstance(column, DateColumn) and column.name != plan.time:
                 edges[at] = edges_of(measure, is_category)
@@ -108,17 +108,17 @@ class Summary:
                 single[at] = np.sum(sizes == 1) / len(measure)
         bins = binned(values, edges)
         plain = histograms(bins[:, :n_plain], as_independent(slice(None)))
-        along = histograms(bins[_SECOND_HALF, n_plain:], as_independent(_SECOND_HALF))
-        distances = self.distances(inputs[_SECOND_HALF]).sum(axis=1)
+        along = histograms(bins[SECOND_HALF, n_plain:], as_independent(SECOND_HALF))
+        distances = self.distances(inputs[SECOND_HALF]).sum(axis=1)
         limit = np.quantile(distances, 1 - _UNUSUAL, method="higher")
-        share = min(np.average(distances >= 0.999 * limit, weights=weights[_SECOND_HALF]), 0.1)
+        share = min(np.average(distances >= 0.999 * limit, weights=weights[SECOND_HALF]), 0.1)
         return replace(
             self,
             edges=edges,
             single=single,
             counts=np.vstack([plain, along]),
             limit=np.array([1.001 * limit]),
-            usual_counts=as_independent(_SECOND_HALF).sum() * np.array([1 - share, share]),
+            usual_counts=as_independent(SECOND_HALF).sum() * np.array([1 - share, share]),
         )
 
     @property
@@ -147,6 +147,10 @@ class Summary:
         scaled, weights = self.scaled(inputs), (1 / self.variances).astype(np.float32)
         along = (scaled @ self.directions.T) * (weights[:-1] - weights[-1])
         return scaled * (along @ self.directions + scaled * weights[-1])
+
+
+def most_summarised(n_features: int) -> int:
+    return int(np.clip(_MOST_CELLS // n_features, _ENOUGH_ROWS, _MOST_ROWS))
 
 
 def _rounded_scale(plan: Plan, inputs: np.ndarray) -> Scale:
