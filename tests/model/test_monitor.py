@@ -61,6 +61,36 @@ def test_an_alarm_names_its_cause(model, change, said):
     assert said in alarms[0] and not any("'marker'" in alarm for alarm in alarms)
 
 
+def test_a_change_of_class_mix_blames_no_column(model):
+    alarms = model.monitor(patients(2000, 1, sick=0.4))["alarms"]
+    assert alarms and all(alarm.startswith("Class ") for alarm in alarms)
+    assert "A column that changed" not in alarms[0]
+    higher = patients(2000, 1).assign(marker=lambda f: f.marker + 1)
+    assert "'marker' has drifted" in model.monitor(higher)["alarms"][0]
+
+
+def test_another_unit_is_named_and_no_bin_lies_below_zero(model):
+    record = model.monitor(patients(500, 1).assign(age=lambda f: f.age / 365))
+    assert "'age' has values about 400 times as small" in record["alarms"][0]
+    assert not any("-" in one["bin"] for one in record["columns"][0]["bins"])
+
+
+def test_postcodes_that_are_emptied_and_a_gain_that_is_zeroed():
+    def rows(n, seed):
+        rng = np.random.default_rng(seed)
+        codes = [f"P{code}" for code in rng.integers(3000, size=n)]
+        gains = rng.lognormal(8, 1, n) * (rng.random(n) < 0.08)
+        return patients(n, seed, 0.2)[["marker", "label"]].assign(postcode=codes, gain=gains)
+
+    data, new = rows(6000, 0), rows(3000, 1)
+    quick = {"learner": "linear", "method": "la", "category": "postcode"}
+    model = everyclass.fit(data.assign(label=data.label[:300]), **quick)
+    assert model.monitor(new)["alarms"] == []
+    (alarm,) = model.monitor(new.assign(postcode=new.postcode[::2]))["alarms"]
+    assert "'postcode' is empty in 50.0%" in alarm
+    assert "'gain' has stopped varying" in model.monitor(new.assign(gain=0))["alarms"][0]
+
+
 def test_the_goal_is_estimated_under_the_new_class_mix():
     model = everyclass.fit(patients(3000, 0, 0.1), objective="macro-f1", learner="linear")
     new = patients(5000, 0, sick=0.5)
@@ -74,11 +104,18 @@ def test_predict_warns_once_of_a_gross_change(model, caplog):
     assert caplog.text.count("far from those") == 1 and "in 'age'," in caplog.text
 
 
-def test_the_summaries_hold_no_cell(model):
-    ages = patients(1500, 0)["age"].to_numpy(np.float32)
-    for name, array in model._fitted.parts.items():
-        if name.startswith(("reference", "class_shares")):
-            assert array.size < 200 and not np.isin(ages.astype(float), array).any()
+def test_the_summaries_give_no_cell_away():
+    rows = patients(400, 0, 0.3)[["age", "marker", "label"]].assign(debt=0.0, bonus=np.nan)
+    rows.loc[7, ["age", "debt", "bonus"]] = 117.31, 7345.67, 812.43
+    model = everyclass.fit(rows, learner="linear", method="la", feature=["debt", "bonus"])
+    arrays, starts = model._fitted.parts, ("reference", "ranges", "class_shares")
+    stored = np.concatenate([a.ravel() for name, a in arrays.items() if name.startswith(starts)])
+    low, high = arrays["reference/edges"][:2, [0, -1]].T
+    worked_out = [high - (high - low) / 6, 200 * arrays["reference/centre"]]
+    secrets = np.array([117.31, 7345.67, 812.43, rows.age.min(), rows.marker.max()])
+    assert not np.isclose(np.concatenate([stored, *worked_out])[:, None], secrets, 1e-4).any()
+    edges = arrays["reference/edges"][0]
+    assert edges.round(1) == pytest.approx(edges)
 
 
 def test_texts_are_compared_by_their_embeddings():
