@@ -14,6 +14,7 @@ from everyclass.data.checks.sample import spans_of
 from everyclass.data.columns import CategoryColumn, NumberColumn, level_of
 from everyclass.data.dataset import Dataset, RowEncoder, require_columns
 from everyclass.errors import InputError, counted, listed, named, quoted
+from everyclass.evaluate.schema import ClassFigures
 from everyclass.goals.calibration import normalised, softmax
 from everyclass.goals.confusion import Confusion, ratio
 from everyclass.goals.prior import likeliest_mix
@@ -338,7 +339,7 @@ def _probability_signs(before: ClassShares, found: np.ndarray) -> np.ndarray:
     return np.sign(means[1] - means[0]) * (chdtrc(1, np.maximum(g, 0)) < 2 * CHANCE / len(mean))
 
 
-def _coverage_signs(entries: list[dict[str, Any]], predicted: np.ndarray, rows: int) -> np.ndarray:
+def _coverage_signs(entries: list[ClassFigures], predicted: np.ndarray, rows: int) -> np.ndarray:
     """The same from the record alone: how often a class is predicted, against its interval."""
     low, high = np.array([entry["coverage_interval"] or (0, 1) for entry in entries]).T
     nearest = np.clip(predicted, low, high)

@@ -34,7 +34,7 @@ from everyclass.modalities import modality_of
 from everyclass.modalities.text import TEXT
 
 MOST_ROWS = 4000
-_CHANCE = 0.02  # of a finding on clean rows, at most: related measures make it far less
+_CHANCE = 0.02  # of a finding on clean rows; less where measures are related
 _LEAST_SIZE = 0.12  # in standard deviations
 _AXES, _FEW_CLASSES, _MOST_NAMED = 10, 8, 4
 _REGIONS, _SCORES = " regions", " scores"  # no column's name starts with a space
@@ -246,9 +246,8 @@ def _is_idle(sides: _Sides, measures: _Measures, name: str) -> bool:
     if sides.scores is None or span is None or any(sides.plan.embedded[span]):
         return False
     at = np.argmax(measures.names == name)
-    for bins, scores in zip(
-        (measures.comparison.bins, measures.pool_bins), sides.scores, strict=False
-    ):
+    labeled = measures.comparison.bins, sides.scores.measured
+    for bins, scores in (labeled, (measures.pool_bins, sides.scores.pool)):
         members, probabilities = np.eye(BINS + 1)[bins[:, at]], softmax(scores)
         by_bin = ratio(members.T @ probabilities, members.sum(axis=0)[:, None])
         explained = ratio((members @ by_bin).var(axis=0), probabilities.var(axis=0))
