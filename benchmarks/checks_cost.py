@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 import everyclass
-from everyclass import training
+from everyclass import fitting
 from everyclass.data.inspection import check_unfitted
 from everyclass.data.training import TrainingData
 from everyclass.model import reference
 from everyclass.settings import DataSettings
+from everyclass.training import fit
 
 SECONDS = Counter()
 
@@ -43,10 +44,14 @@ def main():
     parser.add_argument("--labeled", type=int, nargs="+", default=[500, 5000])
     arguments = parser.parse_args()
     everyclass.fit(table(300, 150))  # so that no library is loaded on the clock
-    for name in ("add_checks", "summaries", "with_cases"):
-        setattr(training, name, timed(getattr(training, name), "checks"))
-    reference.Tally.add = timed(reference.Tally.add, "watching")
-    reference.change = timed(reference.change, "watching")
+    for module, name in ((fit, "findings_of"), (fit, "summaries"), (fitting, "corrected")):
+        setattr(module, name, timed(getattr(module, name), "checks"))
+    for owner, name in (
+        (reference.Tally, "add"),
+        (reference, "moved"),
+        (everyclass.model, "remarks_on"),
+    ):
+        setattr(owner, name, timed(getattr(owner, name), "watching"))
     shares = []
     for labeled in arguments.labeled:
         SECONDS.clear()
@@ -59,7 +64,10 @@ def main():
         shares.append([f"predict, {rows:,} rows", SECONDS["all"], SECONDS["watching"]])
     harness.print_table(
         ["run", "seconds", "of them checks", "added"],
-        [[n, f"{t:.3f}", f"{own:.3f}", f"{own / (t - own):.1%}"] for n, t, own in shares],
+        [
+            [run, f"{whole:.3f}", f"{of_checks:.3f}", f"{of_checks / (whole - of_checks):.1%}"]
+            for run, whole, of_checks in shares
+        ],
     )
     growth = []
     for rows in arguments.rows:

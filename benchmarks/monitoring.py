@@ -60,7 +60,7 @@ def run(folder, most):
     for fault, name, rows in faults(new, other_texts, rng):
         alarms = model.monitor(rows)["alarms"]
         results.append((fault, len(rows), any(repr(str(name)) in one for one in alarms), ""))
-    frame = pd.DataFrame(results, columns=["case", "rows", "alarm", "said"])
+    frame = pd.DataFrame(results, columns=["case", "rows", "alarm", "first_alarm"])
     return frame.assign(task=Path(folder).name)
 
 
@@ -80,7 +80,7 @@ def main():
         results["rows"], [0, 20, 200, 1000, np.inf], labels=["20", "200", "to 1,000", "more"]
     )
     results["case"] += np.where(results["case"] == "clean", ", rows: " + sizes.astype(str), "")
-    rows = [[case, len(own), own.sum()] for case, own in results.groupby("case")["alarm"]]
+    rows = [[case, len(runs), runs.sum()] for case, runs in results.groupby("case")["alarm"]]
     harness.print_table(["case", "runs", "alarms"], rows)
 
 

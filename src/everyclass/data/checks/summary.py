@@ -182,9 +182,11 @@ def _measures(
 
 
 def principal_directions(scaled: np.ndarray, most: int) -> np.ndarray:
+    count = min(most, *scaled.shape)
+    if scaled.shape[1] <= 2 * _DIRECTIONS:  # quicker than loading scikit-learn
+        return np.linalg.svd(scaled, full_matrices=False)[2][:count]
     from sklearn.utils.extmath import randomized_svd
 
-    count = min(most, *scaled.shape)
     return randomized_svd(scaled, count, n_iter=3, random_state=0)[2].astype(np.float32)
 
 
