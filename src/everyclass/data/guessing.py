@@ -341,6 +341,8 @@ def other_share(sizes: np.ndarray, n_cells: int, least: int) -> float:
 
     A level that had just the `least` was stored by luck, and stands for others that were not.
     """
+    if len(sizes) == MAX_LEVELS:  # the cut then fell among the levels of the smallest size
+        least = int(sizes.min()) + 1
     return 0.0 if sizes.sum() == n_cells else float(1 - sizes[sizes > least].sum() / n_cells)
 
 

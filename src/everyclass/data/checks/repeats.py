@@ -34,14 +34,21 @@ def copies(labeled: Dataset, pool: Dataset) -> tuple[np.ndarray, Finding] | None
     labels, rows = labeled.labels, labeled.identity
     if labeled.groups is not None or len(labels) < LEAST_ROWS or not rows.shape[1]:
         return None
-    copy_of = same_rows(np.column_stack([labels, rows]))
-    first, counts = np.unique(copy_of, return_index=True, return_counts=True)[1:]
+    # By their ids, since different texts of rare words may have the same features.
+    ids = labeled.ids
+    _, first, copy_of, counts = np.unique(
+        np.column_stack([labels, ids]),
+        axis=0,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
     extra = np.bincount(labels[first], counts - 1)
     is_full = extra >= np.maximum(10, 0.15 * np.bincount(labels))
     if len(first) < 10 or not is_full.any():
         return None
     if len(pool) >= LEAST_ROWS:
-        both = same_rows(np.vstack([rows, pool.identity]))
+        both = np.unique(np.concatenate([ids, pool.ids]), return_inverse=True)[1]
         recurring = np.bincount(both[len(rows) :], minlength=len(both))[both[first]]
         # Were they natural, the pool would hold about this many of them.
         expected = np.bincount(labels[first], counts * (counts > 1)) * len(pool) / len(rows)
