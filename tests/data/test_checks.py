@@ -46,8 +46,8 @@ def test_copies_that_the_pool_has_too_count_in_full():
 @pytest.mark.parametrize(
     ("way", "kind"),
     [
-        *product(["evaluate", "tune", "test"], ["rows", "groups", "picked", "clean"]),
-        *product(["val"], ["picked", "clean"]),  # it loses shared rows and groups
+        *product(["evaluate", "test"], ["rows", "groups", "picked", "clean"]),
+        *product(["val", "tune"], ["picked", "clean"]),  # these lose shared rows and groups
     ],
 )
 def test_rows_that_cannot_measure_get_no_met_by_any_way(way, kind, tmp_path):
@@ -74,13 +74,14 @@ def test_rows_that_cannot_measure_get_no_met_by_any_way(way, kind, tmp_path):
     )
 
 
-def test_a_finding_on_validation_rows_goes_with_them():
-    rows = people(300, 0)
-    leaky = everyclass.fit(rows, require=["accuracy>=0.6"], **QUICK).tune(val=rows)
-    assert "also in the training data" in leaky.report["requirements"][0]["reason"]
-    again = leaky.tune(val=people(300, 1)).report
-    assert again["requirements"][0]["verdict"] == "met" and "also in" not in str(again["warnings"])
-    assert "--val VAL" in str(leaky.tune(val=people(300, 1), require="none").report)
+def test_retuning_leaves_out_validation_rows_that_were_trained_on():
+    rows, new = people(300, 0), people(300, 1)
+    model = everyclass.fit(rows, require=["accuracy>=0.6"], **QUICK)
+    with pytest.raises(everyclass.InputError, match="in the training data too"):
+        model.tune(val=rows)
+    report = model.tune(val=pd.concat([rows[:100], new])).report
+    assert report["accuracy"]["n"] == 300 and report["requirements"][0]["verdict"] == "met"
+    assert "--val VAL" in str(model.tune(val=new, require="none").report)
 
 
 def test_new_rows_that_equal_training_rows_by_chance_measure():

@@ -2,6 +2,7 @@ import json
 
 import blobs
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from scipy.special import softmax
@@ -125,3 +126,17 @@ def test_tune_reads_and_reports_as_fit_does(run, tmp_path):
     assert run("tune", "scores.parquet", "--out", "model", *goal).returncode == 0
     model = everyclass.load(tmp_path / "model")
     assert model.classes == (0, 1) and model.report["subgroups_before"] == "shared"
+
+
+@pytest.mark.parametrize(
+    "form", [lambda logits: softmax(logits, axis=1), lambda logits: 9 * logits]
+)
+@pytest.mark.parametrize("classes", [["common", "rare"], blobs.CLASSES])
+def test_the_export_of_given_scores_agrees(tune, tmp_path, form, classes):
+    rows = scored(blobs.fresh((60, 60, 60)), form).query("label in @classes")
+    model, _, _ = tune(rows[["label", *(f"p_{name}" for name in classes[len(classes) == 2 :])]])
+    model.export(tmp_path / "rule.onnx")
+    rows = rows.assign(p_rare=rows["p_rare"].mask(rows.index % 20 == 0))
+    session = onnxruntime.InferenceSession(tmp_path / "rule.onnx")
+    _, probabilities = session.run(None, model.export_inputs(rows))
+    assert probabilities == pytest.approx(model.predict_proba(rows), abs=1e-5)

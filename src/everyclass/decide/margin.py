@@ -36,6 +36,7 @@ _WORTHWHILE = 0.7
 # The probabilities count as this many labeled rows, and never as more than there are.
 _BELIEF_ROWS = 10.0
 _AMPLE_PROSPECT = 4.0  # standard errors
+_LEAST_ROWS = 20  # fewer do not calibrate the probabilities
 _BISECTIONS = 3
 
 
@@ -71,7 +72,8 @@ class RuleChooser:
     def choose(self, goal: Goal | None = None) -> Choice:
         goal = goal or self.goal
         wants_margin = bool(goal.requirements) and goal.assure is not False
-        if wants_margin and len(self.oof.labels) and (choice := self._with_margin(goal)):
+        has_rows = len(self.oof.labels) >= _LEAST_ROWS or (goal.assure and len(self.oof.labels))
+        if wants_margin and has_rows and (choice := self._with_margin(goal)):
             return choice
         rule = self.tuned if goal is self.goal else rules.tuned_rule(self.oof, goal)
         return Choice(rule, "none" if wants_margin else None)

@@ -33,9 +33,10 @@ from everyclass.estimators.selection import LabeledKFold
 from everyclass.goals.calibration import softmax
 from everyclass.goals.goal import ObjectiveLike
 from everyclass.learners.estimator import fit_weighted
+from everyclass.learners.given import logit_scale
 from everyclass.model import storage
 from everyclass.report.record import for_users
-from everyclass.training.scores import logit_scale, tune_scores
+from everyclass.training.scores import tune_scores
 
 
 @dataclass(eq=False, repr=False)

@@ -16,11 +16,17 @@ from everyclass.learners import LEARNERS
 from everyclass.learners.base import Member, Predictor
 from everyclass.learners.end_to_end import EndToEnd
 from everyclass.learners.estimator import Estimators
+from everyclass.learners.given import GivenScores
 from everyclass.modalities.base import TrainedEncoder
 
 GOAL, ORDINARY, SHARED = "goal", "ordinary", "shared"
 _BLOCK_ROWS = 4096
-_PREDICTORS = [learner.stores for learner in LEARNERS] + [Predictor, EndToEnd, Estimators]
+_PREDICTORS = [learner.stores for learner in LEARNERS] + [
+    Predictor,
+    GivenScores,
+    EndToEnd,
+    Estimators,
+]
 _KINDS = {predictor.kind: predictor for predictor in _PREDICTORS}
 Arrays = dict[str, np.ndarray]
 

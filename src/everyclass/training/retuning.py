@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from everyclass.data.checks.overlap import without_shared
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import ALWAYS_HELD
 from everyclass.data.stated_goal import StatedGoal
@@ -24,6 +25,7 @@ from everyclass.goals.prior import Mix
 from everyclass.model import Fitted, require_subgroups
 from everyclass.model.classifier import ORDINARY
 from everyclass.model.out_of_fold import OutOfFold
+from everyclass.model.parts import Groups
 from everyclass.training.folding import arrange
 from everyclass.training.record import about_goal
 
@@ -39,6 +41,8 @@ def retune(fitted: Fitted, request: StatedGoal, validation: Dataset | None) -> F
     oof = stored
     if validation is not None:
         require_subgroups(plan, goal, validation, "validation data")
+        groups, labeled = fitted.part(Groups), validation.take(validation.labels >= 0)
+        validation = without_shared(plan, labeled, fitted.trained_on, groups and groups.hashes)
         oof = _scored(fitted, validation, goal, stored, prior)
         of_validation = fitted.check(validation, "validation data")
         findings += [{**one, "of_the_rule": True} for one in of_validation]
@@ -110,7 +114,7 @@ def _scored(
     fitted: Fitted, validation: Dataset, goal: Goal, stored: OutOfFold | None, prior: np.ndarray
 ) -> OutOfFold:
     """The validation rows in place of the held-out ones, beside the stored sample of the pool."""
-    data, classifier = validation.take(validation.labels >= 0), fitted.classifier
+    data, classifier = validation, fitted.classifier
     if len(np.unique(data.labels)) < 2:
         raise InputError("--val has labeled rows of only one class. Give rows of every class.")
     rows = arrange(fitted.plan, data, np.full(len(data), ALWAYS_HELD), goal)

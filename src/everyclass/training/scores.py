@@ -1,11 +1,11 @@
-"""Another model's scores as a learner: their columns, their calibration, and a layer to store."""
+"""Tune a decision rule on another model's scores, and find those among a table's columns."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,12 +23,12 @@ from everyclass.decide.margin import RuleChooser
 from everyclass.decide.trade_off import trade_off
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.evaluate.judge import Doubts
-from everyclass.goals.calibration import Recovery, fit_blend, normalised
+from everyclass.goals.calibration import Recovery
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import Mix
 from everyclass.io.table import Table
-from everyclass.learners.base import Member, Predictor, Trained
-from everyclass.learners.linear import Dense, Features
+from everyclass.learners.base import Member, Predictor
+from everyclass.learners.given import GivenScores, Uncalibrated, are_probabilities
 from everyclass.model import Fitted
 from everyclass.model.classifier import Classifier
 from everyclass.report.terminal import number
@@ -45,15 +45,6 @@ _LONE_SCORE = re.compile(
 _HOW = "Name them with --score CLASS=COL for each class, or for two classes with one --score COL."
 # The position of each class's column. A lone column whose class is not said is under None.
 ScoreColumns = dict[int | None, int]
-# A layer has no logarithm, but it has ramps: between these knots it follows one in straight lines.
-# That keeps the scores' order, and calibration is fitted to what comes out.
-_LOG_KNOTS = 2.0 ** np.arange(-30, 1)
-_LOGIT_KNOTS = np.concatenate([_LOG_KNOTS[6:-1], 1 - _LOG_KNOTS[-3:5:-1]])
-# Scores this small are not bent by the soft clip that a layer puts on its inputs.
-_SHRINK = 1e4
-# How little a probability of 0 is to be believed: a forest says it easily, a linear model never.
-_FLOORS = (1e-6, 1e-3, 0.05)
-_LOGIT_SPREAD = 2.0
 
 
 def _rising_class(dataset: Dataset) -> int:
@@ -87,11 +78,10 @@ def tune_table(
     dataset.notes.append(f"Read {kind}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}.")
     for note in dataset.notes:
         log.info(note)
-    layer = score_layer(dataset.inputs, owners, len(plan.classes))
-    blocks = np.array_split(dataset.inputs, len(dataset) // 4096 + 1)
-    scored = replace(dataset, inputs=np.concatenate(list(map(layer.probabilities, blocks))))
+    predictor = GivenScores.of(dataset.inputs, owners, len(plan.classes))
+    scored = replace(dataset, inputs=predictor.probabilities(dataset.inputs))
     fitted = tune_scores(plan, scored, goal, mix, exact, settings.seed)
-    member = replace(fitted.classifier.members[0], predictor=layer)
+    member = replace(fitted.classifier.members[0], predictor=predictor)
     return replace(fitted, classifier=replace(fitted.classifier, members=(member,)))
 
 
@@ -150,7 +140,7 @@ def tune_scores(
     rows = arrange(plan, data.take(np.concatenate([labeled, pool])), folds, goal)
     rows = replace(rows, measures=folds < N_FOLDS)
     member, outputs = Member("given scores", Predictor(), Recovery(np.ones(1))), rows.inputs
-    given = _Given(
+    given = Uncalibrated(
         member, outputs[rows.held], outputs[None, rows.pool], labels=labels, sizes=rows.class_sizes
     )
     learners, problem = [given.calibrated(slice(None))], Problem(rows, goal, mix)
@@ -175,24 +165,6 @@ def tune_scores(
     for warning in report["warnings"]:
         log.warning(warning)
     return Fitted(plan, goal, classifier, report).keeping(oof)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Given(Trained):
-    """Nobody tells us how these probabilities lean, so the held-out rows have to."""
-
-    labels: np.ndarray
-    sizes: np.ndarray
-
-    def calibrated(self, among: np.ndarray | slice) -> Trained:
-        outputs, labels = self.held[among], self.labels[among]
-        undo = _balancing(outputs, labels)
-
-        def loss(recovery: Recovery) -> float:
-            return fit_blend(recovery.support(outputs)[None], labels, self.sizes).loss
-
-        recovery = min((Recovery(undo, floor) for floor in _FLOORS), key=loss)
-        return replace(self, member=replace(self.member, recovery=recovery))
 
 
 def _flattered(classifier: Classifier, rows: Rows, goal: Goal) -> str:
@@ -274,63 +246,3 @@ def _guessed(table: Table, classes: Sequence[str], free: dict[str, int]) -> Scor
         return found
     lone = [name for name in free if len(free) == 1 or _LONE_SCORE.fullmatch(name)]
     return {None: free[lone[0]]} if len(lone) == 1 else {}
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    """Between 0 and 1, give or take rounding."""
-    return bool(np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1.0001)
-
-
-def score_layer(scores: np.ndarray, classes: list[int], n_classes: int) -> Dense:
-    """`classes` says whose score each column is. One column alone is for one of two classes."""
-    width = scores.shape[1]
-    columns, none = np.arange(width), np.empty(0, dtype=np.int64)
-    features = Features(
-        none, np.empty(0), np.empty(0), none, np.empty(0), np.empty(0), none, none, none
-    )
-    if are_probabilities(scores):
-        knots = _LOGIT_KNOTS if width == 1 else _LOG_KNOTS
-        heights = np.log(knots / (1 - knots) if width == 1 else knots)
-        features = replace(
-            features,
-            ramp_columns=np.repeat(columns, len(knots) - 1),
-            ramp_starts=np.tile(knots[:-1], width),
-            ramp_widths=np.tile(np.diff(knots), width),
-        )
-        slopes = np.tile(np.diff(heights), width)
-    else:
-        known = scores[~np.isnan(scores).any(axis=1)].astype(float)
-        scale = logit_scale(np.column_stack([0 * known, known]) if width == 1 else known)
-        features = replace(
-            features,
-            scaled_columns=columns,
-            centres=np.median(known, axis=0),
-            spreads=np.full(width, _SHRINK / scale),
-        )
-        slopes = np.full(width, _SHRINK)
-    weights = np.zeros((1, len(slopes), n_classes), dtype=np.float32)
-    weights[0, np.arange(len(slopes)), np.array(classes)[features.columns]] = slopes
-    return Dense(features, [(weights, np.zeros((1, 1, n_classes), dtype=np.float32))])
-
-
-def logit_scale(scores: np.ndarray) -> float:
-    """The factor that gives scores in any unit the spread of logits, for calibration to start from.
-
-    Of one column per class, only the differences within a row count.
-    """
-    gaps = scores - scores.mean(axis=1, keepdims=True)
-    spread = float(np.sqrt(2 * gaps.var(axis=0).mean() * scores.shape[1] / (scores.shape[1] - 1)))
-    return _LOGIT_SPREAD / (spread or 1.0)
-
-
-def _balancing(outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Undoes the class mix that the model was trained under, which nobody tells us: the factors
-    under which equally common classes get equal probability on average.
-    """
-    sizes = np.bincount(labels, minlength=outputs.shape[1])
-    seen, weights = sizes > 0, normalised(1 / sizes[labels])
-    outputs, undo = outputs[:, seen] + 1e-12, np.ones(len(sizes))
-    for _ in range(20):
-        undo[seen] /= weights @ normalised(outputs * undo[seen])
-        undo[seen] = np.maximum(undo[seen] / undo[seen].max(), 1e-9)
-    return undo
