@@ -69,16 +69,15 @@ class RuleChooser:
         """For its own goal, with no margin."""
         return rules.tuned_rule(self.oof, self.goal)
 
-    def choose(self, goal: Goal | None = None) -> Choice:
-        goal = goal or self.goal
-        wants_margin = bool(goal.requirements) and goal.assure is not False
-        has_rows = len(self.oof.labels) >= _LEAST_ROWS or (goal.assure and len(self.oof.labels))
-        if wants_margin and has_rows and (choice := self._with_margin(goal)):
-            return choice
-        rule = self.tuned if goal is self.goal else rules.tuned_rule(self.oof, goal)
-        return Choice(rule, "none" if wants_margin else None)
+    def choose(self) -> Choice:
+        if not self.goal.requirements or self.goal.assure is False:
+            return Choice(self.tuned)
+        return self.with_margin(self.goal) or Choice(self.tuned, "none")
 
-    def _with_margin(self, goal: Goal) -> Choice | None:
+    def with_margin(self, goal: Goal) -> Choice | None:
+        """None if no margin is to be had."""
+        if len(self.oof.labels) < (1 if goal.assure else _LEAST_ROWS):
+            return None
         unbound = self.path.unbound
         if self._is_met(goal, unbound):
             return Choice(unbound.rule, "met")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from everyclass.decide import rules
-from everyclass.decide.margin import RuleChooser
+from everyclass.decide.margin import Choice, RuleChooser
 from everyclass.decide.path import Candidate
 from everyclass.decide.rules import Rule
 from everyclass.evaluate.judge import verdict
@@ -43,10 +43,15 @@ def _points(
     chooser: RuleChooser, family: Sequence[Requirement], bound: float
 ) -> list[TradeOffPoint]:
     moved = _moved(chooser.goal, family, bound)
-    choice = chooser.choose(moved)
+    if moved.assure is False:
+        choice: Choice | None = Choice(rules.tuned_rule(chooser.oof, moved))
+    else:
+        choice = chooser.with_margin(moved)
+    if choice is None or choice.margin == "none":
+        return []
     intervals, metric = rules.measure(chooser.oof, moved, choice.rule)
     objective = estimate(metric, intervals)
-    if choice.margin == "none" or objective["value"] is None:
+    if objective["value"] is None:
         return []
     if any(replace(one, bound=bound).slack(intervals.confusion) < 0 for one in family):
         return []
@@ -75,8 +80,6 @@ def _families(requirements: Sequence[Requirement]) -> list[list[Requirement]]:
 
 
 def _moved(goal: Goal, family: Sequence[Requirement], bound: float) -> Goal:
-    if bound == family[0].bound:
-        return goal
     return rules.with_bounds(
         goal, [bound if one in family else one.bound for one in goal.requirements]
     )
