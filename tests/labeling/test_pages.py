@@ -1,45 +1,18 @@
 """The labeling page and the review page, in a real browser."""
 
-import shutil
-
+import browsing
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pytest
 import shapes
-from playwright.sync_api import sync_playwright
+from browsing import AWKWARD, ON_ITS_SIDE, PHONE, is_in_view
 from reading import read_sheet
 
 import everyclass
 from everyclass.labeling.sheets import Sheet, write_sheet
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
-PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+browser, visit = browsing.browser, browsing.visit
 QUICK = {"learner": "linear", "encoder": "tfidf"}
-AWKWARD = ["</script><b>x</b>", "=A1", "-ve", "'=A1", '"a",\nb', "1234567890123456789", "é漢"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    assert CHROMIUM, "these tests need chromium on PATH"
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=QUIET.split())
-
-
-@pytest.fixture
-def visit(browser):
-    faults = []
-
-    def opened(path, **screen):
-        tab = browser.new_page(**screen)
-        tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("request", lambda one: one.url.startswith("http") and faults.append(one.url))
-        tab.goto(path.as_uri())
-        return tab
-
-    yield opened
-    assert faults == []
 
 
 def downloaded(tab, folder):
@@ -52,6 +25,16 @@ def downloaded(tab, folder):
 def sheet_of(frame, rows, classes, **more):
     cells = {name: pa.array(frame[name].iloc[rows].tolist()) for name in frame if name != "label"}
     return Sheet({"row": pa.array(np.array(rows) + 1)} | cells, "label", classes, **more)
+
+
+def page_of(visit, folder, classes, data=None, **screen):
+    data = shapes.texts() if data is None else data
+    write_sheet(folder / "s.html", sheet_of(data, range(8), classes))
+    return visit(folder / "s.html", **screen)
+
+
+def given(tab):
+    return [label for label in tab.evaluate("labels()") if label]
 
 
 def test_from_the_first_key_to_the_refit(visit, tmp_path):
@@ -82,9 +65,9 @@ def test_cells_stay_text_and_come_back_as_they_were(visit, tmp_path):
     data, own = pd.DataFrame({"note": AWKWARD}), {"everyclass_chance": [1 / 3] * 7}
     write_sheet(tmp_path / "s.html", sheet_of(data, range(7), AWKWARD, carried=own))
     tab = visit(tmp_path / "s.html")
-    for key, cell in enumerate(AWKWARD, 1):
+    for at, cell in enumerate(AWKWARD):
         assert tab.text_content(".text") == cell and not tab.locator("b").count()
-        tab.keyboard.press(str(key))
+        tab.locator("#classes button").nth(at).press("Enter")
     path = downloaded(tab, tmp_path)
     assert '"=A1"' not in path.read_text(encoding="utf-8")
     chunk = read_sheet(path, ["note", "label"], "label").first_chunk
@@ -101,7 +84,7 @@ def test_images_and_many_classes_on_a_phone(visit, tmp_path):
     assert tab.evaluate(size) == [360, 640]
     assert tab.eval_on_selector("#card", "one => one.scrollHeight == one.clientHeight")
     tab.fill("#search", "149")
-    tab.locator("#classes button").first.tap()
+    tab.locator("#classes button").last.tap()
     tab.tap("#skip")
     _, images, labels = read_sheet(
         downloaded(tab, tmp_path), ["image"], "label"
@@ -124,3 +107,67 @@ def test_a_label_is_corrected_on_the_review_page(visit, tmp_path):
     report = everyclass.fit(data, add_labels=downloaded(tab, tmp_path), **QUICK).report
     assert report["training"]["labels"] == {"billing": 30, "shipping": 10}
     assert report["corrected"]["accuracy"]["value"] > report["accuracy"]["value"]
+
+
+def test_enter_gives_what_was_typed_and_arrows_pick_among_the_hits(visit, tmp_path):
+    tab = page_of(visit, tmp_path, ["not urgent", "urgent fix", "card_arrival", "lost_card"])
+    tab.keyboard.type("urgent\nCard arrival\n/card arr\ncard")
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "ArrowUp", "Enter"):
+        tab.keyboard.press(key)
+    tab.keyboard.type("call 123")
+    assert given(tab) == ["urgent", "card_arrival", "card_arrival", "lost_card"]
+    assert tab.input_value("#search") == "call 123"
+
+
+def test_a_digit_gives_the_class_of_that_name(visit, tmp_path):
+    tab = page_of(visit, tmp_path, [*map(str, range(10))])
+    tab.keyboard.type("30/12\n12\n1\n")
+    assert given(tab) == ["3", "0", "12", "12", "1"]
+
+
+def test_a_double_tap_answers_one_row(visit, tmp_path):
+    tab = page_of(visit, tmp_path, ["a", "b"], **PHONE)
+    box = tab.locator("#classes button").first.bounding_box()
+    tab.mouse.dblclick(box["x"] + 9, box["y"] + 9)
+    assert given(tab) == ["a"]
+
+
+def test_answers_are_found_and_changed_and_classes_merged(visit, tmp_path):
+    data = pd.DataFrame({"text": ["one", "two", "three", "four", "five", "six", "seven", "eight"]})
+    tab = page_of(visit, tmp_path, ["a", "b"], data)
+    tab.keyboard.type("121c\n")
+    assert tab.inner_text("#last").split() == ["Last:", "c", "four", "row", "4"]
+    tab.keyboard.type(",two\n\n")
+    assert tab.inner_text(".text") == "two"
+    tab.keyboard.press("1")
+    assert given(tab) == ["a", "a", "a", "c"] and tab.inner_text(".text") == "five"
+    tab.on("dialog", lambda question: question.accept())
+    tab.keyboard.press(";")
+    for old, new in (("a", "all"), ("c", "B")):
+        tab.get_by_label(f"Rename {old}").fill(new)
+        tab.keyboard.press("Enter")
+    tab.reload()
+    assert tab.locator("#classes bdi").all_inner_texts() == ["all", "b"]
+    filled = pd.read_csv(downloaded(tab, tmp_path))[:4]
+    assert list(filled["label"]) == ["all", "all", "all", "b"]
+
+
+def test_many_columns_and_classes_stay_readable(visit, tmp_path):
+    data = pd.DataFrame({f"column_{n}": range(8) for n in range(36)})
+    classes = [f"card_reason_{n}" for n in range(77)]
+    tab = page_of(visit, tmp_path, classes, data, viewport={"width": 1440, "height": 820})
+    assert is_in_view(tab.locator("dd").last) and is_in_view(tab.locator("#classes button").last)
+    assert not tab.locator(".more").count()
+    tab.set_viewport_size(ON_ITS_SIDE["viewport"])
+    tab.wait_for_selector(".more > #card")
+    assert is_in_view(tab.locator("#undo")) and tab.locator(".more > #classes").count()
+
+
+def test_the_review_page_finds_a_class_however_it_is_spelled(visit, tmp_path):
+    data = shapes.texts().replace({"label": {"billing": "card_fee"}})
+    data.loc[3, "label"] = "shipping"
+    everyclass.fit(data, **QUICK).review(data, 2, out=tmp_path / "review.html")
+    tab = visit(tmp_path / "review.html")
+    for box, typed in zip(tab.locator("input").all(), ("Card fee\n", "fee\n"), strict=True):
+        box.press_sequentially(typed)
+    assert tab.evaluate("labels") == ["card_fee", "fee"]

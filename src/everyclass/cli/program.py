@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from everyclass import report
-from everyclass.cli import cache, demo, fit, labeling, prepare, project, use
+from everyclass.cli import cache, demo, fit, label, labeling, prepare, project, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    label.label,
     fit.fit,
     use.predict,
     use.evaluate,

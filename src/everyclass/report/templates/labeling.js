@@ -1,101 +1,72 @@
-const KEYS = [..."1234567890abcdefghijklmnopqrstuvwxyz"];
-// The whole state is the list of [row, label] in the order given, with null for a skipped row.
-const state = recalled({ steps: [], added: [] });
-const [search, end] = [byId("search"), byId("end")];
-const classes = () => [...sheet.classes, ...state.added];
-
-function labels() {
-  const given = numbers.map(() => null);
-  for (const [row, label] of state.steps) if (row >= 0) given[row] = label;
-  return given;
-}
-
-// The first unlabeled row after the last step, or -1. A step on row -1 starts another pass.
-function current() {
-  const last = state.steps.at(-1)?.[0] ?? -1;
-  return labels().findIndex((label, row) => row > last && label === null);
-}
-
-function step(row, label) {
-  state.steps.push([row, label]);
-  if (label !== null && !classes().includes(label)) state.added.push(label);
-  changed();
-}
-
-function answer(label) {
-  if (current() >= 0) step(current(), label);
-}
-
-function undo() {
-  const [, label] = state.steps.pop() ?? [];
-  if (state.added.at(-1) === label && !labels().includes(label)) state.added.pop();
-  changed();
-}
-
-function changed() {
-  remember(state);
-  search.value = "";
-  document.activeElement.blur();
-  show();
-}
+// The offline page's store. `steps` are [row, label] in the order given, with null for a skip.
+const state = { classes: sheet.classes, ...recalled({ steps: [] }) };
+const answers = () => new Map(state.steps);
+const labels = (given = answers()) => rows.map((row) => given.get(row.at) ?? null);
+const withAnswer = (row, given = answers()) => ({ ...row, label: given.get(row.at), isSkipped: given.get(row.at) === null });
+const answered = (given = answers()) =>
+  [...new Set(state.steps.map(([at]) => at).reverse())].map((at) => withAnswer(rows[at], given));
 
 function reveal() {
-  const guess = sheet.guesses?.[current()];
+  const guess = sheet.guesses?.[shown?.at];
   if (!guess) return;
   byId("guess").textContent = `The model says ${guess[0]}, at ${Math.round(100 * guess[1])}%.`;
   byId("guess").hidden = !byId("guess").hidden;
 }
 
-function showClasses() {
-  const typed = search.value.trim();
-  const wanted = typed.toLowerCase();
-  const rank = (name) => (name === typed ? -2 : name.toLowerCase() === wanted ? -1 : name.toLowerCase().indexOf(wanted));
-  const found = classes().filter((name) => name.toLowerCase().includes(wanted)).sort((a, b) => rank(a) - rank(b));
-  const offers = found.map((name) => [name, name]);
-  if (typed && !found.some((name) => rank(name) < 0)) offers.push([typed, `New class: ${typed}`]);
-  byId("classes").replaceChildren(...offers.map(([name, words], at) => {
-    const key = typed ? at === 0 && "↵" : KEYS[at];
-    return make("button", { onclick: () => answer(name) }, key ? make("kbd", {}, key) : "", make("bdi", {}, words));
-  }));
+const store = {
+  keys: { "?": reveal },
+  lists: {
+    answers: {
+      about: "Your answers, the latest first. Pick one to change it.",
+      hint: "Words, a class or a row's number",
+      async find(typed, count) {
+        const fits = (row) => folded(typed).split(" ").every((word) => folded(`${row.label ?? "skipped"} ${inOneLine(row)}`).includes(word));
+        return answered().filter((row) => row.number === Number(typed) || fits(row)).slice(0, count);
+      },
+    },
+  },
+  next(given = answers()) {
+    return rows.find((row) => !given.has(row.at)) ?? null;
+  },
+  skipped: () => answered().filter((row) => row.isSkipped).sort((a, b) => a.at - b.at),
+  give(row, label) {
+    state.steps.push([row.at, label]);
+    changed();
+  },
+  undo() {
+    const [at] = state.steps.pop();
+    changed();
+    return withAnswer(rows[at]);
+  },
+  async rename(old, name) {
+    const renamed = (label) => (label === old ? name : label);
+    state.steps = state.steps.map(([at, label]) => [at, renamed(label)]);
+    state.classes = state.classes.includes(name) ? state.classes.filter((one) => one !== old) : state.classes.map(renamed);
+    changed();
+  },
+  draw() {
+    const [done, skipped] = [labels().filter(Boolean).length, store.nSkipped];
+    byId("progress").textContent = `${done} of ${rows.length} labeled${skipped ? `, ${skipped} skipped` : ""}`;
+    Object.assign(byId("bar"), { value: done + skipped, max: rows.length });
+  },
+};
+
+function recount() {
+  const given = [...answers().values()];
+  store.sizes = new Map();
+  for (const label of given.filter(Boolean)) store.sizes.set(label, (store.sizes.get(label) ?? 0) + 1);
+  store.classes = [...new Set([...state.classes, ...store.sizes.keys()])];
+  store.nSkipped = given.filter((label) => label === null).length;
+  store.canUndo = state.steps.length > 0;
+  store.latest = store.canUndo && withAnswer(rows[state.steps.at(-1)[0]]);
 }
 
-function show() {
-  const row = current();
-  const given = labels();
-  const done = given.filter((label) => label !== null).length;
-  const seen = new Set(state.steps.map(([one]) => one));
-  const skipped = given.filter((label, one) => label === null && seen.has(one)).length;
-  byId("progress").textContent = `${done} of ${given.length} labeled${skipped ? `, ${skipped} skipped` : ""}`;
-  Object.assign(byId("bar"), { value: done + skipped, max: given.length });
-  const shown = row < 0 ? [end] : [make("p", { className: "aside" }, `Row ${numbers[row]}`), ...content(row)];
-  byId("card").replaceChildren(...shown);
-  byId("card").scrollTop = 0;
-  end.hidden = row >= 0;
-  end.querySelector("button").hidden = !skipped;
-  byId("guess").hidden = true;
-  byId("undo").disabled = !state.steps.length;
-  byId("skip").disabled = search.hidden = byId("classes").hidden = row < 0;
-  showClasses();
-  if (!classes().length) search.focus();
+function changed() {
+  remember(state);
+  recount();
 }
 
-addEventListener("keydown", (event) => {
-  if (event.isComposing || event.altKey) return;
-  const key = (event.ctrlKey || event.metaKey ? "Control+" : "") + event.key;
-  const skip = () => answer(null);
-  const actions = event.target === search
-    ? { Enter: () => search.value.trim() && byId("classes").firstChild.click(), Escape: changed }
-    : { ArrowRight: skip, ArrowLeft: undo, Backspace: undo, "Control+z": undo, "/": () => search.focus(), "?": reveal };
-  const name = event.target === search ? undefined : classes()[KEYS.indexOf(key)];
-  const action = name === undefined ? actions[key] : () => answer(name);
-  if (!action) return;
-  event.preventDefault();
-  if (!event.repeat) action(); // a key that is held down would label rows unseen
-});
-search.oninput = showClasses;
-byId("undo").onclick = undo;
-byId("skip").onclick = () => answer(null);
-byId("again").onclick = () => step(-1, null);
+state.steps = state.steps.filter(([at]) => at in rows);
+recount();
 byId("reveal")?.addEventListener("click", reveal);
 byId("download").onclick = () => download(labels());
-show();

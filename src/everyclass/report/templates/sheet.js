@@ -1,13 +1,6 @@
-// What the labeling page and the review page share. Users' text only ever becomes a text node.
+// What the offline pages share: their rows, their state in the browser, and the filled sheet.
 const columns = new Map(sheet.columns);
-const numbers = columns.get(sheet.number);
-const byId = (id) => document.getElementById(id);
-
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
+const rows = rowsOf(sheet);
 
 function recalled(fresh) {
   try {
@@ -28,20 +21,6 @@ function remember(state) {
 // A second tab on the same sheet must not write its older state over this one's.
 addEventListener("storage", (event) => event.key === `everyclass-${sheet.key}` && location.reload());
 
-function content(row) {
-  const images = sheet.images.map(([name, sources]) =>
-    sources[row]
-      ? make("img", { src: sources[row], alt: name })
-      : make("p", { className: "aside" }, `The image in ${name} cannot be read.`));
-  const texts = sheet.texts.flatMap((name) => [
-    sheet.texts.length > 1 ? make("p", { className: "aside" }, name) : "",
-    make("p", { className: "text", dir: "auto" }, columns.get(name)[row] ?? ""),
-  ]);
-  const fields = sheet.fields.map((name) =>
-    make("div", {}, make("dt", {}, name), make("dd", { dir: "auto" }, columns.get(name)[row] ?? "")));
-  return [...images, ...texts, make("dl", {}, ...fields)];
-}
-
 function asCsv(table) {
   const fragile = new RegExp(`^${sheet.fragile}`);
   const isNumber = /^[+-]\d{1,15}(\.\d+)?([eE][+-]?\d+)?$/;
@@ -49,13 +28,13 @@ function asCsv(table) {
     const guard = fragile.test(cell) && !isNumber.test(cell) ? "'" : "";
     return `"${guard}${cell.replaceAll('"', '""')}"`;
   };
-  const lines = [[...table.keys()], ...numbers.map((_, row) => [...table.values()].map((c) => c[row]))];
+  const lines = [[...table.keys()], ...rows.map((_, row) => [...table.values()].map((c) => c[row]))];
   return "\ufeff" + lines.map((cells) => cells.map((c) => quoted(c ?? "")).join(",") + "\r\n").join("");
 }
 
 function asJson(table) {
   const record = (_, row) => Object.fromEntries([...table].map(([name, cells]) => [name, cells[row]]));
-  return JSON.stringify(numbers.map(record));
+  return JSON.stringify(rows.map(record));
 }
 
 function download(labels) {
