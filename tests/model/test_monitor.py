@@ -75,6 +75,22 @@ def test_another_unit_is_named_and_no_bin_lies_below_zero(model):
     assert not any("-" in one["bin"] for one in record["columns"][0]["bins"])
 
 
+def test_postcodes_that_are_emptied_and_a_gain_that_is_zeroed():
+    def rows(n, seed):
+        rng = np.random.default_rng(seed)
+        codes = [f"P{code}" for code in rng.integers(3000, size=n)]
+        gains = rng.lognormal(8, 1, n) * (rng.random(n) < 0.08)
+        return patients(n, seed, 0.2)[["marker", "label"]].assign(postcode=codes, gain=gains)
+
+    data, new = rows(6000, 0), rows(3000, 1)
+    quick = {"learner": "linear", "method": "la", "category": "postcode"}
+    model = everyclass.fit(data.assign(label=data.label[:300]), **quick)
+    assert model.monitor(new)["alarms"] == []
+    (alarm,) = model.monitor(new.assign(postcode=new.postcode[::2]))["alarms"]
+    assert "'postcode' is empty in 50.0%" in alarm
+    assert "'gain' has stopped varying" in model.monitor(new.assign(gain=0))["alarms"][0]
+
+
 def test_the_goal_is_estimated_under_the_new_class_mix():
     model = everyclass.fit(patients(3000, 0, 0.1), objective="macro-f1", learner="linear")
     new = patients(5000, 0, sick=0.5)

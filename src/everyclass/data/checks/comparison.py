@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, ndtr, ndtri, xlogy
+from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, xlogy
 
 from everyclass.goals.calibration import normalised
 from everyclass.goals.confusion import ratio
@@ -103,7 +103,7 @@ class Gaps(NamedTuple):
 
 class _Contrasts(NamedTuple):
     """Functions of a measure's bin: their values in the `rows`, and their mean, which is the
-    `target`, and `variances` in the histograms.
+    `target`, and `variances` in the histograms. `counted` are their values in the histograms' rows.
     """
 
     measures: np.ndarray
@@ -111,6 +111,7 @@ class _Contrasts(NamedTuple):
     target: np.ndarray
     variances: np.ndarray
     n_counted: np.ndarray
+    counted: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,8 @@ class Comparison:
 
     Those rows have `weights` by class, which a row may divide among classes, and each class has
     `effective_n` of them. `slack` is how far a measure may be off for no fault of the rows, in
-    standard deviations.
+    standard deviations. `counted_bins` are the rows behind `counts`, if they are at hand: they show
+    how the measures vary together, which makes the test far keener.
     """
 
     counts: np.ndarray
@@ -128,6 +130,7 @@ class Comparison:
     bins: np.ndarray
     weights: np.ndarray
     effective_n: np.ndarray
+    counted_bins: np.ndarray | None = None
 
     def only(self, measures: np.ndarray) -> Comparison:
         return replace(
@@ -136,6 +139,7 @@ class Comparison:
             is_category=self.is_category[measures],
             slack=self.slack[measures],
             bins=self.bins[:, measures],
+            counted_bins=None if self.counted_bins is None else self.counted_bins[:, measures],
         )
 
     @property
@@ -152,8 +156,8 @@ class Comparison:
         return histograms(self.bins, self._shares @ mix) / (mix**2 @ (1 / self.effective_n))
 
     def gaps(self) -> Gaps:
-        """An F-test of each measure. The mix takes up much of a shift, but as much of the noise, so
-        the noise goes through the same fit, and what is left of it is the yardstick.
+        """The mix takes up much of a shift, but as much of the noise. So the noise goes through the
+        same fit, and what is left of it is the yardstick.
         """
         contrasts, mix = self._contrasts(), normalised(self.effective_n)
         means = self._shares.T @ contrasts.rows
@@ -167,17 +171,9 @@ class Comparison:
             noise = self._noise(contrasts, mix, fitted)
         gaps = contrasts.target - mix @ means
         noise -= noise[:, fitted] @ solution @ means
-        widths = np.bincount(contrasts.measures)
-        spans = np.split(np.arange(len(gaps)), widths.cumsum()[:-1])
-        squares = np.array(
-            [gaps[at] @ np.linalg.solve(noise[:, at].T @ noise[:, at], gaps[at]) for at in spans]
-        )
         by_class = mix**2 / self.effective_n
         degrees = by_class.sum() ** 2 / (by_class**2 / self._degrees).sum()  # Satterthwaite's
-        # Half of the chance goes to what tells the classes apart, where a mix hides most.
-        telling = np.bincount(contrasts.measures, between_classes**2 + 1e-12)
-        allotted = (1 / len(widths) + normalised(telling)) / 2
-        p_values = fdtrc(widths, degrees, squares / widths) / allotted
+        p_values, squares = _tested(gaps, noise, degrees, contrasts.measures, between_classes)
         sizes = np.sqrt(squares * (by_class.sum() + 1 / self.counts.sum(axis=1)))
         return Gaps(mix, p_values, sizes)
 
@@ -187,13 +183,14 @@ class Comparison:
         tables = list(map(_contrasts_by_bin, pooled, self.is_category))
         measures = np.repeat(np.arange(len(tables)), [table.shape[1] for table in tables])
         table, shares = np.hstack(tables), shares[measures].T
-        target = (shares * table).sum(axis=0)
+        target, counted = (shares * table).sum(axis=0), self.counted_bins
         return _Contrasts(
             measures,
             rows=np.take_along_axis(table, self.bins[:, measures], axis=0),
             target=target,
             variances=(shares * (table - target) ** 2).sum(axis=0),
             n_counted=self.counts.sum(axis=1)[measures],
+            counted=None if counted is None else np.take_along_axis(table, counted[:, measures], 0),
         )
 
     def _noise(self, contrasts: _Contrasts, mix: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -205,6 +202,8 @@ class Comparison:
         overall = (rows - weights @ rows) * np.sqrt(weights)[:, None]
         # Rows that missed a bin by luck show no variance there, so the histogram's stands in.
         missed = np.maximum(contrasts.variances - (overall**2).sum(axis=0), 0)
+        if (counted := contrasts.counted) is not None:
+            overall = (counted - counted.mean(axis=0)) / np.sqrt(len(counted))
         overall *= np.sqrt(by_class @ (_BORROWED_ROWS / self._degrees) + 1 / contrasts.n_counted)
         alone = (by_class.sum() + 1 / contrasts.n_counted) * (missed + _RIDGE)
         alone += self.slack[contrasts.measures] ** 2 * contrasts.variances
@@ -231,6 +230,30 @@ class Comparison:
         mix = nnls(design, wanted, maxiter=50 * n_classes)[0]
         solution = np.linalg.pinv(design * (mix > 0))[:, : len(target)] @ whiten
         return normalised(mix), solution.T
+
+
+def _tested(
+    gaps: np.ndarray,
+    noise: np.ndarray,
+    degrees: float,
+    measures: np.ndarray,
+    between_classes: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each measure, the lesser p-value of an F-test of its contrasts and a t-test of each, and
+    its squared gap in units of the noise.
+    """
+    widths = np.bincount(measures)
+    spans = np.split(np.arange(len(gaps)), widths.cumsum()[:-1])
+    squares = np.array(
+        [gaps[at] @ np.linalg.solve(noise[:, at].T @ noise[:, at], gaps[at]) for at in spans]
+    )
+    # Half of the chance goes to what tells the classes apart, where a mix hides most.
+    telling = normalised(between_classes**2 + 1e-12)
+    together = fdtrc(widths, degrees, squares / widths)
+    together /= (1 / len(widths) + np.bincount(measures, telling)) / 2
+    alone = 2 * stdtr(degrees, -np.abs(gaps) / np.linalg.norm(noise, axis=0))
+    alone /= (1 / len(gaps) + telling) / 2
+    return np.minimum(together, [alone[at].min() for at in spans]), squares
 
 
 def _contrasts_by_bin(shares: np.ndarray, is_category: bool) -> np.ndarray:

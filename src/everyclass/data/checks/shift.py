@@ -71,15 +71,19 @@ class _Sides:
 
 @dataclass(frozen=True, eq=False)
 class _Measures:
-    """A comparison, with the pool's rows and the name of each measure's column."""
+    """A comparison, with the name of each measure's column."""
 
     comparison: Comparison
-    pool_bins: np.ndarray
     names: np.ndarray
+
+    @property
+    def pool_bins(self) -> np.ndarray:
+        assert self.comparison.counted_bins is not None
+        return self.comparison.counted_bins
 
     def without(self, *names: str) -> _Measures:
         kept = ~np.isin(self.names, names)
-        return _Measures(self.comparison.only(kept), self.pool_bins[:, kept], self.names[kept])
+        return _Measures(self.comparison.only(kept), self.names[kept])
 
     def flagged(self, chance: float = _CHANCE) -> dict[str, float]:
         """The size of each gap that is beyond chance, by name, the largest first."""
@@ -158,8 +162,9 @@ def _least_shifted(sides: _Sides, left_out: list[str]) -> _Measures:
             bins=bins,
             weights=classes * weights[:, None],
             effective_n=np.maximum(sides.independence * sizes, 1),
+            counted_bins=pool_bins,
         )
-        options.append(_Measures(comparison, pool_bins, names))
+        options.append(_Measures(comparison, names))
     return min(options, key=lambda measures: max(measures.flagged().values(), default=0))
 
 
@@ -293,8 +298,9 @@ def _unlabeled_class(sides: _Sides, measures: _Measures) -> Finding | None:
     is_stray = is_bare[measures.pool_bins[:, at]]
     if not 0.02 < is_stray.mean() < 0.4 or (~is_stray).sum() < LEAST_ROWS:
         return None
-    counts = sides.pool_independence * histograms(measures.pool_bins[~is_stray])
-    rest = replace(measures, comparison=replace(comparison, counts=counts))
+    bins = measures.pool_bins[~is_stray]
+    counts = sides.pool_independence * histograms(bins)
+    rest = replace(measures, comparison=replace(comparison, counts=counts, counted_bins=bins))
     if max(rest.flagged().values(), default=0) > 0.3:
         return None
     names = measures.causes()
