@@ -200,12 +200,13 @@ class Comparison:
         within *= np.sqrt(shares @ (by_class * self.effective_n / self._degrees))[:, None]
         weights = shares @ mix
         overall = (rows - weights @ rows) * np.sqrt(weights)[:, None]
-        # Rows that missed a bin by luck show no variance there, so the histogram's stands in.
-        missed = np.maximum(contrasts.variances - (overall**2).sum(axis=0), 0)
+        # A side that missed a bin by luck shows no variance there, so the other's stands in.
+        excess = contrasts.variances - (overall**2).sum(axis=0)
+        alone = (by_class.sum() + 1 / contrasts.n_counted) * (np.maximum(excess, 0) + _RIDGE)
         if (counted := contrasts.counted) is not None:
             overall = (counted - counted.mean(axis=0)) / np.sqrt(len(counted))
+            alone += np.maximum(-excess, 0) / contrasts.n_counted
         overall *= np.sqrt(by_class @ (_BORROWED_ROWS / self._degrees) + 1 / contrasts.n_counted)
-        alone = (by_class.sum() + 1 / contrasts.n_counted) * (missed + _RIDGE)
         alone += self.slack[contrasts.measures] ** 2 * contrasts.variances
         # Only the fitted contrasts need a row each, as the others never meet.
         diagonal = np.zeros((len(fitted) + 1, len(alone)))

@@ -133,7 +133,7 @@ def shift(
         return []
     if idle := [name for name in flagged if _is_idle(sides, measures, name)]:
         rest = _least_shifted(sides, idle)
-        if not rest.flagged(3 * _CHANCE):  # with a shift at hand, a lesser sign will do
+        if not rest.flagged():
             return [_idle_shift(idle)]
         measures = rest if rest.causes() else measures
     return [_unlabeled_class(sides, measures) or _drift(measures)]
