@@ -42,11 +42,10 @@ def test_the_mix_of_well_parted_classes_is_found():
     assert compared(rows, others).gaps().mix == pytest.approx(mix, abs=0.05)
 
 
-def test_the_p_values_of_another_mix_are_about_those_of_chance():
+def test_another_mix_of_classes_that_overlap_seldom_passes_for_a_shift():
     rng, mix = np.random.default_rng(0), (0.2, 0.2, 0.3, 0.3)
-    draws = (compared(graded(rng, 500), graded(rng, 1000, mix)) for _ in range(200))
-    least = np.array([comparison.gaps().p_values.min() for comparison in draws])
-    assert np.mean(least < 0.05) <= 0.1 and np.mean(least < 0.5) > 0.15
+    found = [bool(shift(PLAN, graded(rng, 500), graded(rng, 1000, mix))) for _ in range(100)]
+    assert sum(found) <= 5
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -34,7 +34,7 @@ from everyclass.modalities import modality_of
 from everyclass.modalities.text import TEXT
 
 MOST_ROWS = 4000
-_CHANCE = 0.02  # of a finding on clean rows; less where measures are related
+_CHANCE = 0.02  # of a finding on clean rows, roughly: see docs/evidence/verdicts.md
 _LEAST_SIZE = 0.12  # in standard deviations
 _AXES, _FEW_CLASSES, _MOST_NAMED = 10, 8, 4
 _REGIONS, _SCORES = " regions", " scores"  # no column's name starts with a space
