@@ -64,6 +64,6 @@ def inspect_project(folder: str, as_json: bool) -> None:
     lines = [f"{name}: {value}" for name, value in project.settings.items()]
     lines.append(f"{counted(len(given), 'label')}, of which {found['measuring']:,} measure.")
     lines.append(f"The current model is version {version}." if version else "It has no model yet.")
-    target.print(terminal.plain("\n".join(lines)), "", classes, "")
+    target.print(*map(terminal.plain, lines), "", classes, "", sep="\n")
     if version:
         terminal.show(found["report"], target, folder)

@@ -58,11 +58,11 @@ def report_of(
     """`pool_counts` are the answers per class on the pool, for a rule that has no gain."""
     rule, compared = decision.rule, {n: one.decisions for n, one in decision.others.items()}
     counted = rules.pool_counts(oof, rule.gain) if pool_counts is None else pool_counts
-    outcomes = rules.outcomes(oof, rule.decisions, **compared)
-    report = evaluate(goal, outcomes, subgroups, oof.mix, counted, oof.efficiency, doubts=doubts)
+    outcomes, mix = rules.outcomes(oof, rule.decisions, **compared), oof.measured_mix
+    report = evaluate(goal, outcomes, subgroups, mix, counted, oof.efficiency, doubts=doubts)
     corrected = rules.outcomes(replace(oof, first_labels=None), rule.decisions)
     if (corrected.labels != outcomes.labels).any():
-        other = evaluate(goal, corrected, subgroups, oof.mix, counted, oof.efficiency)
+        other = evaluate(goal, corrected, subgroups, mix, counted, oof.efficiency)
         report["corrected"] = MainFigures(
             objective=other["objective"],
             mean_recall=other["mean_recall"],

@@ -139,7 +139,8 @@ def measure(oof: OutOfFold, goal: Goal, rule: Rule) -> tuple[Intervals, Metric |
     """What the record's figures of this rule would be read from, and the objective's metric."""
     needs_pool = goal.abstains or any(one.measure == "coverage" for one in goal.requirements)
     counted = pool_counts(oof, rule.gain) if needs_pool else None
-    return intervals_of(goal, outcomes(oof, rule.decisions), oof.mix, counted, oof.efficiency)
+    measuring = outcomes(oof, rule.decisions)
+    return intervals_of(goal, measuring, oof.measured_mix, counted, oof.efficiency)
 
 
 def with_bounds(goal: Goal, bounds: np.ndarray | list[float]) -> Goal:

@@ -33,6 +33,7 @@ class OutOfFold(Part):
     exact               tune to the rows as they are, with no smoothing
     pool_is_evidence    the pool's probabilities may help to tune the rule
     pool_is_random      False once `suggest` has taken the hard rows out of it
+    as_counted          the rows were drawn at random from those that the model will meet
 
     The other arrays are those of a `Dataset`, for the held-out rows.
     """
@@ -61,6 +62,7 @@ class OutOfFold(Part):
     exact: bool = False
     pool_is_evidence: bool = False
     pool_is_random: bool = True
+    as_counted: bool = False
 
     def __post_init__(self) -> None:
         (n_rows, n_classes), n_pool = self.scores.shape, len(self.pool_scores)
@@ -89,8 +91,14 @@ class OutOfFold(Part):
     def mix(self) -> Mix:
         return Mix(self.mix_shares, self.mix_errors)
 
+    @property
+    def measured_mix(self) -> Mix | None:
+        """The one that figures are weighted to. A true random sample needs none."""
+        return None if self.as_counted else self.mix
+
     def under(self, mix: Mix) -> OutOfFold:
-        return replace(self, mix_shares=mix.shares, mix_errors=mix.errors)
+        as_counted = self.as_counted and np.array_equal(mix.shares, self.mix_shares)
+        return replace(self, mix_shares=mix.shares, mix_errors=mix.errors, as_counted=as_counted)
 
     @property
     def pool_shares(self) -> np.ndarray:

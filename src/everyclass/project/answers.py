@@ -7,7 +7,7 @@ for another reason counts too: without it, the sample would lack the hard rows.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property
 from numbers import Real
@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from everyclass.data.labels import UNKNOWN, UNLABELED, ClassIndex, in_order, label_type, type_of
 from everyclass.data.sheets import AT_RANDOM
-from everyclass.errors import InputError, choices_hint, counted, quoted
+from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.evaluate.findings import SKIPPED, Finding
 from everyclass.io.cells import clean, encodable
 from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS
@@ -34,8 +34,8 @@ IN_REVIEW, IN_SHEET, IN_DATA = "in review", "in a sheet", "in the data"
 def class_name(label: Any) -> str:
     if not isinstance(label, str | Real | np.bool_):
         raise InputError(f"A label is one text or number, not {label!r}.")
-    is_whole = isinstance(label, float | np.floating) and float(label).is_integer()
-    name = clean(encodable(str(int(label) if is_whole else label)))
+    name = clean(encodable(str(label)))
+    name = name.removesuffix(".0") if isinstance(label, float | np.floating) else name
     if not 0 < len(name) <= MAX_LABEL_CHARACTERS:
         raise InputError(f"A class's name has 1 to {MAX_LABEL_CHARACTERS:,} characters.")
     return name
@@ -90,7 +90,7 @@ class Answers:
             self.codes[position], self.entry[position] = code, self.last_entry
             self.is_reviewed[position] = entry.drawn == IN_REVIEW
             self.is_skipped[position] = entry.kind == SKIP
-            if entry.kind == LABEL and entry.label is not None:
+            if entry.kind == LABEL and entry.label is not None and entry.label_type:
                 self.label_types.add(entry.label_type)
 
     def _code(self, name: str) -> int:
@@ -126,7 +126,19 @@ class Answers:
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        return in_order({*self.class_sizes, *self.declared})
+        known = {*self.class_sizes, *self.declared}
+        return in_order({*known, *self.named_besides(known)})
+
+    def named_besides(self, classes: Iterable[str]) -> list[str]:
+        """The classes that the goal names, and that are not among these."""
+        index = ClassIndex(list(classes))
+        return [name for name in self.rows.config.named_classes if index.code(name) < 0]
+
+    @cached_property
+    def unfound(self) -> str:
+        """A sentence, if the goal names a class of which no row is labeled."""
+        names = self.named_besides(self.class_sizes)
+        return f"No row is labeled {listed(names)} yet. Search for one." if names else ""
 
     @cached_property
     def sample(self) -> np.ndarray:
@@ -169,7 +181,10 @@ class Answers:
             if pd.api.types.is_scalar(label) and (pd.isna(label) or label == ""):
                 entries.append(Entry(LABEL))
                 continue
-            if (code := index.code(name := class_name(label))) == UNKNOWN:
+            # A page or a sheet spells a class of whole numbers as text, which leaves its type open.
+            name = class_name(label)
+            kind = "" if isinstance(label, str) else type_of(pa.array([label]))
+            if (code := index.code(name)) == UNKNOWN:
                 if finder.given:
                     raise InputError(
                         f"{quoted(name)} is not one of the project's classes. "
@@ -178,14 +193,17 @@ class Answers:
                 if (code := len(classes)) >= MAX_CLASSES:
                     raise InputError(f"The limit is {MAX_CLASSES:,} classes. Merge some.")
                 index = ClassIndex(classes := [*classes, name], finder.mark)
-            kind = "str" if isinstance(label, str) else type_of(pa.array([label]))
             entries.append(Entry(SKIP) if code < 0 else Entry(LABEL, None, classes[code], kind))
         return entries
 
+    @property
+    def label_type(self) -> str:
+        are_truths = set(self.classes) <= {"True", "False"}
+        return label_type(self.label_types - (set() if are_truths else {"bool"}), self.classes)
+
     def typed(self, positions: np.ndarray) -> list[Any]:
         """Their labels, in the type that the user gave them."""
-        kind = label_type(self.label_types, self.class_sizes)
-        convert = {"int": int, "bool": "True".__eq__, "str": str}[kind]
+        convert: Any = {"int": int, "bool": "True".__eq__, "str": str}[self.label_type]
         return [convert(self.names[code]) for code in self.codes[positions]]
 
     def in_classes(self, codes: np.ndarray, classes: Sequence[str]) -> np.ndarray:

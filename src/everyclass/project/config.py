@@ -8,7 +8,6 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +66,7 @@ class Config:
         data, budget = keywords.pop("data", None), keywords.pop("budget", None)
         if not isinstance(data, str):
             raise InputError(f"{folder / SETTINGS} names no data. Give its path as `data`.")
-        if budget is not None and not (isinstance(budget, Integral) and int(budget) > 0):
+        if budget is not None and not (isinstance(budget, int) and budget > 0):
             raise InputError(f"--budget is a number of labels: 1 or more, not {budget!r}.")
         settings, options = Settings.among(keywords).completed(), ReadOptions.among(keywords)
         columns, goal = DataSettings.among(keywords), GoalSettings.among(keywords)
@@ -87,11 +86,16 @@ class Config:
         return config
 
     @cached_property
+    def named_classes(self) -> list[str]:
+        """Those that the goal names."""
+        words = [self.goal.objective or "", *self.goal.require]
+        names = {name.strip() for one in words for name in re.findall(r"\[(.*)\]", one)}
+        return sorted(names - {"*", *GROUPS})
+
+    @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
         """Before the classes are known, those that the rules name stand in for them."""
-        rules = list(self.goal.require)
-        names = {name.strip() for rule in rules for name in re.findall(r"\[(.*)\]", rule)}
-        classes = [*sorted(names - {"*", *GROUPS}), "one class", "another class"]
+        rules, classes = self.goal.require, [*self.named_classes, "one class", "another class"]
         return state_goal(None, classes, np.ones(len(classes)), require=rules).requirements
 
     @property

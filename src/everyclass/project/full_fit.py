@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data import labels
 from everyclass.data.dataset import Dataset, RowEncoder
 from everyclass.data.descriptions import Descriptions
 from everyclass.data.plan import Plan
@@ -16,13 +15,14 @@ from everyclass.data.training import TrainingData
 from everyclass.decide.margin import RuleChooser
 from everyclass.errors import InputError, counted
 from everyclass.evaluate.findings import Finding, as_warning
-from everyclass.evaluate.intervals import TAIL
+from everyclass.evaluate.intervals import COUNTED, TAIL
 from everyclass.evaluate.judge import Doubts
 from everyclass.evaluate.schema import CANNOT_TELL, MET, Report
 from everyclass.fitting import read_task
 from everyclass.goals import metrics
 from everyclass.goals.confusion import Confusion, tally
 from everyclass.goals.decision import decide
+from everyclass.goals.goal import Goal
 from everyclass.labeling.review import unseen_probabilities
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted
@@ -30,10 +30,10 @@ from everyclass.model.classifier import GOAL
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.progress import Clock
 from everyclass.project.answers import Answers
+from everyclass.project.schedule import FIRST_RANDOM
 from everyclass.training.fit import train
 
-# With fewer random labels than these, all labels are held out in turn to tune the rule.
-_LEAST_MEASURING = 30
+_LEAST_RANDOM_SHARE = 0.4
 _LEAST_LOSS, _RESAMPLES = 0.01, 400
 
 
@@ -58,22 +58,39 @@ class _Labeled(TrainingData):
         codes = pa.array(answers.codes, mask=answers.codes < 0)
         table = rows.labeled_as(pa.array(answers.names, pa.string()).take(codes))
         super().__init__(table, columns, config.options, config.settings.paraphrases or ())
-        label_type = labels.label_type(answers.label_types, self.plan.classes)
-        self.plan = replace(self.plan, label_type=label_type)
+        self.plan = replace(self.plan, label_type=answers.label_type)
 
     def read(self, plan: Plan, wanted: list[np.ndarray] | None = None) -> tuple[Plan, Dataset]:
         plan, data = super().read(plan, wanted)
-        chosen, first = self._answers.marks(np.asarray(data.numbers) - 1, plan.classes)
-        is_picked = chosen.any() and (data.labels >= 0).sum() - chosen.sum() < _LEAST_MEASURING
-        findings = data.findings + self._answers.findings
-        if is_picked:
+        answers = self._answers
+        chosen, first = answers.marks(np.asarray(data.numbers) - 1, plan.classes)
+        findings = data.findings + answers.findings
+        if chosen.any() and answers.measures.sum() < FIRST_RANDOM:
             findings.append(_not_drawn(int(chosen.sum())))
         return plan, replace(
             data,
-            chosen=chosen if chosen.any() and not is_picked else None,
+            chosen=chosen if chosen.any() and not _all_tune(answers) else None,
             first_labels=first if (first != data.labels).any() else None,
             findings=findings,
         )
+
+
+def _all_tune(answers: Answers) -> bool:
+    """Labels that are no random sample usually only train. Where they are most of the labels, the
+    random ones are too few to tune the rule, so all are held out in turn.
+    """
+    least = max(_LEAST_RANDOM_SHARE * len(answers.labeled), FIRST_RANDOM)
+    return bool(answers.measures.sum() < min(least, len(answers.labeled)))
+
+
+def _measured_at_random(oof: OutOfFold, data: Dataset, answers: Answers) -> OutOfFold:
+    """Of copies with one label, as many measure as the random sample has."""
+    random = data.take(answers.measures[np.asarray(data.numbers) - 1])
+    left = Counter(zip(random.ids.tolist(), random.labels.tolist(), strict=True))
+    measures = np.zeros(len(oof.labels), bool)
+    for at, row in enumerate(zip(oof.ids.tolist(), oof.labels.tolist(), strict=True)):
+        measures[at], left[row] = left[row] > 0, left[row] - 1
+    return replace(oof, measures=measures if oof.measures is None else measures & oof.measures)
 
 
 def _not_drawn(count: int) -> Finding:
@@ -93,20 +110,35 @@ def full_fit(
     """Its `met` is wrong at most in `tail` of all fits. With 0 it has none, for the reason
     `not_yet`, and keeps the margin of a plain fit.
     """
+    if len({*answers.class_sizes, *dict(descriptions)}) < 2:
+        raise InputError(
+            "A model needs labels of two classes, or for texts their descriptions. Label more rows."
+        )
     config, source = answers.rows.config, _Labeled(answers, descriptions)
     with remembering(clock.is_limited):
         given = None, None, config.goal, config.settings, config.options, clock
         task = read_task(source, source.guessed(), *given)
-    chooser_of = partial(RuleChooser, tail=tail or TAIL, doubts=Doubts(answers.findings))
+    is_mixed = _all_tune(answers) and answers.measures.sum() >= FIRST_RANDOM
+
+    def chooser_of(oof: OutOfFold, goal: Goal) -> RuleChooser:
+        oof = _measured_at_random(oof, task.data, answers) if is_mixed else oof
+        needs_pool = any(one.measure in COUNTED for one in goal.requirements)
+        counts_on_pool = needs_pool and oof.pool_stands_for_new_rows and not is_mixed
+        oof = replace(oof, as_counted=task.mix is None and not counts_on_pool)
+        return RuleChooser(oof, goal, tail or TAIL, Doubts(answers.findings))
+
     problem = task.plan, task.data, None, task.goal, task.mix
-    fitted = train(*problem, config.settings, clock, chooser_of=chooser_of)
+    # The checks would find that suggested rows are unlike the pool, which no figure rests on.
+    fitted = train(*problem, config.settings, clock, checks=not is_mixed, chooser_of=chooser_of)
     record = fitted.record
     record["rows"], record["notes"] = task.data.row_counts, task.data.notes
     record["warnings"][:0] = task.data.warnings
     has_margin = "assurance" in record and record["assurance"]["reached"]
     if tail < TAIL and not (tail and has_margin) and withhold_met(record, not_yet):
         # As a finding it also outlasts a retuning, which would be one more look.
-        finding = Finding(kind="look", columns=[], cause=not_yet, remedy="", stray=1.0)
+        finding = Finding(
+            kind="look", columns=[], cause=not_yet, remedy="Go on labeling.", stray=1.0
+        )
         record["checks"].append(finding)
         record["warnings"].append(as_warning(finding))
     return fitted
@@ -176,7 +208,8 @@ def _unseen_answers(
         guesses = shares.argmax(axis=1)
         if by_rule and GOAL in model.classifier.rules:
             sizes = [max(model.record["training"]["labels"][name], 0.5) for name in plan.classes]
-            guesses = decide(shares * model.classifier.mix / sizes, model.classifier.rules[GOAL])
+            shares *= model.classifier.mix / sizes
+            guesses = decide(shares, model.classifier.rules[GOAL], None)
         places = {name: code for code, name in enumerate(classes)}
         recoded = [places.get(answers.renamed.get(name, name), -1) for name in plan.classes]
         found[data.numbers] = np.array(recoded)[guesses]

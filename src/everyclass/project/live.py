@@ -14,9 +14,10 @@ from everyclass.project.looks import Looks, schedule_of
 from everyclass.project.loop import Loop
 from everyclass.project.quick import Quick
 from everyclass.project.rows import stamp_of
-from everyclass.project.schedule import Schedule
+from everyclass.project.schedule import FIRST_RANDOM, Schedule
 
-_ROWS_TO_DESPAIR = 150
+LAPSED = "Labels have changed since the goal was met. Run the full fit to judge it again."
+_ROWS_TO_DESPAIR, _EARLY = 150, 2 / 3
 State = Literal["labeling", "judging", "met", "budget spent", "all labeled"]
 
 
@@ -54,7 +55,7 @@ def live_record(answers: Answers, figures: Report | None) -> Report:
     unlabeled = len(answers.rows.order) - labeled
     rejected = len(answers.rows) - len(answers.rows.order)
     record["rows"] = {"labeled": labeled, "unlabeled": unlabeled, "rejected": rejected}
-    record["notes"], record["trade_off"] = [], []
+    record["notes"], record["trade_off"], record["tries"] = [], [], 0
     record["warnings"] += answers.rows.warnings + lost_labels(answers)
     record["checks"], record["measured_on"] = list(answers.findings), "held-out rows"
     record["pool"] = {"rows": unlabeled, "used": 0, "foreign": 0, "mix": None}
@@ -82,7 +83,7 @@ def lost_labels(answers: Answers) -> list[str]:
 def _no_figures(answers: Answers) -> Report:
     goal, nothing = answers.rows.config.goal, Figure(value=None, interval=None, n=0)
     name = goal.objective or (DEFAULT_OBJECTIVE if goal.costs is None else "cost")
-    reason = "Too few rows are labeled to measure it."
+    reason = answers.unfound or "Too few rows are labeled to measure it."
     return {
         "objective": {"name": name, **nothing},
         "mean_recall": nothing.copy(),
@@ -93,7 +94,7 @@ def _no_figures(answers: Answers) -> Report:
         "class_mix": {},
         "requirements": [
             Judgement(rule=rule, verdict=CANNOT_TELL, reason=reason, **nothing)
-            for rule in goal.require
+            for rule in (goal.require if answers.rows.config.requirements else ())
         ],
         "warnings": [],
     }
@@ -101,7 +102,7 @@ def _no_figures(answers: Answers) -> Report:
 
 def status(answers: Answers, quick: Quick | None, looks: Looks, loop: Loop | None) -> Status:
     schedule, rows, given = schedule_of(answers), answers.rows, answers.n_given
-    has_bounds, state = bool(rows.config.goal.require), _state(answers, looks, schedule)
+    has_bounds, state = bool(rows.config.requirements), _state(answers, looks, schedule)
     next_look = schedule.next_look(given) if has_bounds else None
     more: int | None = max(min(schedule.budget, schedule.most) - given, 0)
     if has_bounds:
@@ -111,7 +112,7 @@ def status(answers: Answers, quick: Quick | None, looks: Looks, loop: Loop | Non
         problem = f"{rows.config.data} has changed. Open the project again to follow it."
     return Status(
         state=state,
-        advice=_advice(state, answers, more, next_look),
+        advice=LAPSED if looks.has_lapsed(answers) else _advice(state, answers, more, next_look),
         rows=len(rows.order),
         labels=given,
         measuring=int(answers.measures.sum()),
@@ -140,10 +141,14 @@ def _state(answers: Answers, looks: Looks, schedule: Schedule) -> State:
 
 
 def _to_promising_look(answers: Answers, quick: Quick | None, schedule: Schedule) -> int | None:
-    if quick is None or not math.isfinite(needed := quick.random_rows_needed):
-        return None
+    """Early on the model is far weaker than it will be, so it cannot speak against the budget."""
+    needed = quick.random_rows_needed if quick else math.inf
     more = max(needed - answers.measures.sum(), 0) / schedule.random_share
-    look = schedule.next_look(answers.n_given + max(math.ceil(more) - 1, 0))
+    if answers.n_given < _EARLY * schedule.budget:
+        more = min(more, schedule.budget - answers.n_given)
+    if not math.isfinite(more):
+        return None
+    look = schedule.next_look(min(answers.n_given + max(math.ceil(more), 1), schedule.most) - 1)
     return None if look is None else look - answers.n_given
 
 
@@ -152,6 +157,8 @@ def _advice(state: State, answers: Answers, more: int | None, next_look: int | N
         return "The goal is met, and its model is saved. You can stop."
     if state == "judging":
         return "A full fit is judging the goal. You can go on labeling."
+    if answers.unfound and answers.n_given >= FIRST_RANDOM:
+        return answers.unfound
     if state == "all labeled":
         return "No row is left to label. Run the full fit."
     if more == 0:

@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     kind: str
     row_id: int | None = None
     label: str | None = None
-    label_type: str = "str"
+    label_type: str = ""
     drawn: str | None = None
     old_label: str | None = None
     who: str | None = None

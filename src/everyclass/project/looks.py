@@ -60,10 +60,17 @@ class Looks:
     def _tail_due(self, answers: Answers) -> float:
         """A look waits until the random sample is whole."""
         is_ready = not answers.n_waiting and answers.measures.sum() >= FIRST_RANDOM
-        if not (answers.rows.config.requirements and is_ready and len(answers.class_sizes) > 1):
+        has_classes = len(answers.class_sizes) > 1 and not answers.unfound
+        if not (answers.rows.config.requirements and is_ready and has_classes):
             return 0.0
         taken = [(labels, tail) for labels, tail, _ in self._taken(answers)]
         return schedule_of(answers).tail_due(answers.n_given, taken)
+
+    def has_lapsed(self, answers: Answers) -> bool:
+        """Whether the last look was `met`, and labels have changed since the current version."""
+        ((last_entry,),) = self._log.read("SELECT max(last_entry) FROM versions")
+        was_met = any(was_met for _, _, was_met in self._taken(answers)[-1:])
+        return was_met and (last_entry or 0) < answers.changed_at
 
     def not_yet(self, answers: Answers) -> str:
         last = max([answers.n_given, *(labels for labels, _, _ in self._taken(answers))])
@@ -125,8 +132,10 @@ class Looks:
                     fitted = self._judged(answers, descriptions, clock)
                     if is_met(fitted.record) and not self._why_worse(fitted, answers):
                         self._keep(fitted, answers)
-        except InputError as error:
+        except Exception as error:
             self._failed_before, self.problem = following, f"The goal cannot be judged. {error}"
+            if not isinstance(error, InputError):
+                raise
             log.warning(self.problem)
         finally:
             self.is_judging = False

@@ -6,7 +6,7 @@ import atexit
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -130,11 +130,13 @@ class Loop:
         # Whether the names of the classes help is asked again whenever the labels have doubled.
         key = classes, space.projection, len(answers.labeled).bit_length()
         if self._examples is None or self._examples[0] != key:
-            with self._encoding, on_device(self.rows.config.settings.device):
+            encoding = self._encoding if any(plan.embedded) else nullcontext()
+            with encoding, on_device(self.rows.config.settings.device):
                 self._examples = key, examples_of_classes(plan, space, answers)
         stated, sizes = self.rows.config.goal, np.array([answers.class_sizes[n] for n in classes])
         try:
             goal, mix, self.problem = stated.goal(plan, sizes), stated.mix(plan, sizes + 0.5), ""
         except InputError as error:  # it may name a class that has yet to be found
-            goal, mix, self.problem = state_goal(None, classes, sizes), None, str(error)
+            goal, mix = state_goal(None, classes, sizes), None
+            self.problem = "" if answers.unfound else str(error)
         return Quick.fit(answers, space, goal, mix, self._examples[1])

@@ -24,8 +24,7 @@ from everyclass.errors import InputError, choices_hint, counted, quoted
 from everyclass.evaluate.schema import Report
 from everyclass.fitting import tell
 from everyclass.io.files import check_output, writing
-from everyclass.io.formats import open_table
-from everyclass.io.table import Data, Expected
+from everyclass.io.table import Data
 from everyclass.io.writing import write_tables
 from everyclass.labeling.pool import check_draw
 from everyclass.labeling.sheets import Sheet
@@ -46,7 +45,8 @@ from everyclass.settings import DataSettings, Location
 
 log = logging.getLogger("everyclass")
 _OWN_DATA = "data.parquet"
-_PICKS_AHEAD, _SECONDS_BETWEEN_POLLS = 10, 0.05
+_PICKS_AHEAD = 10
+_SECONDS_BETWEEN_POLLS, _SECONDS_AFTER_A_FAILURE = 0.1, 2.0
 
 
 class Project:
@@ -57,7 +57,7 @@ class Project:
     stand in the data now. Threads and processes may share a project.
 
     With `background`, threads refit and judge, and only `fit` waits for a model. Without it the
-    same labels always lead to the same rows.
+    same calls always lead to the same rows.
     """
 
     def __init__(
@@ -95,38 +95,35 @@ class Project:
         is_frame = data is not None and not isinstance(data, str | os.PathLike)
         given = {"data": folder / _OWN_DATA if is_frame else data, **keywords}
         config = Config.of(folder, old | as_stored(folder, given))
-        if is_frame:
-            self._keep_copy(data, config)
-        elif config.data.name == "-" or config.data.is_fifo():
+        if config.data.name == "-" or config.data.is_fifo():
             raise InputError("A project reads its data again, so that cannot be a pipe. Save it.")
-        elif config.data.resolve() in folder.resolve().parents:
+        if config.data.resolve() in folder.resolve().parents:
             raise InputError(f"The project {folder} would lie inside its data. Put it beside it.")
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         try:
-            with writing(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-            answers = self._read(config)
+            answers = self._read(config, data if is_frame else None)
         finally:
             with suppress(OSError):
                 folder.rmdir()  # if the data could not be read, and so left it empty
-        if answers.lost and not answers.n_given and config.stored["data"] != old.get("data"):
+        if answers.rows.finder().given and (unlisted := answers.named_besides(answers.declared)):
+            hint = choices_hint(unlisted[0], answers.declared)
+            raise InputError(f"The goal names {quoted(unlisted[0])}, which is no class. {hint}")
+        is_other_data = is_frame or config.stored["data"] != old.get("data")
+        if is_other_data and answers.lost and not answers.entry.any():
             raise InputError(
-                f"None of the rows that {folder} has labels for is in {config.data}. Give the data "
+                f"None of the rows that {folder} has labels for is in this data. Give the data "
                 "that it was started on, or choose another folder."
             )
+        if is_frame:
+            answers.rows.save()
+            answers = self._read(config)
         if config.stored != old:
             config.write(folder)
         tell([], answers.rows.warnings + live.lost_labels(answers))
 
-    def _keep_copy(self, frame: Data, config: Config) -> None:
-        table = open_table(frame, config.options, Expected(every_row=True))
-        if table.first_chunk is None:
-            raise table.no_rows()
-        columns = zip(*(chunk.columns for chunk in table.chunks()), strict=True)
-        copy = pa.table(list(map(sheets.joined, columns)), names=table.names)
-        write_tables(config.data, iter([copy]), guard_formulas=False)
-
-    def _read(self, config: Config) -> Answers:
-        rows = Rows(config, self._log)
+    def _read(self, config: Config, frame: Data | None = None) -> Answers:
+        rows = Rows(config, self._log, frame)
         described = read_descriptions(config.columns.descriptions, config.options)
         index = labels.ClassIndex(rows.classes)
         self._described = tuple(
@@ -409,8 +406,9 @@ class Project:
         """
         self._catch_up()
         answers, quick = self._now(), self._assessed
-        record = live.live_record(answers, quick and quick.report)
-        withhold_met(record, self._looks.not_yet(answers))
+        record = live.live_record(answers, quick.report if quick else None)
+        has_lapsed = self._looks.has_lapsed(answers)
+        withhold_met(record, live.LAPSED if has_lapsed else self._looks.not_yet(answers))
         if standing := self._looks.standing(answers):
             record = {**deepcopy(standing), "rows": record["rows"]}
         return for_users(record)
@@ -466,5 +464,7 @@ class Project:
             while not stop.wait(_SECONDS_BETWEEN_POLLS):
                 with self._running_loop().noting_problems():
                     step(stop)
+                    continue
+                stop.wait(_SECONDS_AFTER_A_FAILURE)
 
         return Job(work)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from everyclass.goals.prior import Mix
 from everyclass.labeling.suggest import Candidates, Needs, choose, shortlist
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.project.answers import Answers
+from everyclass.project.schedule import FIRST_RANDOM
 from everyclass.project.space import Space
 from everyclass.training.folding import arrange
 
@@ -128,7 +130,7 @@ class Quick:
         is_open = self.answers.is_open[space.positions]
         found = np.flatnonzero(is_open & ~np.isin(ids, ids[~is_open]))
         mix, guesses = (self.given_mix or self._prior).shares, self.scores[self.labeled].argmax(1)
-        record = {
+        record: Any = {
             "confusion": tally(self.labels, guesses, len(classes))[0],
             "training": {"labels": dict(zip(classes, self._sizes(self.labels), strict=True))},
             "class_mix": dict(zip(classes, mix, strict=True)),
@@ -144,20 +146,20 @@ class Quick:
         return space.positions[best.positions[choose(best, *points, needs, count)]]
 
     def doubts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the labels that another class outvotes: positions, those classes, and 1 − p(label)."""
+        """Of labels that another class outvotes two to one: positions, classes, 1 − p(label)."""
         sizes = self._sizes(self.labels)
         shares = softmax(self.scores[self.labeled] + np.log(sizes + 0.5))
         doubt, likelier = 1 - shares[np.arange(len(shares)), self.labels], shares.argmax(axis=1)
         order = np.argsort(-doubt, kind="stable")
-        order = order[((likelier != self.labels) & (sizes[self.labels] > 1))[order]]
+        order = order[((shares.max(axis=1) > 2 * (1 - doubt)) & (sizes[self.labels] > 1))[order]]
         names = np.array(self.goal.classes, dtype=object)
         return self.space.positions[self.labeled[order]], names[likelier[order]], doubt[order]
 
     @cached_property
     def _chooser(self) -> RuleChooser | None:
-        """On the random labels, and None until they are of two classes."""
+        """On the random labels, and None until there are some, of two classes."""
         held, labels = self.labeled[self._measures], self.labels[self._measures]
-        if len(np.unique(labels)) < 2:
+        if len(labels) < FIRST_RANDOM or len(np.unique(labels)) < 2 or self.answers.unfound:
             return None
         space, prior, mix = self.space, self._prior, self.given_mix or self._prior
         subgroups, pool = space.data.subgroups, slice(_POOL_ROWS)
@@ -174,6 +176,7 @@ class Quick:
             first_labels=self.answers.marks(space.positions[held], self.goal.classes)[1],
             subgroups=None if subgroups is None else subgroups[held],
             pool_subgroups=None if subgroups is None else subgroups[pool],
+            as_counted=self.given_mix is None,
             efficiency=OUT_OF_FOLD_EFFICIENCY,
         )
         return RuleChooser(oof, self.goal)

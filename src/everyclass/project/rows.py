@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,16 +20,20 @@ from everyclass.data.classes import ClassFinder
 from everyclass.data.ids import mixed, row_ids
 from everyclass.errors import InputError, listed, quoted
 from everyclass.io import folders
-from everyclass.io.cells import as_text, decoded, is_opaque, is_string, to_mask
+from everyclass.io.cells import as_text, decoded, find_file, is_opaque, is_string, to_mask
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
-from everyclass.io.table import Chunk, Data, Expected, Remarks, Table, rows_per_chunk
+from everyclass.io.table import Chunk, Data, Expected, Remarks, Table, position_name, rows_per_chunk
+from everyclass.io.writing import write_tables
 from everyclass.labeling.pool import sheet_of
 from everyclass.labeling.sheets import Sheet
+from everyclass.modalities.image import IMAGE
 
 if TYPE_CHECKING:
     from everyclass.project.config import Config
     from everyclass.project.log import Log
+
+_WHOLE = r"-?(0|[1-9]\d{0,14})"
 
 
 def stamp_of(config: Config) -> tuple[int, int] | None:
@@ -46,9 +51,11 @@ class Rows:
     `in_data` are the data's own labels, as codes into `classes`.
     """
 
-    def __init__(self, config: Config, log: Log) -> None:
+    def __init__(self, config: Config, log: Log, frame: Data | None = None) -> None:
+        """A `frame` stands in for the file, which is yet to be written."""
         self.config, self.stamp, label = config, stamp_of(config), str(config.columns.label)
-        table = open_table(config.data, config.options, Expected(label=label, every_row=True))
+        data = config.data if frame is None else frame
+        table = open_table(data, config.options, Expected(label=label, every_row=True))
         if not (chunks := list(table.chunks())):
             raise table.no_rows()
         for chunk in chunks:
@@ -56,10 +63,15 @@ class Rows:
         self.warnings = table.remarks.new_warnings()
         is_usable = np.concatenate([chunk.sound() for chunk in chunks])
         columns = [sheets.joined(one) for one in zip(*(c.columns for c in chunks), strict=True)]
+        if frame is not None:
+            columns = list(map(_with_whole_paths, columns))
         lines, names = np.concatenate([chunk.lines for chunk in chunks]), table.names
         label_at = folders.LABEL_AT if table.files else table.find(label)
         if label_at is None:
-            label_at, names = len(names), [*names, label]
+            label_at, names = (
+                len(names),
+                [*names, label if table.named else position_name(len(names))],
+            )
             columns.append(pa.nulls(len(lines), pa.string()))
         self.label_at, self.label, self._chunk = label_at, names[label_at], Chunk(columns, lines)
         self._table = replace(table, names=names)
@@ -72,6 +84,13 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self._chunk)
+
+    def save(self) -> None:
+        """As the project's own copy."""
+        has_labels = self._chunk.columns[self.label_at].null_count < len(self)
+        columns = dict(zip(self._table.names, self._chunk.columns, strict=True))
+        table = pa.table(columns if has_labels else self.content)
+        write_tables(self.config.data, iter([table]), guard_formulas=False)
 
     def finder(self) -> ClassFinder:
         where = f"column {quoted(self.label)} of {self._table.source}"
@@ -140,10 +159,15 @@ class Rows:
         remarks = Remarks(self._table.source, self._table.remarks.unit)
         return replace(self._table, chunks=lambda: iter(chunks), remarks=remarks)
 
+    @cached_property
+    def _typed(self) -> dict[str, pa.Array]:
+        return {name: _numbers_if_plain(cells) for name, cells in self.content.items()}
+
     def table(self, positions: np.ndarray) -> pa.Table:
-        numbers = {sheets.free_number_column(self.content): positions + 1}
-        cells = {name: cells.take(positions) for name, cells in self.content.items()}
-        return pa.table(numbers | cells)
+        cells = {name: cells.take(positions) for name, cells in self._typed.items()}
+        if sheets.ROW in cells:
+            cells[sheets.KEPT + sheets.ROW] = cells.pop(sheets.ROW)
+        return pa.table({sheets.ROW: positions + 1} | cells)
 
     def frame(self, positions: np.ndarray) -> pd.DataFrame:
         return self.table(positions).to_pandas()
@@ -177,6 +201,28 @@ class Rows:
         chunk, at = added.laid_over(self.chunk(positions), positions + 1, self.label_at)
         found = dict(zip(positions.tolist(), chunk.columns[at].to_pylist(), strict=True))
         return found, filled[0].is_review, added.warnings
+
+
+def _with_whole_paths(cells: pa.Array) -> pa.Array:
+    """A frame's paths start at the working folder, and its copy's at the project."""
+    if not (is_string(cells) and IMAGE.holds(cells, Path())):
+        return cells
+    paths = ((one, one and find_file(one, Path())) for one in cells.to_pylist())
+    return pa.array([str(found.absolute()) if found else one for one, found in paths], cells.type)
+
+
+def _numbers_if_plain(cells: pa.Array) -> pa.Array:
+    """A text file's numbers come as text. A code such as 007 stays so."""
+    if not is_string(cells):
+        return cells
+    filled = pc.if_else(pc.equal(cells, ""), None, cells)
+    for pattern, kind in (
+        (_WHOLE, pa.int64()),
+        (_WHOLE + r"(\.\d+)?([eE][+-]?\d+)?", pa.float64()),
+    ):
+        if pc.all(pc.match_substring_regex(filled, f"^{pattern}$")).as_py():
+            return filled.cast(kind)
+    return cells
 
 
 def _is_filled(cells: pa.Array) -> np.ndarray:

@@ -22,8 +22,8 @@ RISK = 0.05
 FIRST_RANDOM = 20
 _USUAL_BUDGET = 300
 # Random rows that a bound wants, in multiples of the fewest that could prove it without an error.
-_ROWS_PER_FLAWLESS = 3
-_SHARE_WITHOUT_BOUNDS, _LEAST_SHARE, _MOST_SHARE = 0.2, 0.5, 0.85
+_ROWS_PER_FLAWLESS = 4
+_SHARE_WITHOUT_BOUNDS, _LEAST_SHARE, _MOST_SHARE = 0.2, 0.5, 0.9
 _GROWTH = 1.5  # from one look to the next
 # Of the risk that is left, a look takes this share. The one at the budget so gets a plain fit's.
 _EARLY, _AT_BUDGET, _LATE = 0.1, 5 / 9, 0.4
@@ -43,7 +43,7 @@ class Schedule:
             return cls(budget or _USUAL_BUDGET, _SHARE_WITHOUT_BOUNDS, most)
         flawless = max(rows_for_flawless(one, OUT_OF_FOLD_EFFICIENCY) or 0 for one in requirements)
         wanted = _ROWS_PER_FLAWLESS * flawless
-        budget = budget or max(_USUAL_BUDGET, 50 * round(1.5 * wanted / 50))
+        budget = budget or max(_USUAL_BUDGET, 50 * round(wanted / _MOST_SHARE / 50))
         return cls(budget, min(max(wanted / budget, _LEAST_SHARE), _MOST_SHARE), most)
 
     def random_rows(self, answers: Answers, count: int, held: np.ndarray) -> int:

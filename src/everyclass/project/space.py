@@ -97,7 +97,7 @@ class Embedder:
         self._rows, self._encoding, config = rows, encoding, rows.config
         # Guessing the columns needs no label, but training data must have two classes.
         table = rows.labeled_as(pa.array(np.where(np.cumsum(rows.is_usable) % 2, "a", "b")))
-        no_labels = dict.fromkeys(("classes", "descriptions", "unlabeled_mark"))
+        no_labels: dict[str, Any] = dict.fromkeys(("classes", "descriptions", "unlabeled_mark"))
         columns = replace(config.columns, label=rows.label, **no_labels)
         source, settings = TrainingData(table, columns, config.options), config.settings
         if settings.is_end_to_end:  # too slow to refit, so a frozen encoder stands in

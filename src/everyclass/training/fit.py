@@ -67,8 +67,8 @@ def train(
     clock.begin("decision rule", _TUNING_COST)
     uses_pool = (settings.how.mask is not None or settings.how.blends) and rows.weights is None
     tuner = Tuner(ensemble.problem, learners, uses_pool)
-    oof = tuner.out_of_fold()
-    chooser = chooser_of(oof, goal)
+    chooser = chooser_of(tuner.out_of_fold(), goal)
+    oof = chooser.oof
     decision = (
         decision_for(chooser) if settings.tunes_rule else _untuned(oof, learners[0], settings)
     )

@@ -1,0 +1,207 @@
+"""A project's loop, with the hidden labels standing in for whoever gives them.
+
+    python benchmarks/project.py routing                 does the floor hold, and is it met?
+    python benchmarks/project.py picks page_blocks       beside random labels and margin sampling
+    python benchmarks/project.py looks                   how often is the first `met` wrong?
+    python benchmarks/project.py times                   on 100,000 table rows and 20,000 texts
+
+Runs are added to a CSV file, which a later call resumes and summarises.
+"""
+
+import harness  # isort: skip
+
+import argparse
+import time
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import floors
+import numpy as np
+import pandas as pd
+import public_data
+from scipy.special import ndtr
+from sklearn.linear_model import LogisticRegression
+
+import everyclass
+from everyclass.data.training import TrainingData
+from everyclass.labeling.suggest import points_of
+from everyclass.project import full_fit
+from everyclass.settings import DataSettings, Settings
+
+BATCH, POOL, MOST_TEST_ROWS = 10, 4000, 4000
+FLOOR = "accuracy>=0.95"
+# The images of each class, and the side that the encoder sees: embedding is slow on a CPU.
+IMAGES, TEST_IMAGES, SIDE = np.geomspace(300, 20, 10).astype(int), 40, 112
+# They change no model and no verdict, and take most of a small fit's time.
+full_fit.train = partial(full_fit.train, trade_offs=False, explains=False)
+
+
+def label(project, truth, count, batch=BATCH):
+    for _ in range(count // batch):
+        project.add({row: truth[row - 1] for row in project.next(batch)["row"]})
+
+
+def routing(folder, data, seed, budget):
+    rows, test, weights = floors.load("routing", data)
+    goal = {"objective": "answered", "require": FLOOR}
+    project = everyclass.Project(folder, rows[["text"]], budget=budget, seed=seed, **goal)
+    label(project, rows["label"].to_numpy(), budget * 2 // 3)
+    early = project.status["state"] == "met"
+    label(project, rows["label"].to_numpy(), budget // 3)
+    model = project.fit()
+    slack, answered, _ = floors.on_test_rows(model, test, weights, FLOOR)
+    met = model.report["requirements"][0]["verdict"] == "met"
+    return {"met_early": early, "met": met, "holds": slack >= 0, "answered": answered}
+
+
+@cache
+def picking_task(name, data):
+    """The pool, its test rows, and the keywords of every fit."""
+    rows, test = public_data.load(name, data)
+    if name != "fashion_mnist":
+        test = test.groupby("label").head(MOST_TEST_ROWS // test["label"].nunique())
+        return rows.sample(min(len(rows), POOL), random_state=0, ignore_index=True), test, {}
+    sizes = dict(zip(sorted(rows["label"].unique()), IMAGES, strict=True))
+    rows = rows[rows.groupby("label").cumcount() < rows["label"].map(sizes)]
+    return (
+        rows.reset_index(drop=True),
+        test.groupby("label").head(TEST_IMAGES),
+        {"image_size": SIDE},
+    )
+
+
+def by_margin(rows, count, seed, keywords):
+    """From 20 random rows, batches of those whose two likeliest classes are closest."""
+    source = TrainingData(rows, DataSettings())
+    plan, dataset = source.read(source.equipped(source.guessed(), Settings(**keywords)))
+    points, order = (
+        points_of(plan, dataset.inputs),
+        np.random.default_rng(seed).permutation(len(rows)),
+    )
+    known = list(order[:20])
+    while len(known) < count:
+        ranked = order
+        if len(set(dataset.labels[known])) > 1:
+            model = LogisticRegression(max_iter=300).fit(points[known], dataset.labels[known])
+            second, first = np.sort(model.predict_proba(points), axis=1)[:, -2:].T
+            ranked = np.argsort(first - second)
+        known += list(ranked[~np.isin(ranked, known)][:BATCH])
+    return known
+
+
+def picks(folder, data, seed, task, rule, labels):
+    rows, test, keywords = picking_task(task, data)
+    if rule == "project":
+        unlabeled = rows.drop(columns="label")
+        project = everyclass.Project(folder, unlabeled, budget=labels, seed=seed, **keywords)
+        label(project, rows["label"].to_numpy(), labels)
+        model = project.fit()
+    else:
+        known = np.random.default_rng(seed).permutation(len(rows))[:labels]
+        known = by_margin(rows, labels, seed, keywords) if rule == "margin" else known
+        shown = rows.assign(label=rows["label"].where(rows.index.isin(known)))
+        model = everyclass.fit(shown, seed=seed, **keywords)
+    hits = (test["label"] == model.predict(test.drop(columns="label"))).groupby(test["label"])
+    recalls = hits.mean()[hits.size() >= 10]
+    return {"worst_recall": recalls.min(), "mean_recall": recalls.mean()}
+
+
+def looks(folder, data, seed, goal):
+    """Two Gaussians in five dimensions. No rule that answers all rows is as accurate as the bound
+    of `beyond`, and the rule for `answered` is as bold as the labels allow.
+    """
+
+    def draw(size):
+        truth = random.choice(["a", "b"], size)
+        points = random.standard_normal((size, 5)) + np.outer(truth == "a", [2, 0, 0, 0, 0])
+        return pd.DataFrame(points).add_prefix("x"), truth
+
+    random = np.random.default_rng(seed)
+    objective, bound = {"answered": ("answered", 0.88), "beyond": ("accuracy", ndtr(1) + 1e-4)}[
+        goal
+    ]
+    (rows, truth), (test, test_truth) = draw(700), draw(50_000)
+    keywords = {"objective": objective, "require": f"accuracy>={bound}", "learner": "discriminant"}
+    project = everyclass.Project(folder, rows, budget=150, seed=seed, **keywords)
+    for size in (100, 150, 225, 337, 506):  # between its looks a verdict cannot change
+        label(project, truth, more := size - len(project.labels), batch=more)
+        if project.report["requirements"][0]["verdict"] == "met":
+            answers = everyclass.load(folder).predict(test)
+            is_wrong = (answers == test_truth)[pd.notna(answers)].mean() < bound
+            return {"met": True, "wrong": is_wrong or goal == "beyond"}
+    return {"met": False, "wrong": False}
+
+
+def times(folder, data, seed, task):
+    """Seconds of CPU. The texts are made of two sentences each, and embedded by `static`."""
+    if task == "covertype":
+        rows, keywords = public_data.load(task, data)[0].sample(100_000, random_state=0), {}
+    else:
+        rows = public_data.load(task, data)[0].sample(20_000, replace=True, random_state=0)
+        rows["text"] += " " + rows["text"].sample(frac=1, random_state=1).to_numpy()
+        keywords = {"encoder": "static"}
+    truth, path = rows["label"].to_numpy(), folder.with_suffix(".csv")
+    rows.drop(columns="label").to_csv(path, index=False)
+
+    def timed(work):
+        began = time.thread_time()
+        return work(), time.thread_time() - began
+
+    project, opening = timed(lambda: everyclass.Project(folder, path, **keywords))
+    seconds = {"first_rows": opening + timed(project.next)[1], "next": 0, "refit": 0, "report": 0}
+    label(project, truth, 400, batch=100)
+    for _ in range(10):
+        shown, to_show = timed(lambda: project.next(1))
+        to_refit = timed(partial(project.add, {row: truth[row - 1] for row in shown["row"]}))[1]
+        took = {"next": to_show, "refit": to_refit, "report": timed(lambda: project.report)[1]}
+        seconds |= {name: max(seconds[name], took[name]) for name in took}
+    return seconds
+
+
+def runs_of(name, tasks):
+    if name == "picks":
+        sizes = {"project": (200,), "margin": (200,), "random": (200, 400)}
+        return [
+            {"task": task, "rule": rule, "labels": labels}
+            for task in tasks or ("page_blocks", "satellite", "fashion_mnist")
+            for rule in sizes
+            for labels in sizes[rule]
+        ]
+    key, values = {
+        "routing": ("budget", (300, 450)),
+        "looks": ("goal", tasks or ("answered", "beyond")),
+        "times": ("task", tasks or ("covertype", "banking77")),
+    }[name]
+    return [{key: value} for value in values]
+
+
+def main():
+    seeds = {routing: 10, picks: 5, looks: 100, times: 1}
+    functions = {function.__name__: function for function in seeds}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("name", choices=functions)
+    parser.add_argument("tasks", nargs="*")
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--data", type=Path, default=public_data.FOLDER)
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
+    given = parser.parse_args()
+    function, path = functions[given.name], given.results / f"project-{given.name}.csv"
+    done = pd.read_csv(path).to_dict("records") if path.exists() else []
+    runs = runs_of(given.name, given.tasks)
+    for seed in given.first_seed + np.arange(given.seeds or seeds[function]):
+        for run in ({"seed": int(seed), **run} for run in runs):
+            if not any(run.items() <= one.items() for one in done):
+                with TemporaryDirectory() as folder:
+                    done.append(run | function(Path(folder) / "project", given.data, **run))
+                pd.DataFrame(done).round(4).to_csv(path, index=False)
+    groups = pd.DataFrame(done).drop(columns="seed").groupby(list(runs[0]))
+    table = groups.mean().round(3).assign(runs=groups.size()).reset_index()
+    harness.print_table(table.columns, table.to_numpy())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""A project on the command line, and the examples of its guide."""
+
+import json
+
+import pandas as pd
+import pytest
+from test_manual import follow
+
+import everyclass
+
+pytestmark = pytest.mark.usefixtures("no_trade_off")
+
+
+def test_fit_takes_in_a_sheet_and_the_project_stands_for_its_model(bench, run, tmp_path):
+    bench.label(bench.start(), 40, batch=40)
+    everyclass.sample(bench.data, 30, seed=5, out=(path := tmp_path / "sheet.csv"))
+    sheet = pd.read_csv(path)
+    sheet.assign(label=list(bench.answers(sheet).values())).to_csv(path, index=False)
+    assert "no model yet" in run("predict", bench.folder, bench.data).stderr
+    fitted = run("fit", bench.folder, "--add-labels", path, "--objective", "accuracy", "--json")
+    record, project = json.loads(fitted.stdout), everyclass.Project(bench.folder)
+    assert record["rows"]["labeled"] == len(project.labels) > 60
+    assert record["objective"]["name"] == project.settings["objective"] == "accuracy"
+    found = json.loads(run("inspect", bench.folder, "--json").stdout)
+    assert found["version"] == 1 and found["drawn"]["in a sheet"] > 20
+    assert len(run("predict", bench.folder, bench.data).stdout.splitlines()) == 1201
+    refused = run("tune", bench.folder, "--objective", "mean-recall", "--out", bench.folder)
+    assert refused.returncode == 2 and "keeps its own models" in refused.stderr
+
+
+def test_the_guide(bench, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bench.data.rename("orders.csv")
+    truth = bench.frame["label"]
+    names = follow("docs/guides/projects.md", ask_for_label=lambda row: truth[row - 1])
+    assert names["model"].report["requirements"][0]["verdict"] == "met"
+    assert len(pd.read_csv("labels.csv")) == len(names["project"].labels) <= 150
+    assert (pd.read_csv("answers.csv")["prediction"] == truth).mean() > 0.7
