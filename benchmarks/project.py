@@ -136,7 +136,9 @@ def looks(folder, data, seed, goal):
 def times(folder, data, seed, task):
     """Seconds of CPU. The texts are made of two sentences each, and embedded by `static`."""
     if task == "covertype":
-        rows, keywords = public_data.load(task, data)[0].sample(100_000, random_state=0), {}
+        rows, keywords = public_data.load(task, data)[0], {}
+        rows = rows.sample(100_000, replace=True, random_state=0)
+        rows.iloc[:, 0] += np.arange(len(rows)) % 7  # so that few are copies
     else:
         rows = public_data.load(task, data)[0].sample(20_000, replace=True, random_state=0)
         rows["text"] += " " + rows["text"].sample(frac=1, random_state=1).to_numpy()
