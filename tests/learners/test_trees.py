@@ -34,3 +34,17 @@ def test_boosted_trees(n_classes):
     model = lightgbm.LGBMClassifier(n_estimators=15, verbose=-1).fit(inputs[:400], labels[:400])
     stored = Boosted(columns, from_lightgbm(model.booster_, n_classes), (1, n_classes))
     assert stored.probabilities(inputs) == pytest.approx(model.predict_proba(inputs), abs=2e-4)
+
+
+def test_a_few_rows_get_the_very_same_votes_before_the_trees_are_compiled():
+    inputs, labels, columns = sample(4)
+    forest = ExtraTreesClassifier(10, min_samples_leaf=3, random_state=0).fit(inputs, labels)
+    model = lightgbm.LGBMClassifier(n_estimators=15, verbose=-1).fit(inputs, labels)
+    grown = Nodes.join([from_sklearn(t.tree_, np.ones(4)) for t in forest.estimators_])
+    for kind, nodes in ((Forest, grown), (Boosted, from_lightgbm(model.booster_, 4))):
+        trees = kind(columns, nodes, (1, 4))
+        trees.fill_trial_rows(inputs[:50], np.random.default_rng(0))  # values at the thresholds
+        first = trees.probabilities(inputs[:100])
+        assert trees.probabilities(inputs[:0]).shape == (0, 4)
+        assert "_session" not in vars(trees)
+        assert (first == trees.probabilities(inputs)[:100]).all()

@@ -1,4 +1,4 @@
-"""Trees as plain arrays, walked by onnxruntime's compiled code."""
+"""Trees as plain arrays, walked by onnxruntime's compiled code, or at first by numpy."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ REACH = 3.0  # in spreads, of a column that goes into a projection
 LEAF = -1
 # Leaf values are multiples of this, so that float32 adds them exactly in whatever order.
 QUANTUM = 2.0**-14
+# Importing onnx and compiling take about a second, which a few calls on few rows are spared.
+_UNCOMPILED_CALLS, _UNCOMPILED_ROWS = 3, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +153,20 @@ class Nodes:
         trees = np.repeat(np.arange(len(self.sizes)), self.sizes)
         return trees, np.arange(len(trees)) - (np.cumsum(self.sizes) - self.sizes)[trees]
 
+    def votes(self, features: np.ndarray, n_outputs: int) -> np.ndarray:
+        """The sums of the trees' votes, level by level."""
+        roots, rows = np.cumsum(self.sizes) - self.sizes, np.arange(len(features))[:, None]
+        at = np.tile(roots, (len(features), 1))
+        while (is_inner := self.features[at] != LEAF).any():
+            goes_left = features[rows, self.features[at]] <= self.thresholds[at]
+            at = np.where(is_inner, roots + np.where(goes_left, self.left[at], self.right[at]), at)
+        sums, ends = np.zeros((len(features), n_outputs)), np.cumsum(self.vote_counts)[at]
+        for back in range(1, self.vote_counts[at].max(initial=0) + 1):
+            voters = np.nonzero(self.vote_counts[at] >= back)
+            votes = ends[voters] - back
+            np.add.at(sums, (voters[0], self.vote_outputs[votes]), self.vote_values[votes])
+        return sums
+
     def add_to(self, graph: Graph, features: str, n_outputs: int) -> str:
         trees, numbers = self._numbering()
         is_leaf = self.features == LEAF
@@ -185,7 +201,13 @@ class Forest(Predictor):
         return votes / votes.sum(axis=1, keepdims=True)
 
     def _votes(self, inputs: np.ndarray) -> np.ndarray:
-        votes = self._session.run(None, {"features": self.inputs(inputs)})[0]
+        features, n_outputs = self.inputs(inputs), self.shape[0] * self.shape[1]
+        calls = vars(self)["_calls"] = vars(self).get("_calls", 0) + 1
+        if calls <= _UNCOMPILED_CALLS and len(inputs) <= _UNCOMPILED_ROWS:
+            self.nodes.check(self.inputs.width, n_outputs)
+            votes = self.nodes.votes(features, n_outputs).astype(np.float32)
+        else:
+            votes = self._session.run(None, {"features": features})[0]
         return votes.astype(float).reshape(len(inputs), *self.shape)
 
     def add_to(self, graph: Graph, inputs: str) -> str:
@@ -211,7 +233,7 @@ class Forest(Predictor):
         return open_session(graph.model.SerializeToString())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_session"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return vars(self.inputs) | vars(self.nodes) | {"shape": np.array(self.shape)}
