@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from everyclass import report
-from everyclass.cli import cache, demo, fit, label, labeling, prepare, project, use
+from everyclass.cli import cache, demo, fit, label, labeling, prepare, project, serve, use
 from everyclass.cli.common import SectionedCommand
 from everyclass.errors import InputError, printable
 
@@ -35,6 +35,7 @@ for command in (
     labeling.audit,
     project.labels,
     use.export,
+    serve.serve,
     use.monitor,
     fit.tune,
     prepare.inspect,

@@ -211,7 +211,7 @@ def _batches(encoder: RowEncoder, keep: list[int], with_reasons: bool) -> Iterat
         kept = {table.names[index]: chunk.columns[index] for index in keep}
         if gives_reasons or with_reasons:
             kept = {f"input_{n}" if n == REASON else n: cells for n, cells in kept.items()}
-            kept[REASON] = _reasons(chunk)
+            kept[REASON] = reasons_of(chunk)
         rows += len(chunk)
         warnings = table.remarks.new_warnings(is_final=is_last)
         yield Batch(replace(encoded, warnings=warnings), kept, unreadable=~chunk.sound())
@@ -226,7 +226,7 @@ def _with_last_marked(chunks: Iterator[Chunk], look_ahead: bool) -> Iterator[tup
     return ((chunk, following is None) for chunk, following in pairs if chunk is not None)
 
 
-def _reasons(chunk: Chunk) -> pa.Array:
+def reasons_of(chunk: Chunk) -> pa.Array:
     """Why each row has no answer. Faults are worded for many rows, as "images that are ..."."""
     reasons = (chunk.faults.get(row) for row in range(len(chunk)))
     return pa.array([r and r.removeprefix("images that are ").rstrip(",") for r in reasons], "str")

@@ -106,16 +106,20 @@ class Fitted:
             options=options,
         )
         for number, batch in enumerate(watched(_logged(batches), plan, self.part(Reference))):
-            rows, kept = batch.rows, dict(batch.kept)
-            codes, probabilities = self.classifier.predict(
-                rows.inputs, rows.subgroups, may_abstain=True
-            )
-            codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
-            if self.goal.abstains:
-                kept[REASON] = pc.if_else(codes == len(plan.classes), UNSURE, kept[REASON])
-            if number in remarks:
-                kept[REASON] = with_remarks(kept[REASON], remarks[number])
-            yield kept, codes, probabilities
+            yield self.answer(batch, remarks.get(number, {}))
+
+    def answer(self, batch: Batch, remarks: dict[int, str]) -> tuple[Any, np.ndarray, np.ndarray]:
+        """One batch of `predict`. It must keep reasons if there are remarks, or if it abstains."""
+        rows, kept = batch.rows, dict(batch.kept)
+        codes, probabilities = self.classifier.predict(
+            rows.inputs, rows.subgroups, may_abstain=True
+        )
+        codes[batch.unreadable], probabilities[batch.unreadable] = NO_ANSWER, np.nan
+        if self.goal.abstains:
+            kept[REASON] = pc.if_else(codes == len(self.plan.classes), UNSURE, kept[REASON])
+        if remarks:
+            kept[REASON] = with_remarks(kept[REASON], remarks)
+        return kept, codes, probabilities
 
     def check(self, dataset: Dataset, role: str) -> list[Finding]:
         """Why these rows may not measure the model."""

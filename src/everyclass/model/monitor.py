@@ -49,7 +49,7 @@ class _Reservoir:
         self._keys = keys[kept]
 
 
-class _Stream:
+class Stream:
     """What is kept of the new rows: counts, and the scores and bins of a random few."""
 
     def __init__(self, fitted: Fitted, table: Table, options: ReadOptions) -> None:
@@ -75,8 +75,12 @@ class _Stream:
 
     def add(self, chunk: Chunk) -> None:
         rows, faults = self.encoder.encode(chunk)
-        places = np.delete(np.arange(len(chunk)), list(faults))
-        self.rows, self.unreadable = self.rows + len(places), self.unreadable + len(faults)
+        self.add_encoded(chunk, rows, list(faults))
+
+    def add_encoded(self, chunk: Chunk, rows: Dataset, unreadable: list[int]) -> None:
+        """Of the chunk it reads no text or image."""
+        places = np.delete(np.arange(len(chunk)), unreadable)
+        self.rows, self.unreadable = self.rows + len(places), self.unreadable + len(unreadable)
         rows, spans = rows.take(places), spans_of(self.fitted.plan)
         if self.units is not None:
             self.units.remarks(chunk)
@@ -105,7 +109,7 @@ class _Stream:
 
 def monitor(fitted: Fitted, data: Data, options: ReadOptions) -> Monitoring:
     table = fitted.open(data, options)
-    stream = _Stream(fitted, table, options)
+    stream = Stream(fitted, table, options)
     for chunk in table.chunks():
         table.report_faults(chunk, "are left out")
         stream.add(chunk)
@@ -115,6 +119,12 @@ def monitor(fitted: Fitted, data: Data, options: ReadOptions) -> Monitoring:
         raise table.no_rows()
     if not stream.rows:
         raise InputError(f"No row of {table.source} can be read. Correct the faults named above.")
+    return record_of(stream, warnings)
+
+
+def record_of(stream: Stream, warnings: list[str]) -> Monitoring:
+    """Of the rows so far, of which there must be one."""
+    fitted = stream.fitted
     record = Monitoring(rows=stream.rows, unreadable=stream.unreadable, alarms=[], columns=[])
     if stream.unreadable >= max(5, 2 * _APPEARED * (stream.rows + stream.unreadable)):
         names = listed([column.name for column in fitted.plan.columns], 3)
@@ -138,7 +148,7 @@ def monitor(fitted: Fitted, data: Data, options: ReadOptions) -> Monitoring:
     return record
 
 
-def _unchecked(stream: _Stream) -> list[str]:
+def _unchecked(stream: Stream) -> list[str]:
     if stream.tally is not None:
         return []
     why = "the model holds no summaries of its rows. One of format 1 gets them when fitted again"
@@ -147,7 +157,7 @@ def _unchecked(stream: _Stream) -> list[str]:
     return [f"Not checked: each column's values, missing cells and unusual rows, since {why}."]
 
 
-def _new_categories(stream: _Stream, name: str) -> str:
+def _new_categories(stream: Stream, name: str) -> str:
     return (
         f"Column {quoted(name)} has new categories in {percent(stream.unseen[name] / stream.rows)} "
         f"of the rows, such as {listed(list(stream.examples[name])[:3])}."
@@ -157,7 +167,7 @@ def _new_categories(stream: _Stream, name: str) -> str:
 class _Measure:
     """One measure's shares of rows by bin, `before` and `now`."""
 
-    def __init__(self, stream: _Stream, tally: Tally, at: int) -> None:
+    def __init__(self, stream: Stream, tally: Tally, at: int) -> None:
         self._chance = CHANCE / len(tally.now)
         self._sizes = tally.before[at].sum(), stream.independence * stream.rows
         self.before, self.now = normalised(tally.before[at]), normalised(tally.now[at])
@@ -173,7 +183,7 @@ class _Measure:
 
 
 def _add_columns(
-    record: Monitoring, stream: _Stream, tally: Tally, changed_mix: np.ndarray | None
+    record: Monitoring, stream: Stream, tally: Tally, changed_mix: np.ndarray | None
 ) -> None:
     plan, reference = stream.fitted.plan, tally.reference
     measures = [_Measure(stream, tally, at) for at in range(len(tally.now))]
@@ -221,7 +231,7 @@ def _pair(before: float | None, now: float) -> dict[str, Any]:
     return {"before": before and float(before), "now": float(now) if np.isfinite(now) else None}
 
 
-def _explained_by_mix(stream: _Stream, tally: Tally, mix: np.ndarray) -> np.ndarray:
+def _explained_by_mix(stream: Stream, tally: Tally, mix: np.ndarray) -> np.ndarray:
     """For each measure, whether some mix of the new rows' classes gives its former histogram."""
     scores, bins = stream.compared.arrays
     weights = softmax(scores + np.log(mix))
@@ -241,7 +251,7 @@ def _explained_by_mix(stream: _Stream, tally: Tally, mix: np.ndarray) -> np.ndar
 
 
 def _gap_alarms(
-    stream: _Stream, column: Any, name: str, measure: _Measure, single: float
+    stream: Stream, column: Any, name: str, measure: _Measure, single: float
 ) -> list[str]:
     """For empty cells and new categories, both of which the model takes for missing."""
     unseen, was_missing = stream.unseen.get(name, 0) / stream.rows, measure.before[MISSING]
@@ -304,7 +314,7 @@ def _bin_names(column: Any, edges: np.ndarray) -> list[str]:
     return [f"below {numbers[0]}", *middle, f"above {numbers[-1]}"]
 
 
-def _classes(stream: _Stream) -> tuple[np.ndarray, dict[str, Any]]:
+def _classes(stream: Stream) -> tuple[np.ndarray, dict[str, Any]]:
     """The estimated class mix, and the record's entry for each class."""
     fitted, scores = stream.fitted, stream.scored.arrays[0]
     former = fitted.classifier.mix if stream.former is None else stream.former.shares
@@ -347,7 +357,7 @@ def _coverage_signs(entries: list[ClassFigures], predicted: np.ndarray, rows: in
     return np.sign(predicted - nearest) * (chdtrc(1, np.maximum(g, 0)) < CHANCE / len(entries))
 
 
-def _add_estimates(record: Monitoring, stream: _Stream, mix: np.ndarray) -> None:
+def _add_estimates(record: Monitoring, stream: Stream, mix: np.ndarray) -> None:
     """Each row counts toward every class by its probability under the new class mix."""
     fitted, goal, size = stream.fitted, stream.fitted.goal, len(mix)
     scores, decisions, subgroups = stream.scored.arrays

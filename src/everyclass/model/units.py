@@ -136,13 +136,13 @@ class UnitCheck:
 
     def __init__(self, plan: Plan, ranges: Ranges, table: Table, options: ReadOptions) -> None:
         columns = tuple(c for c in plan.columns if isinstance(c, NumberColumn | EmbeddingColumn))
-        self._plan, self._ranges = replace(plan, columns=columns), ranges
+        self._plan, self._numeric_plan, self._ranges = plan, replace(plan, columns=columns), ranges
         self._names = list(dict(quantities(plan, np.empty((0, len(plan.categories))))))
         if len(self._names) != len(ranges.limits):
             raise InputError("The model's ranges are of other columns. Fit it again.")
         spelling = Spelling(table, options, plan.decimal, plan.date_order)
         require_columns(table, [column.name for column in plan.columns], find_columns(plan, table))
-        self._encoder = RowEncoder(self._plan, spelling)
+        self._encoder = RowEncoder(self._numeric_plan, spelling)
         self._currencies = {c.name: c.currency for c in columns if isinstance(c, NumberColumn)}
         self._n_rows = 0
         self._faults = np.zeros((len(self._names), len(_FAULTS)))
@@ -151,27 +151,41 @@ class UnitCheck:
 
     def remarks(self, chunk: Chunk) -> dict[int, str]:
         """For each row with an extreme value or another currency, by its position in the chunk."""
-        inputs = self._encoder.encode(chunk)[0].inputs
+        values, faults = self._judged(
+            chunk, self._numeric_plan, self._encoder.encode(chunk)[0].inputs
+        )
+        has_size = _has_size(values)
+        sizes = np.log(np.abs(values), out=np.zeros_like(values), where=has_size)
         self._n_rows += len(chunk)
-        found: dict[int, str] = {}
-        for at, (name, values) in enumerate(quantities(self._plan, inputs)):
-            low, high = self._ranges.limits[at]
-            is_present, sizes = ~np.isnan(values), np.log(np.abs(values[_has_size(values)]))
-            faults = values < low, values > high, is_present & self._in_other_currency(name, chunk)
-            self._faults[at] += np.sum(faults, axis=1)
-            self._present[at] += is_present.sum()
-            self._moments[at] += len(sizes), sizes.sum(), sizes @ sizes
-            for words, is_at_fault in zip(_FAULTS, faults, strict=True):
-                rows = np.flatnonzero(is_at_fault).tolist()
-                found |= dict.fromkeys(rows, f"column {quoted(name)} is {words}")
-        return found
+        self._faults += faults.sum(axis=2)
+        self._present += (~np.isnan(values)).sum(axis=1)
+        self._moments += np.column_stack([one.sum(axis=1) for one in (has_size, sizes, sizes**2)])
+        return self._worded(faults)
 
-    def _in_other_currency(self, name: str, chunk: Chunk) -> np.ndarray:
-        usual = self._currencies.get(name)
-        if not usual:
-            return np.zeros(len(chunk), dtype=bool)
-        cells = chunk.columns[self._encoder.positions[name]]
-        return map_distinct(cells, lambda cell: currency_of(cell) not in ("", usual), False, bool)
+    def remarks_on_encoded(self, chunk: Chunk, inputs: np.ndarray) -> dict[int, str]:
+        """The same from the model's inputs. These rows do not count toward `changes`."""
+        return self._worded(self._judged(chunk, self._plan, inputs)[1])
+
+    def _judged(
+        self, chunk: Chunk, plan: Plan, inputs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values as (quantities, rows), and their faults as (quantities, faults, rows)."""
+        found = [one for _, one in quantities(plan, inputs)]
+        values = np.reshape(found, (len(self._names), len(chunk)))
+        is_foreign = np.zeros(values.shape, dtype=bool)
+        for at, name in enumerate(self._names):
+            if usual := self._currencies.get(name):
+                cells = chunk.columns[self._encoder.positions[name]]
+                is_foreign[at] = _in_other_currency(cells, usual) & ~np.isnan(values[at])
+        low, high = self._ranges.limits.T[..., None]
+        return values, np.stack([values < low, values > high, is_foreign], axis=1)
+
+    def _worded(self, faults: np.ndarray) -> dict[int, str]:
+        found: dict[int, str] = {}
+        for at, fault in np.argwhere(faults.any(axis=2)):
+            remark = f"column {quoted(self._names[at])} is {_FAULTS[fault]}"
+            found |= dict.fromkeys(np.flatnonzero(faults[at, fault]).tolist(), remark)
+        return found
 
     def changes(self) -> dict[str, str]:
         """A sentence for each quantity whose unit seems changed, in all the rows so far."""
@@ -204,6 +218,10 @@ class UnitCheck:
             share = f"{extreme / present:.0%} of the rows"
             return f"lies far {side} its former range in {share}, as if in another unit"
         return ""
+
+
+def _in_other_currency(cells: pa.Array, usual: str) -> np.ndarray:
+    return map_distinct(cells, lambda cell: currency_of(cell) not in ("", usual), False, bool)
 
 
 def remarks_on(

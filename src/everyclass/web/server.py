@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from everyclass.errors import InputError
 
@@ -33,13 +35,7 @@ def new_app(is_local: bool = True) -> FastAPI:
     name there would pass for the same origin.
     """
     app = FastAPI(openapi_url=None)  # its /docs would load scripts from the network
-
-    @app.middleware("http")
-    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        refusal = _refusal(request, is_local)
-        response = _error(403, refusal) if refusal else await answer(request)
-        response.headers.update(_HEADERS)
-        return response
+    app.add_middleware(_Guard, is_local=is_local)
 
     @app.exception_handler(InputError)
     async def bad_input(_: Request, error: InputError) -> Response:
@@ -52,9 +48,26 @@ def new_app(is_local: bool = True) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:
-        return _error(error.status_code, error.detail)
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
     return app
+
+
+@dataclass
+class _Guard:
+    """Plain ASGI, as `app.middleware` would start a task for each request."""
+
+    app: ASGIApp
+    is_local: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = scope["type"] == "http" and _refusal(Request(scope), self.is_local)
+        await (_error(403, refusal) if refusal else self.app)(scope, receive, with_headers)
 
 
 def _error(status: int, message: str) -> Response:
