@@ -76,6 +76,7 @@ def upgrade(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     if manifest["format_version"] < 3:
         manifest["plan"]["hashes_features"] = True
         _upgrade_out_of_fold(arrays)
+        arrays.pop("parts/labeling/chosen", None)
 
 
 def _upgrade_out_of_fold(arrays: dict[str, np.ndarray]) -> None:

@@ -1,6 +1,5 @@
 """Sheets that releases wrote from `data.csv`, then filled in. A name starts with its format."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +48,7 @@ def test_suggested_rows_as_data_earn_no_met():
 def test_a_model_of_format_2_misses_its_sheet_by_the_count_of_rows(tmp_path):
     sheets = [FOLDER / "2-sample.csv", FOLDER / "2-suggest.csv"]
     fitted = everyclass.fit(DATA, add_labels=sheets, learner="linear")._fitted
-    as_then = replace(fitted.part(Labeling), signatures=None, sheets=None)
+    as_then = Labeling(fitted.part(Labeling).fingerprints)
     everyclass.Model(fitted.keeping(as_then)).save(tmp_path / "model")
     require_earlier_sheets(tmp_path / "model", sheets)
     with pytest.raises(everyclass.InputError, match="labels of an earlier sheet"):

@@ -85,12 +85,34 @@ def test_the_command(noisy, tmp_path, monkeypatch):
         model.review(data, 0)
 
 
-def test_added_labels_are_pointed_to(noisy, caplog):
-    data, _, _ = noisy
-    added = data[:4].assign(label="mid")
+def test_a_second_review_shows_the_current_labels_and_can_take_a_correction_back(noisy):
+    data, _, model = noisy
+    first = model.review(data, 3)
+    rows, corrections = first.index, first.assign(label=first["likelier"])
+    sheets = [data[:2].assign(label="mid"), corrections]
+    model = everyclass.fit(data, add_labels=sheets, **QUICK)
+    second = model.review(data)
+    assert list(second["label"][[0, 1, *rows]]) == ["mid", "mid", *first["likelier"]]
+    assert len(second) == 402 and list(second["everyclass_given"]) == list(second["label"])
+    assert model.review(data[::-1]).sort_values("a")["label"].tolist() == list(
+        second.sort_values("a")["label"]
+    )
+
+    second.loc[rows[0], "label"] = first["label"].iloc[0]
+    third = everyclass.fit(data, add_labels=[*sheets, second], **QUICK).review(data)
+    assert list(third["label"][rows]) == [first["label"].iloc[0], *first["likelier"][1:]]
+
+
+def test_labels_that_only_sheets_have_are_reviewed_on_their_own_copy_of_a_row(noisy, caplog):
+    labeled = noisy[0][15::4]
+    pool = pd.concat([labeled, labeled[:1]], ignore_index=True).drop(columns="label")
+    sheet = pool[1:].assign(row=pool.index[1:] + 1, label=np.roll(labeled["label"], -1))
+    sheet["everyclass_drawn"] = "at random"
+    model = everyclass.fit(pool, add_labels=sheet, **QUICK)
+    assert model.review(pool)["label"].sort_index().to_dict() == sheet["label"].to_dict()
     with caplog.at_level("INFO", "everyclass"):
-        everyclass.fit(data, add_labels=added, **QUICK).review(data)
-    assert "To review the 4 added labels" in caplog.text
+        model.review(pool[:96])
+    assert "To review the other 4 added labels" in caplog.text
 
 
 def test_without_a_second_fit_corrections_withhold_the_met_that_they_could_have_bought(monkeypatch):

@@ -31,7 +31,7 @@ def test_suggested_labels_train_and_do_not_measure(world, tmp_path):
 
     model.save(tmp_path / "model")
     remembered = Fitted.load(tmp_path / "model").part(Labeling)
-    assert len(remembered.fingerprints) == 200 and remembered.chosen.sum() == 195
+    assert len(remembered.fingerprints) == 200 and (remembered.labels >= 0).sum() == 195
 
 
 def test_a_new_class_is_named(world):

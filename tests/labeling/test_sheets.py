@@ -88,7 +88,12 @@ def test_label_studio_gets_tasks_and_gives_them_back(sheet, tmp_path):
     def made(label, cancelled=False):
         return {"was_cancelled": cancelled, "result": [guess | {"value": {"choices": [label]}}]}
 
-    given = [[made("<b>"), made("-ve")], [made("<b>", True)], [made("a, b")], *[[]] * 5]
+    given = [
+        [made("-ve")] * 2 + [made("<b>")],
+        [made("<b>", True)],
+        [made("a, b")],
+        *[[]] * 5,
+    ]
     labels = ["-ve", None, "a, b", *[None] * 5]
     export = [task | {"id": 9, "annotations": a} for task, a in zip(tasks, given, strict=True)]
     (tmp_path / "export.json").write_text(json.dumps(export))

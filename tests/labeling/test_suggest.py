@@ -7,7 +7,7 @@ import pytest
 
 import everyclass
 from everyclass.cli import app
-from everyclass.labeling.suggest import Candidates, Needs, choose, shortlist
+from everyclass.labeling.suggest import Candidates, Needs, Quotas, choose, shortlist
 
 QUICK = {"method": "posthoc", "learner": "linear"}
 
@@ -195,3 +195,44 @@ def test_a_folder_of_texts_gives_its_loose_files(tmp_path):
     paths = [str(tmp_path / name) for name in ("model", "pool", "next.csv")]
     app(["suggest", *paths[:2], "--out", paths[2]], standalone_mode=False)
     assert pd.read_csv(paths[2])["file"].tolist() == ["unsure.txt", "sure.txt"]
+
+
+def test_a_form_letter_takes_at_most_its_share_of_a_batch_and_of_all_labels():
+    forms = np.r_[np.zeros(27, int), 1 + np.arange(73)]
+    rows = candidates([[0.5, 0.5, 0]] * 27 + [[1, 0, 0]] * 73, np.eye(100))
+
+    def letters(labeled, count):
+        quotas = Quotas(forms, rows.positions, np.array(labeled, int), count)
+        picks = choose(rows, rows.inputs, np.zeros((1, 100)), needs([9, 9, 9]), count, quotas)
+        assert len(set(picks)) == count
+        return (picks < 27).sum()
+
+    assert (choose(rows, rows.inputs, np.zeros((1, 100)), needs([9, 9, 9]), 20) < 27).all()
+    assert letters([], 20) == 5 and letters([], 1) == 1 and letters([], 100) == 27
+    assert letters([0, 50], 1) == 0 and letters([0, *range(50, 57)], 1) == 1
+
+
+def test_suggest_knows_a_form_letter_by_its_words():
+    rng = np.random.default_rng(0)
+    words = {"cat": "purr meow whisker paw milk nap", "dog": "bark fetch bone leash walk howl"}
+    kinds = rng.choice(list(words), 200)
+    texts = [" ".join(rng.choice(words[kind].split(), 6)) for kind in kinds]
+    letters = [f"purr bark ticket T-{n}0{n % 7} of {n % 9}/5/2024" for n in range(100, 154)]
+    data = pd.DataFrame({"text": texts + letters, "label": [*kinds[:54], *[None] * 200]})
+    model = everyclass.fit(data, text="text", encoder="tfidf", **QUICK)
+    assert 1 <= (model.suggest(data, 20) >= 200).sum() <= 4
+
+
+def test_a_listed_class_without_a_label_is_offered_and_accepted(labeled, pool, tmp_path):
+    listed = [*blobs.CLASSES, "unknown"]  # a word that would otherwise mean unlabeled
+    everyclass.fit(labeled, classes=listed, **QUICK).save(tmp_path / "model")
+    model, rows = everyclass.load(tmp_path / "model"), pool.drop(columns="label")[::10]
+    assert "No row is labeled 'unknown' yet" in str(model.report["warnings"])
+    for write, data in (model.suggest, rows), (model.audit, rows), (model.review, labeled):
+        write(data, 30, out=tmp_path / "s.xlsx", overwrite=True)
+        offered = pd.read_excel(tmp_path / "s.xlsx", "classes", header=None, engine="openpyxl")
+        assert sorted(offered[0]) == sorted(listed)
+    assert "count against" in str(model.evaluate(pool.replace({"rare": "unknown"}))["warnings"])
+    sheet = rows.iloc[model.suggest(rows, 2)].assign(label="unknown")
+    again = everyclass.fit(labeled, unlabeled=rows, add_labels=sheet, classes=listed, **QUICK)
+    assert "unknown" in again.classes and "No row is labeled" not in str(again.report["warnings"])

@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 from everyclass.data import sheets
 from everyclass.data.classes import ClassFinder
 from everyclass.data.dataset import Dataset
+from everyclass.data.exports import TOOL_COLUMNS
 from everyclass.data.ids import row_ids, unspelled
 from everyclass.data.labels import UNLABELED, ClassIndex, label_names
 from everyclass.data.matching import Matches, Search
 from everyclass.errors import InputError, counted, listed, quoted
-from everyclass.io.cells import canonical, clean
+from everyclass.io.cells import canonical, clean, joined
 from everyclass.io.formats import open_table
 from everyclass.io.parsing import parse_numbers
 from everyclass.io.spelling import Spelling
@@ -57,7 +58,7 @@ class FilledSheet:
                 )
         if not chunks:
             raise table.no_rows()
-        columns = [sheets.joined(c) for c in zip(*(c.columns for c in chunks), strict=True)]
+        columns = [joined(c) for c in zip(*(c.columns for c in chunks), strict=True)]
         return cls(table, Chunk(columns, np.concatenate([c.lines for c in chunks])), label)
 
     def column(self, name: str | None) -> list[str]:
@@ -150,7 +151,7 @@ class AddedLabels:
         self._sheets, self._tables, self._label_at = filled, tables, label_at
         self._classes, self._options = classes, options
         self._label = str(settings.label) if label_at is None else tables[0].names[label_at]
-        self._spare = {*settings.ignore, "id"}  # labeling tools write their own over it
+        self._spare = {*settings.ignore, *TOOL_COLUMNS}  # a tool writes its own over those
         self._rows: dict[int, _Row] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []

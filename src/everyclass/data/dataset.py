@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyclass.data.columns import Column
-from everyclass.data.ids import cell_hashes, combined, content_hashes, number_hashes
+from everyclass.data.ids import cell_hashes, combined, content_hashes, form_hashes, number_hashes
 from everyclass.data.labels import UNLABELED, subgroup_codes
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import NO_GROUP, Sampling
@@ -46,6 +46,7 @@ class Dataset:
     rounds: np.ndarray | None = None  # the sheet by which a label came, or came to measure, or 0
     numbers: np.ndarray | None = None  # count the rows of a training table from 1
     lengths: np.ndarray | None = None  # the characters of the row's texts
+    forms: np.ndarray | None = None  # equal for rows whose texts differ only in numbers
     cell_ids: np.ndarray | None = None  # `ids`, for rows that were read from a table
     rejected: int = 0
     unread: int = 0  # unlabeled rows that were not embedded
@@ -153,6 +154,9 @@ class RowEncoder:
         if texts := [self.positions[c.name] for c in self.plan.columns if modality_of(c) is TEXT]:
             lengths = [pc.utf8_length(as_text(chunk.columns[at])).fill_null(0) for at in texts]
             rows = replace(rows, lengths=np.sum(lengths, axis=0))
+            if rows.cell_ids is not None:
+                forms = (form_hashes(as_text(chunk.columns[at])) for at in texts)
+                rows = replace(rows, forms=combined(forms, len(chunk)))
         if self._sampling is not None:
             rows = replace(rows, **self._sampling.read(chunk, self.spelling, labels != UNLABELED))
         return rows, faults

@@ -61,6 +61,11 @@ def text_hashes(text: pa.Array) -> np.ndarray:
     return distinct[encoded.indices.to_numpy()]
 
 
+def form_hashes(text: pa.Array) -> np.ndarray:
+    """Equal for the copies of a form letter, which differ in amounts, dates and reference codes."""
+    return text_hashes(pc.replace_substring_regex(text, r"(\w*\p{Nd}\w*[.,:/-]?)+", "0"))
+
+
 def number_hashes(values: np.ndarray) -> np.ndarray:
     """Numbers count to the precision of float32, or to their units where that is coarser."""
     small = np.clip(values, -_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT32).astype(np.float32)

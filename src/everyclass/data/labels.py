@@ -87,15 +87,19 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 class ClassIndex:
     """Finds the class that a label names, even after a person or a program has re-spelled it.
 
-    A non-answer such as `?` is unlabeled, unless it is one of the classes.
+    A non-answer such as `?` is unlabeled, unless it is one of the classes. The `unlearned` ones
+    are UNKNOWN, whatever they look like.
     """
 
-    def __init__(self, classes: Sequence[str], mark: str | None = None) -> None:
+    def __init__(
+        self, classes: Sequence[str], mark: str | None = None, unlearned: Sequence[str] = ()
+    ) -> None:
         self.classes, self.mark = classes, mark
-        self._codes = {name: code for code, name in enumerate(classes)}
+        codes = dict.fromkeys(unlearned, UNKNOWN) | {name: at for at, name in enumerate(classes)}
+        self._codes = dict(codes)
         for spell in (canonical, folded):
-            spellings = Counter(map(spell, classes))
-            for code, name in enumerate(classes):
+            spellings = Counter(map(spell, codes))
+            for name, code in codes.items():
                 if spellings[spell(name)] == 1:
                     self._codes.setdefault(spell(name), code)
 

@@ -40,13 +40,19 @@ class Plan:
     unlabeled_mark: str | None = None
     numbered: bool = False  # as in `Table`
     hashes_features: bool = False  # its rows' ids are hashes of their features, not their cells
+    unlabeled_classes: tuple[str, ...] = ()  # of --classes, which the model could not learn
     # Pairs of a class and what the user says of it. Only training reads them.
     descriptions: tuple[tuple[str, str], ...] = field(default=(), metadata={"stored": False})
 
     @property
     def class_index(self) -> ClassIndex:
         """Reads a table's labels as in training."""
-        return ClassIndex(self.classes, self.unlabeled_mark)
+        return ClassIndex(self.classes, self.unlabeled_mark, self.unlabeled_classes)
+
+    @property
+    def offered_classes(self) -> tuple[str, ...]:
+        """Those that a sheet offers. The model's come first, so that their codes hold."""
+        return (*self.classes, *self.unlabeled_classes)
 
     @property
     def typed_classes(self) -> tuple[str, ...] | tuple[int, ...] | tuple[bool, ...]:

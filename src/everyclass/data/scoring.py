@@ -19,6 +19,7 @@ from everyclass.data.dataset import (
     find_columns,
     require_columns,
 )
+from everyclass.data.exports import is_export
 from everyclass.data.labels import UNKNOWN
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import Sampling
@@ -65,7 +66,7 @@ def open_labeled(data: Data, plan: Plan, label: Any, options: ReadOptions) -> tu
     table = open_table(data, options, _expected(plan) if is_as_trained else expected)
     if (at := table.find(AUDIT)) is not None:  # retyped, it would pass for a random sample
         table = replace(table, names=[*table.names[:at], AUDIT, *table.names[at + 1 :]])
-    if any(sheets.OWN in one for one in table.names):
+    if is_export(table) or any(sheets.OWN in one for one in table.names):
         table = sheets.restored(table, expected)
     if not is_as_trained:
         return open_with_labels(table, name, options, expected)

@@ -230,6 +230,8 @@ class TrainingData:
         spelling = self.passes[0].spelling
         plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
         plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
+        unlearned = tuple(name for name in self._finder.given if name not in plan.classes)
+        plan = replace(plan, unlabeled_classes=unlearned)
         numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
         is_numeric_array = self.table.is_array and len(numeric) == len(plan.columns)
         if is_numeric_array and guessing.is_embedding(dataset.inputs):
@@ -237,7 +239,7 @@ class TrainingData:
         dataset = replace(
             dataset,
             labels=codes,
-            findings=_unlabeled_classes([n for n in self._finder.given if n not in plan.classes]),
+            findings=_unlabeled_classes(unlearned),
             notes=self._finder.notes + [n for table in self.tables for n in table.remarks.notes],
             warnings=[one for table in self.tables for one in table.remarks.new_warnings()],
         )
@@ -303,8 +305,10 @@ class TrainingData:
 def _open(data: Data, settings: DataSettings, options: ReadOptions) -> tuple[Table, int, Origin]:
     """DATA and the position of its labels. It may be a sheet, or get all its labels from sheets."""
     is_path = isinstance(settings.unlabeled, str | os.PathLike)
+    with_contents = (name for kind in MODALITIES for name in getattr(settings, kind, ()))
     expected = Expected(
-        [*settings.ignore, *(name for kind in MODALITIES for name in getattr(settings, kind, ()))],
+        [*settings.ignore, *settings.feature, *with_contents],
+        ignored=settings.ignore,
         apart=Path(settings.unlabeled).expanduser().resolve() if is_path else None,
     )
     label, origin = settings.label, Origin()
@@ -354,8 +358,8 @@ def _unlabeled_classes(names: Sequence[str]) -> list[Finding]:
     finding: Finding = {
         "kind": "unlabeled classes",
         "columns": [],
-        "cause": f"No row is labeled {listed(names)}, so the model has no such class.",
-        "remedy": "Label some of its rows, which `everyclass suggest` helps to find.",
+        "cause": f"No row is labeled {listed(names)} yet, so the model never gives that answer.",
+        "remedy": "Every sheet and page still offers it: label some of its rows, and fit again.",
         "stray": 1.0,
         "of_no_class": True,
     }

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,12 @@ def as_text(cells: pa.Array) -> pa.Array:
     if is_opaque(cells):
         return pa.array([None if c is None else str(c) for c in cells.to_pylist()], pa.string())
     return cells.cast(pa.string())
+
+
+def joined(pieces: Sequence[pa.Array]) -> pa.Array:
+    """A column whose type changes from one chunk to the next becomes text."""
+    is_mixed = len({piece.type for piece in pieces}) > 1
+    return pa.concat_arrays(list(map(as_text, pieces) if is_mixed else pieces))
 
 
 def decoded(cells: pa.Array) -> pa.Array:

@@ -277,3 +277,4 @@ class Expected:
     every_row: bool = False  # the output must line up with the rows, even the empty ones
     about_classes: bool = False  # class names, which may be numbers, head the columns
     apart: Path | None = None  # a subfolder that is not part of this folder
+    ignored: Sequence[str] = ()  # those of the `names` that the user leaves out

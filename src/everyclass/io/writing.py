@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import csv
+import errno
 import gzip
 import io
 import json
@@ -13,7 +14,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -205,12 +206,26 @@ def excel_text(text: str) -> str:
     return re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text)
 
 
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """openpyxl writes through lxml if that is installed, for which a full disk is "IO_ENOSPC"."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ != "SerialisationError":
+            raise
+        number = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+        raise OSError(number, os.strerror(number)) from error
+
+
+@_as_os_errors()
 def save_workbook(workbook: Any, stream: Any) -> None:
     """Through memory: on a full disk, openpyxl's open archive would fail again at exit."""
     workbook.save(content := io.BytesIO())
     stream.write(content.getbuffer())
 
 
+@_as_os_errors()
 def _write_excel(stream: Any, tables: Iterable[pa.Table]) -> None:
     try:
         from openpyxl import Workbook

@@ -23,7 +23,7 @@ from everyclass.data.labels import UNLABELED, ClassIndex
 from everyclass.data.training import Pass
 from everyclass.errors import InputError, counted, quoted
 from everyclass.io import folders
-from everyclass.io.cells import is_string, to_mask
+from everyclass.io.cells import is_string, joined, to_mask
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Chunk, Data, Expected, Table
@@ -95,13 +95,17 @@ class Pool:
             self.label_at = self.table.require(str(label), "--label")
 
     def rows(self) -> Iterator[PoolRows]:
-        start = 0
+        """On the way this gathers the `forms` of rows with texts, and their `positions`."""
+        start, self.forms, self.positions = 0, list[np.ndarray](), list[np.ndarray]()
         for chunk in self.table.chunks():
             self.table.report_faults(chunk, "are left out")
             positions = start + np.arange(len(chunk))
             rows = self._encoder.usable(chunk, self.label_at, positions)
             subgroups = rows.subgroups if self._by_subgroup else np.full(len(rows), -1)
             assert rows.numbers is not None and subgroups is not None
+            if rows.forms is not None:
+                self.forms.append(rows.forms)
+                self.positions.append(rows.numbers)
             yield PoolRows(rows.numbers, rows.ids, rows.inputs, subgroups, rows.labels != UNLABELED)
             start += len(chunk)
         if not start:
@@ -120,7 +124,7 @@ class Pool:
         label = self._plan.label if self.label_at is None else self.table.names[self.label_at]
         sheet = _sheet(self.table, positions, label, self._options)
         more["carried"] = {**more.get("carried", {}), **sheet.carried}
-        return Picked(positions, replace(sheet, classes=self._plan.classes, **more))
+        return Picked(positions, replace(sheet, classes=self._plan.offered_classes, **more))
 
 
 def check_draw(count: int, verb: str, seed: int = 0) -> None:
@@ -245,7 +249,7 @@ def _sheet(table: Table, positions: np.ndarray, label: str, options: ReadOptions
             parts.append([cells.take(inside) for cells in chunk.columns])
         start += len(chunk)
     places = np.searchsorted(ordered, positions)
-    columns = [sheets.joined(pieces).take(places) for pieces in zip(*parts, strict=True)]
+    columns = [joined(pieces).take(places) for pieces in zip(*parts, strict=True)]
     return sheet_of(Spelling(table, options), columns, positions, label)
 
 

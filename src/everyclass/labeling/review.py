@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -18,12 +19,13 @@ import pyarrow as pa
 
 from everyclass.data import sheets
 from everyclass.data.dataset import Dataset, RowEncoder, find_columns
-from everyclass.data.labels import UNKNOWN
+from everyclass.data.labels import UNKNOWN, UNLABELED
 from everyclass.errors import InputError, counted
 from everyclass.goals.calibration import softmax
+from everyclass.io.cells import joined
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
-from everyclass.io.table import Data, Expected
+from everyclass.io.table import Chunk, Data, Expected, Table
 from everyclass.labeling.pool import sheet_of
 from everyclass.labeling.rounds import Labeling
 from everyclass.labeling.sheets import PAGES, Sheet, check_sheet, write_page, write_sheet
@@ -54,6 +56,7 @@ class Review:
     spelling: Spelling
     label: str
     classes: dict[str, Any]  # their names, and the type that the user gave them
+    offered: Sequence[str]  # with those that have no label yet
 
     @property
     def confused(self) -> list[tuple[str, str, int]]:
@@ -70,7 +73,7 @@ class Review:
         return replace(
             sheet,
             cells={**sheet.cells, self.label: given},
-            classes=list(self.classes),
+            classes=self.offered,
             carried={sheets.GIVEN: given, **sheet.carried},
             advice={
                 sheets.OWN * (name in sheet.cells) + name: pa.array(cells[:count])
@@ -105,23 +108,24 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
     table = open_table(data, options, expected)
     if is_sheet := sheets.is_sheet(table, expected):
         table = sheets.bare(sheets.restored(table, expected))
+    added = model.part(Labeling)
     label_at = None if label is not None else find_columns(plan, table).get(plan.label)
-    if label_at is None:
-        sheet = "; for added labels, give their sheet as DATA" * (model.part(Labeling) is not None)
+    if label_at is None and (label is not None or added is None or added.labels is None):
+        sheet = "; for added labels, give their sheet as DATA" * (added is not None)
         label_at = table.require(
             str(label or plan.label), f"the labels, which --label names{sheet}"
         )
     encoder = RowEncoder(plan, Spelling(table, options, plan.decimal, plan.date_order))
     parts, pieces, start = [], [], 0
-    for whole in table.chunks():  # unlabeled rows are not encoded
-        codes = plan.class_index.codes(whole.columns[label_at])
+    for whole, codes in _current_labels(table, label_at, encoder, added):
         table.remarks.flag(
             "rows of a class that was not in training are left out.", whole.lines[codes == UNKNOWN]
         )
         places = np.flatnonzero(is_labeled := (codes >= 0) & whole.sound())
-        if len(places):
-            parts.append(encoder.usable(whole.select(is_labeled), label_at, start + places))
-            kept = np.asarray(parts[-1].numbers) - start
+        if len(places):  # unlabeled rows are not encoded
+            part = encoder.usable(whole.select(is_labeled), None, start + places)
+            kept = np.asarray(part.numbers) - start
+            parts.append(replace(part, labels=codes[kept]))
             pieces.append([column.take(kept) for column in whole.columns])
         start += len(whole)
     for warning in table.remarks.new_warnings():
@@ -132,10 +136,13 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
             "model knows. Give the labeled data that it was fitted on."
         )
     rows = Dataset.joined(parts)
-    if (added := model.part(Labeling)) and not is_sheet:
+    if added is not None and added.labels is None:
+        log.warning("A model of format 2 does not know its sheets' labels. Fit again to see them.")
+    elif added is not None and not is_sheet:
         taught = np.intersect1d(added.fingerprints, model.trained_on)
         if absent := len(np.setdiff1d(taught, rows.ids)):
-            log.info(f"To review the {counted(absent, 'added label')}, give their sheet as DATA.")
+            others = counted(absent, "added label")
+            log.info(f"To review the other {others}, give the file of their rows as DATA.")
     shares, everyone = unseen_probabilities(model, rows), np.arange(len(rows))
     trust = shares[everyone, rows.labels]
     shares[everyone, rows.labels] = -1
@@ -146,11 +153,31 @@ def review_labels(model: Fitted, data: Data, label: str | None, options: ReadOpt
         names[shares.argmax(axis=1)[order]],
         1 - trust[order],
         (shares.max(axis=1) > trust)[order],
-        [sheets.joined(column).take(order) for column in zip(*pieces, strict=True)],
+        [joined(column).take(order) for column in zip(*pieces, strict=True)],
         encoder.spelling,
-        table.names[label_at],
+        plan.label if label_at is None else table.names[label_at],
         dict(zip(plan.classes, plan.typed_classes, strict=True)),
+        plan.offered_classes,
     )
+
+
+def _current_labels(
+    table: Table, label_at: int | None, encoder: RowEncoder, added: Labeling | None
+) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each chunk with its class codes, as the model's sheets have added and corrected them."""
+
+    def in_data(chunk: Chunk) -> np.ndarray:
+        if label_at is None:
+            return np.full(len(chunk), UNLABELED)
+        return encoder.plan.class_index.codes(chunk.columns[label_at])
+
+    if added is None or added.labels is None:
+        return ((chunk, in_data(chunk)) for chunk in table.chunks())
+    if not (chunks := list(table.chunks())):
+        raise table.no_rows()
+    ids, codes = (np.concatenate(list(map(read, chunks))) for read in (encoder.ids, in_data))
+    ends = np.cumsum(list(map(len, chunks)))
+    return zip(chunks, np.split(added.laid_over(ids, codes), ends[:-1]), strict=True)
 
 
 def unseen_probabilities(model: Fitted, rows: Dataset) -> np.ndarray:

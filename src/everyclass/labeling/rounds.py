@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,21 +32,35 @@ _OF_THE_FIT = ("training", "notes", "warnings", "corrected")
 
 @dataclass(frozen=True, eq=False)
 class Labeling(Part):
-    """The id of every row that a sheet held, even if it was left empty, and whether it was
-    `chosen`. `signatures` are those of all the sheets, and `sheets` says which each is of.
+    """The id of every row that a sheet held, even if it was left empty, with its number from 1 and
+    its label in the end. `signatures` are those of all the sheets, and `sheets` says which each is
+    of. Format 2 has only the ids.
     """
 
     name: ClassVar[str] = "labeling"
 
     fingerprints: np.ndarray
-    chosen: np.ndarray
+    numbers: np.ndarray | None = None
+    labels: np.ndarray | None = None
     signatures: np.ndarray | None = None
     sheets: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        shapes = [getattr(one, "shape", None) for one in vars(self).values()]
-        if self.fingerprints.ndim != 1 or shapes[0] != shapes[1] or shapes[2] != shapes[3]:
+        ids, numbers, labels, signatures, sheets = map(np.shape, vars(self).values())
+        if len(ids) != 1 or numbers != labels or labels not in (ids, ()) or signatures != sheets:
             raise ValueError("its arrays differ in length")
+
+    def laid_over(self, ids: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """The labels of a table's rows after the sheets. Among copies, the row's number decides."""
+        if self.numbers is None or self.labels is None:
+            return codes
+        copies, current = defaultdict[int, list[int]](list), codes.copy()
+        for row in np.flatnonzero(np.isin(ids, self.fingerprints)).tolist():
+            copies[ids[row]].append(row)
+        for one, number, label in zip(self.fingerprints, self.numbers, self.labels, strict=True):
+            if label >= 0 and (rows := copies[one]):
+                current[rows.pop(rows.index(number - 1) if number - 1 in rows else 0)] = label
+        return current
 
 
 def require_earlier_sheets(folder: Location, sheets: Sequence[Data] | Fitted) -> None:
@@ -136,10 +151,10 @@ def after_round(
                 "mean_recall": without["mean_recall"],
             }
         record["training"]["summary"].append(_sentence(entry, record, can_refit))
-    chosen = np.zeros(len(rows), dtype=bool) if rows.chosen is None else rows.chosen
     signatures = [sheet.signature() for sheet in added.sheets]
     sheets = np.repeat(np.arange(len(signatures)), list(map(len, signatures)))
-    return fitted.keeping(Labeling(rows.ids, chosen, np.concatenate(signatures), sheets))
+    labeling = Labeling(rows.ids, rows.numbers, rows.labels, np.concatenate(signatures), sheets)
+    return fitted.keeping(labeling)
 
 
 def _corrections(data: Dataset, first: np.ndarray, classes: Sequence[str]) -> Finding:

@@ -12,13 +12,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from everyclass.data.exports import DATA_KEYS, TOOL_COLUMNS
 from everyclass.data.matching import digest
-from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, NEW_CLASS, SHOWN, TOOL_COLUMNS
+from everyclass.data.sheets import DRAWN, FOLDER, FRAGILE, KEPT, NEW_CLASS, SHOWN
 from everyclass.errors import InputError, choices_hint
 from everyclass.io.cells import as_text, decoded, image_in, is_opaque, is_string, read_image
 from everyclass.io.files import replacing_file
@@ -35,6 +37,11 @@ PAGES = (".html", ".htm")
 MOST_PAGE_ROWS = 5_000
 _SIDE = 512  # of an image on a page, in pixels
 _PROSE = 40  # characters, from which a column is shown as a text and not in a table
+# Label Studio refuses a whole file for one task without its image.
+_NO_IMAGE = "data:image/svg+xml," + quote(
+    '<svg xmlns="http://www.w3.org/2000/svg" width="300" height="60">'
+    '<text x="10" y="35">This image cannot be read.</text></svg>'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +199,8 @@ def _write_table(path: Location | None, sheet: Sheet, guard_formulas: bool) -> N
             # The writer guards formulas, and a workbook keeps any text as it is.
             start = "^'" if suffix == ".xlsx" else r"^['\d]"
             columns = {name: _guarded(cells, start) for name, cells in columns.items()}
+    if suffix in (".jsonl", ".ndjson"):
+        columns = {n: c if n == sheet.label else _without_nulls(c) for n, c in columns.items()}
     if path is not None and suffix == ".xlsx":
         _write_workbook(path, columns, sheet)
         return
@@ -200,6 +209,13 @@ def _write_table(path: Location | None, sheet: Sheet, guard_formulas: bool) -> N
     if str(path).lower().endswith(".csv") and not pc.all(pc.string_is_ascii(texts)).as_py():
         table = table.rename_columns(["\ufeff" + first, *names])  # or Excel misreads UTF-8
     write_tables(path, iter([table]), guard_formulas, sources=[sheet.source])
+
+
+def _without_nulls(cells: pa.Array) -> pa.Array:
+    """doccano makes NaN of a null, and then refuses that as invalid JSON."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_finite(cells), cells, None)
+    return as_text(cells).fill_null("") if cells.null_count and not is_opaque(cells) else cells
 
 
 def _guarded(cells: pa.Array, start: str) -> pa.Array:
@@ -297,10 +313,12 @@ def _guess(sheet: Sheet, row: int) -> tuple[str, float] | None:
 def _write_tasks(path: Path, sheet: Sheet) -> None:
     data: dict[str, list[Any]] = {n: c for n, c in sheet.as_texts().items() if n != sheet.label}
     data[sheet.number] = sheet.cells[sheet.number].to_pylist()
+    data[DATA_KEYS] = ["\t".join(data)] * len(sheet)
     data |= {KEPT + name: data[name] for name in TOOL_COLUMNS if name in data}
     views: dict[str, str] = {}  # a key of the data, and the tag that shows it
     for at, name in enumerate(sheet.images):
-        data[key := f"{SHOWN}image_{at}"], views[key] = thumbnails(sheet, name), "Image"
+        pictures = [picture or _NO_IMAGE for picture in thumbnails(sheet, name)]
+        data[key := f"{SHOWN}image_{at}"], views[key] = pictures, "Image"
     for at, name in enumerate(sheet.texts):
         key = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else f"{SHOWN}text_{at}"
         data[key], views[key] = [text or "" for text in data[name]], "Text"

@@ -3,7 +3,8 @@
 A row weighs (1 − margin)² · Σ p[c] · (stake[c] / labels[c])^1.5: it is in doubt, and may
 well be of a class with few labels. Each pick is the row that most lowers Σ weight · distance², the
 distance being to the nearest label. So picks lie apart, amid many doubtful rows, and where no
-label is near, which is how a class without any is found.
+label is near, which is how a class without any is found. A form letter gets at most its
+share of the picks, however doubtful it is.
 """
 
 from __future__ import annotations
@@ -75,6 +76,31 @@ class Needs:
         return doubt * np.einsum("rc,rc->r", rows.probabilities, need)
 
 
+class Quotas:
+    """How many more picks each form letter may have: its share of the rows, both of this batch and
+    of all labels. Rows with equal `forms` are one form letter, and `positions` are in rising order.
+    """
+
+    def __init__(
+        self, forms: np.ndarray, positions: np.ndarray, labeled: np.ndarray, count: int
+    ) -> None:
+        self._positions, self._codes = positions, np.unique(forms, return_inverse=True)[1]
+        shares = np.bincount(self._codes) / len(forms)
+        labels = np.bincount(self._of(labeled), minlength=len(shares))
+        of_batch = np.maximum(np.floor(shares * count), 1)
+        of_all = np.maximum(np.floor(shares * (len(labeled) + count)), 1) - labels
+        self._left = np.minimum(of_batch, of_all)
+
+    def _of(self, positions: np.ndarray) -> np.ndarray:
+        return self._codes[np.searchsorted(self._positions, positions)]
+
+    def allow(self, positions: np.ndarray) -> np.ndarray:
+        return self._left[self._of(positions)] > 0
+
+    def spend(self, position: np.ndarray) -> None:
+        self._left[self._of(position)] -= 1
+
+
 def _stakes(goal: Goal, record: Report, mix: np.ndarray) -> np.ndarray:
     """How much the goal and the open requirements depend on each class."""
     stakes = np.ones(len(goal.classes))
@@ -108,10 +134,13 @@ def suggest_rows(
     if labeled is not None:
         taken = np.union1d(taken, known.read(Pool(model, labeled, None, options), label))
 
+    done: list[np.ndarray] = []
+
     def candidates() -> Iterator[Candidates]:
         for rows in pool.rows():
             is_known = rows.has_label | np.isin(rows.ids, taken)
             known.add(rows.take(is_known))
+            done.append(rows.positions[is_known])
             if len(rows := rows.take(~is_known)):
                 codes, probabilities = model.classifier.predict(rows.inputs, rows.subgroups)
                 yield Candidates(**vars(rows), codes=codes, probabilities=probabilities)
@@ -128,7 +157,11 @@ def suggest_rows(
             "left out, and a class with no label is found less often. Give them with --labeled."
         )
     points = points_of(plan, np.concatenate([rows.inputs, known.rows.inputs]))
-    rows = rows.take(choose(rows, points[: len(rows)], points[len(rows) :], needs, count))
+    quotas = None
+    if pool.forms:
+        forms, positions = np.concatenate(pool.forms), np.concatenate(pool.positions)
+        quotas = Quotas(forms, positions, np.concatenate(done), count)
+    rows = rows.take(choose(rows, points[: len(rows)], points[len(rows) :], needs, count, quotas))
     if len(rows) < count:
         log.warning(f"The pool has only {counted(len(rows), 'distinct unlabeled row')}.")
     return pool.picked(rows.positions, guesses=(rows.codes, rows.probabilities), drawn="by suggest")
@@ -176,7 +209,12 @@ def shortlist(batches: Iterable[Candidates], needs: Needs, room: int) -> Candida
 
 
 def choose(
-    rows: Candidates, points: np.ndarray, labeled: np.ndarray, needs: Needs, count: int
+    rows: Candidates,
+    points: np.ndarray,
+    labeled: np.ndarray,
+    needs: Needs,
+    count: int,
+    quotas: Quotas | None = None,
 ) -> np.ndarray:
     """Indices into `rows`, the best first. `points` and `labeled` are where the rows lie."""
     # Before any label, a row counts as far from one as two random rows are from each other.
@@ -184,28 +222,39 @@ def choose(
     gaps = _nearest(points, labeled) if len(labeled) else gaps
     needs, chosen = replace(needs, labels=needs.labels.copy()), list[int]()
     while (left := min(count, len(rows)) - len(chosen)) > 0:
-        promise = needs.weights(rows) * gaps
-        promise[chosen] = -1
-        most = min(_FINALISTS_PER_PICK * _PICKS_PER_ROUND, len(rows) - len(chosen))
-        best = np.argsort(-promise, kind="stable")[:most]
-        picks = _cover(
-            rows.take(best), points[best], gaps[best], needs, min(left, _PICKS_PER_ROUND)
-        )
+        is_open = np.ones(len(rows), bool) if quotas is None else quotas.allow(rows.positions)
+        is_open[chosen] = False
+        if not is_open.any():  # nothing but form letters is left
+            quotas = None
+            continue
+        order = np.argsort(-needs.weights(rows) * gaps, kind="stable")
+        best = order[is_open[order]][: _FINALISTS_PER_PICK * _PICKS_PER_ROUND]
+        size = min(left, _PICKS_PER_ROUND)
+        picks = _cover(rows.take(best), points[best], gaps[best], needs, size, quotas)
         chosen.extend(best[picks])
         gaps = np.minimum(gaps, _nearest(points, points[best[picks]]))
     return np.array(chosen)
 
 
 def _cover(
-    rows: Candidates, points: np.ndarray, gaps: np.ndarray, needs: Needs, count: int
+    rows: Candidates,
+    points: np.ndarray,
+    gaps: np.ndarray,
+    needs: Needs,
+    count: int,
+    quotas: Quotas | None,
 ) -> list[int]:
     """Greedy facility location. Each pick adds the labels expected of it to `needs`."""
     between, picks = _squared_distances(points, points), list[int]()
     np.fill_diagonal(between, 0)
-    for _ in range(count):
+    is_open = np.ones(len(rows), bool)
+    while len(picks) < count and is_open.any():
         gains = np.maximum(gaps - between, 0) @ needs.weights(rows).astype(np.float32)
-        gains[picks] = -1
-        picks.append(pick := int(gains.argmax()))
+        picks.append(pick := int(np.where(is_open, gains, -1).argmax()))
+        is_open[pick] = False
+        if quotas is not None:
+            quotas.spend(rows.positions[pick])
+            is_open &= quotas.allow(rows.positions)
         gaps = np.minimum(gaps, between[pick])
         needs.labels[rows.subgroups[pick]] += rows.probabilities[pick]
     return picks
