@@ -124,9 +124,9 @@ def on_test_rows(model, test, weights, requirement):
 def run(name, random, suggested, kind, seed, data):
     rows, test, weights = load(name, data)
     rows = rows.sample(min(len(rows), random + POOL), random_state=seed).reset_index(drop=True)
-    if random >= len(rows):
-        return None
     labels = rows["label"].astype("string").mask(rows.index >= random)
+    if random >= len(rows) or labels.nunique() < 2:
+        return None
     objective, requirement = goal_for(kind, name, labels.dropna(), seed)
     train = rows.assign(label=labels)
     with TemporaryDirectory() as folder:

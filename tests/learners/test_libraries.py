@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from everyclass.csst import losses
+from everyclass.csst.gain import condition
 from everyclass.csst.mask import mask_distance
-from everyclass.goals.decision import condition
 from everyclass.training.ensemble import pseudo_label
 
 FIT = ("fit", "data.csv", "--out", "model")
