@@ -125,6 +125,12 @@ def test_a_digit_gives_the_class_of_that_name(visit, tmp_path):
     assert given(tab) == ["3", "0", "12", "12", "1"]
 
 
+def test_the_first_class_is_named_with_or_without_a_slash(visit, tmp_path):
+    tab = page_of(visit, tmp_path, [])
+    tab.keyboard.type("/2\nother\n1\n2")
+    assert given(tab) == ["2", "other", "1", "2"]
+
+
 def test_a_double_tap_answers_one_row(visit, tmp_path):
     tab = page_of(visit, tmp_path, ["a", "b"], **PHONE)
     box = tab.locator("#classes button").first.bounding_box()

@@ -107,6 +107,9 @@ def test_the_page_is_told_what_was_stored(client, project):
 def test_two_tabs_get_two_rows_and_keep_them(client):
     first, second, again = (client.get("/next", params={"tab": t}).json() for t in "aba")
     assert first == again != second
+    ahead = client.get("/next", params={"tab": "a", "after": first[0]["number"]}).json()
+    third = client.get("/next", params={"tab": "c"}).json()
+    assert len({rows[0]["number"] for rows in (first, second, ahead, third)}) == 4
 
 
 def test_an_answer_is_found_by_its_words_class_or_number(client, project):

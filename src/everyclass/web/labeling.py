@@ -6,6 +6,7 @@ import logging
 import shlex
 import threading
 import time
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,23 +72,25 @@ class FullFit:
 
 
 class Desk:
-    """A project's rows as the page takes them. Each open tab holds another row."""
+    """A project's rows as the page takes them. Each open tab holds other rows."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._lock = project, threading.Lock()
-        self._held: dict[str, tuple[int, float]] = {}
+        self._held: dict[str, tuple[list[int], float]] = {}
+        self._ids: dict[int, str] = {}  # of the rows shown, whose numbers stay while the app runs
         # Once a column is known to hold texts or images, a short or broken cell does not undo that.
         self._texts: set[str] = set()
         self._images: set[str] = set()
 
-    def next(self, tab: str) -> list[Json]:
+    def next(self, tab: str, after: list[int]) -> list[Json]:
+        """A tab asks for the row that comes `after` the one on its screen ahead of time."""
         with self._lock:
             since = time.monotonic() - _HOLD_SECONDS
-            held = [row for t, (row, seen) in self._held.items() if t != tab and seen > since]
-            numbers = _numbers(self._project.next(1, exclude=held))
-            numbers = numbers or _numbers(self._project.next(1))  # a closed tab may hold the last
-            if numbers:
-                self._held[tab] = numbers[0], time.monotonic()
+            others = [rows for t, (rows, seen) in self._held.items() if t != tab and seen > since]
+            numbers = _numbers(self._project.next(1, exclude=chain(after, *others)))
+            if not (numbers or after):  # a closed tab may hold the last
+                numbers = _numbers(self._project.next(1))
+            self._held[tab] = after + numbers, time.monotonic()
         return self.rows(numbers)
 
     def hold(self, tab: str) -> None:
@@ -100,6 +103,7 @@ class Desk:
         if not numbers:
             return []
         sheet = self._project.sheet(numbers)
+        self._ids.update(zip(numbers, sheet.carried[ID], strict=True))
         self._texts.update(sheet.texts)
         self._images.update(sheet.images)
         kinds: dict[str, dict[str, list[Any]]] = {"images": {}, "texts": {}, "fields": {}}
@@ -129,7 +133,7 @@ class Desk:
 
     def check(self, number: int, row_id: str) -> None:
         """A tab may have stayed open while the data was sorted, or another project was started."""
-        if self._project.sheet([number]).carried[ID][0] != row_id:
+        if (self._ids.get(number) or self.rows([number])[0]["id"]) != row_id:
             raise InputError(
                 f"Row {number} of the data is no longer the row that this page shows, so the "
                 "answer was not saved. Reload the page."
@@ -163,8 +167,8 @@ def labeling_app(project: Project, folder: str) -> FastAPI:
         return {**now, "classes": project.classes, "goal": goal, "fit": full_fit.news}
 
     @app.get("/next")
-    def next_row(tab: str = "") -> list[Json]:
-        return desk.next(tab)
+    def next_row(tab: str = "", after: int | None = None) -> list[Json]:
+        return desk.next(tab, [] if after is None else [after])
 
     @app.get("/answers")
     def answers(words: str = "", count: Count = 30) -> list[Json]:

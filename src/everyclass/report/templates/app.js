@@ -15,7 +15,8 @@ async function ask(path, query, body) {
 
 // The project sorts its classes. Here a new one comes last, so that no key changes its meaning.
 function setClasses(names, order = store.classes) {
-  store.classes = [...new Set([...order.filter((name) => names.includes(name)), ...names])];
+  const keyed = order.filter((name) => names.includes(name) && !/^\d/.test(name));
+  store.classes = [...new Set([...keyed, ...names])];
   localStorage.setItem(project, JSON.stringify(store.classes));
 }
 
@@ -28,7 +29,18 @@ async function write(path, body, order) {
   return reply;
 }
 
-const save = (row, label, skips) => write("answer", { number: row.number, id: row.id, label, skips });
+// A row's successor is fetched while the user reads, so that only the saving is waited for. It is
+// good if that row is the next to be answered.
+let ahead = null;
+let successor = null;
+
+async function save(row, label, skips) {
+  const saved = await write("answer", { number: row.number, id: row.id, label, skips });
+  successor = ahead?.after === row.number ? ahead.rows : null;
+  ahead = null;
+  return saved;
+}
+
 const recallLatest = async () => ([store.latest] = await ask("answers", { count: 1 }));
 
 const store = {
@@ -60,8 +72,11 @@ const store = {
   },
   async next() {
     if (!writes) await Promise.all([refresh(), recallLatest()]);
-    else refresh();
-    return (await ask("next", { tab }))[0] ?? null;
+    const row = (await successor)?.[0] ?? (await ask("next", { tab }))[0] ?? null;
+    successor = null;
+    ahead = row && { after: row.number, rows: ask("next", { tab, after: row.number }).catch(() => null) };
+    refresh();
+    return row;
   },
   skipped: () => ask("skipped"),
   async give(row, label) {
@@ -115,7 +130,7 @@ async function refresh() {
   Object.assign(byId("offline"), { textContent: status.message, hidden: !(status instanceof Error) });
   if (status instanceof Error || before !== writes) return;
   const skipped = status.skipped ? `, ${status.skipped} skipped` : "";
-  byId("progress").textContent = `${counted(status.labels, "label")} of a budget of ${status.budget.toLocaleString("en")}${skipped}`;
+  byId("progress").textContent = `${counted(status.labels, "label")} of a budget of ${Math.min(status.budget, status.rows).toLocaleString("en")}${skipped}`;
   drawGoal(status.goal);
   const [state, outcome] = status.fit;
   Object.assign(byId("outcome"), { textContent: outcome, hidden: !outcome });

@@ -73,10 +73,11 @@ function goThrough(find, title) {
 }
 
 // A digit gives the class of that name, and starts a search if a longer name begins with it.
-// The digits that are left go to the other classes in their order.
+// Unless some class is a digit, the digits that are left go to the other classes in their order.
 function shortcuts() {
   const starting = (digit) => store.classes.filter((name) => name[0] === digit);
-  const others = store.classes.filter((name) => !/^\d/.test(name));
+  const areDigits = store.classes.some((name) => DIGITS.includes(name));
+  const others = areDigits ? [] : store.classes.filter((name) => !/^\d/.test(name));
   const classOf = (digit) => starting(digit).length
     ? starting(digit).every((name) => name === digit) && digit
     : others.shift();
@@ -87,7 +88,7 @@ const drawClasses = picker(search, byId("classes"), store, answer, () => {
   const keys = new Map([...shortcuts()].map(([digit, name]) => [name, digit]));
   return store.classes.map((name) =>
     make("button", { onclick: () => answer(name), ariaPressed: name === shown?.label },
-      keys.has(name) ? make("kbd", {}, keys.get(name)) : "", make("bdi", {}, name)));
+      (keys.get(name) ?? name) !== name ? make("kbd", {}, keys.get(name)) : "", make("bdi", {}, name)));
 });
 
 function line(row) {
@@ -175,6 +176,7 @@ function advanceAnew() {
 function showScreen(name) {
   view = name;
   listing++;
+  byId("fault").hidden = true;
   const list = store.lists[name];
   document.activeElement.blur();
   for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== (list ? "list" : name);
@@ -211,11 +213,11 @@ function actionFor(key, target) {
   }
   if (isTyping) return null;
   const scroll = (share) => () => card.scrollBy(0, share * card.clientHeight);
-  const anywhere = { ArrowRight: skip, ArrowLeft: undo, ArrowDown: scroll(0.7), ArrowUp: scroll(-0.7) };
+  const anywhere = { ArrowRight: skip, ArrowLeft: undo, ArrowDown: scroll(0.7), ArrowUp: scroll(-0.7), "/": () => search.focus() };
   if (target === search) return anywhere[key]; // one Backspace too many must not undo
   if (shortcuts().has(key)) return () => answer(shortcuts().get(key));
   const keep = shown?.label && !target.matches("button, a") && (() => answer(shown.label));
-  return { ...anywhere, ...store.keys, Backspace: undo, "Control+z": undo, Enter: keep, "/": () => search.focus() }[key];
+  return { ...anywhere, ...store.keys, Backspace: undo, "Control+z": undo, Enter: keep }[key];
 }
 
 addEventListener("keydown", (event) => {
