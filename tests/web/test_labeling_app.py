@@ -102,6 +102,7 @@ def test_the_page_is_told_what_was_stored(client, project):
     for typed, stored in (("Card arrival", "card_arrival"), ("?", None)):
         assert client.post("/answer", json=row | {"label": typed}).json()["label"] == stored
     assert project.skipped == [row["number"]]
+    assert "card_arrival</bdi> <span>1<" in client.get("/status").json()["goal"]
 
 
 def test_two_tabs_get_two_rows_and_keep_them(client):
@@ -209,7 +210,8 @@ def test_it_asks_before_a_worse_model_replaces_a_better(visit, serve, project, m
 def test_cells_and_classes_stay_text_and_in_view_on_a_phone(visit, serve, tmp_path):
     data = pd.DataFrame({"<b>x</b>": range(30), "note": AWKWARD[0], "row": range(30)})
     project = Project(tmp_path / "p", data, learner="linear")
-    project.add({n: "<b>low</b>" if n < 15 else "<b>high</b>" for n in range(3, 29)})
+    drawn = project.next(26).iloc[:, 0]
+    project.add({n: "<b>low</b>" if n < 15 else "<b>high</b>" for n in drawn})
     tab = visit(serve(project), **PHONE)
     shown_row(tab)
     assert AWKWARD[0] in tab.inner_text("#card") and "<b>low</b>" in tab.inner_text(".weakest")
