@@ -180,6 +180,15 @@ def test_a_worse_refit_replaces_nothing_unless_it_is_told_to(bench):
     assert project.version == 3 and everyclass.load(bench.folder / "versions" / "2")
 
 
+def test_a_refit_on_many_wrong_labels_is_worse_although_it_fits_them(bench):
+    project = bench.label(bench.start(), 150, batch=150)
+    project.fit()
+    swapped = {"common": "mid", "mid": "common", "rare": "rare"}
+    project.add({row: swapped[one] for row, one in bench.answers(project.next(400)).items()})
+    with pytest.raises(WorseModel, match="Check the latest labels"):
+        project.fit()
+
+
 def test_a_project_with_no_model_says_how_to_get_one(bench):
     with pytest.raises(InputError, match="two classes"):
         bench.start().fit()

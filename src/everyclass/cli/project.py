@@ -32,9 +32,9 @@ def fit_project(
 
     if out is not None:
         raise InputError(f"A project keeps its own models, and {folder} is one. Drop --out.")
-    project = Project(folder, **keywords)
+    project = Project(folder, progress=True, **keywords)
     common.check_strict(strict, project.settings.get("require", ()))
-    model = project.fit(overwrite=overwrite, progress=True)
+    model = project.fit(overwrite=overwrite)
     log.info(f"Kept the model as version {project.version} of {folder}.")
     common.finish(model.report, folder, as_json, strict)
 

@@ -113,7 +113,8 @@ class Answers:
     @cached_property
     def n_given(self) -> int:
         """The data's own labels do not count against a budget."""
-        return int((self.rows.in_data[self.labeled] < 0).sum())
+        is_the_datas = (self.entry == 0) | (self.is_reviewed & (self.rows.in_data >= 0))
+        return int((~is_the_datas[self.labeled]).sum())
 
     @cached_property
     def is_open(self) -> np.ndarray:

@@ -151,14 +151,14 @@ def _relative(path: Path, folder: Path) -> str:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(name, one) for key, one in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(name, one) for one in value]
-    is_per_row = name in ("label", "group", "split_by_time", "sample_weight")
     if isinstance(value, str | int | float | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+    is_column = name in ("label", "group", "split_by_time", "sample_weight")
+    if isinstance(value, Mapping) and not is_column:
+        return {str(key): _plain(name, one) for key, one in value.items()}
+    if isinstance(value, list | tuple | range) and not is_column:
+        return [_plain(name, one) for one in value]
     raise InputError(
         f"A project keeps its settings in a file, and {name!r} is a {type(value).__name__}. "
-        + ("Name a column of the data." if is_per_row else "Give a name, a path or a dictionary.")
+        + ("Name a column of the data." if is_column else "Give a name, a path or a dictionary.")
     )

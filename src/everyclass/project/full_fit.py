@@ -1,4 +1,4 @@
-"""The fit that ships, on a project's labels, and whether it may replace the current version."""
+"""The fit that ships, on a project's labels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from everyclass.data.dataset import Dataset, RowEncoder
+from everyclass.data.dataset import Dataset
 from everyclass.data.descriptions import Descriptions
 from everyclass.data.plan import Plan
 from everyclass.data.training import TrainingData
@@ -19,14 +19,9 @@ from everyclass.evaluate.intervals import COUNTED, TAIL
 from everyclass.evaluate.judge import Doubts
 from everyclass.evaluate.schema import CANNOT_TELL, MET, Report
 from everyclass.fitting import read_task
-from everyclass.goals import metrics
-from everyclass.goals.confusion import Confusion, tally
-from everyclass.goals.decision import decide
 from everyclass.goals.goal import Goal
-from everyclass.labeling.review import unseen_probabilities
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted
-from everyclass.model.classifier import GOAL
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.progress import Clock
 from everyclass.project.answers import Answers
@@ -34,11 +29,6 @@ from everyclass.project.schedule import FIRST_RANDOM
 from everyclass.training.fit import train
 
 _LEAST_RANDOM_SHARE = 0.4
-_LEAST_LOSS, _RESAMPLES = 0.01, 400
-
-
-class WorseModel(InputError):
-    """A refit is worse than the current version beyond chance, and so did not replace it."""
 
 
 class _Labeled(TrainingData):
@@ -155,62 +145,3 @@ def withhold_met(record: Report, reason: str) -> bool:
 
 def is_met(record: Report) -> bool:
     return {entry["verdict"] for entry in record["requirements"]} == {MET}
-
-
-def why_worse(old: Fitted, new: Fitted, answers: Answers) -> str | None:
-    """Both answer the same labeled rows, each as if it had not seen them. A margin costs answers
-    by design, so under requirements it is the likeliest classes that are compared.
-    """
-    has_bounds = bool(old.goal.requirements or new.goal.requirements)
-    classes, is_same_goal = new.plan.classes, old.goal.name == new.goal.name
-    by_rule = is_same_goal and not has_bounds and new.goal.n_subgroups == 1
-    try:
-        before, after = (_unseen_answers(one, answers, classes, by_rule) for one in (old, new))
-    except InputError:  # the old one reads other columns than the data has now
-        return None
-    truth = answers.in_classes(answers.codes, classes)
-    if not len(rows := np.flatnonzero((before >= 0) & (after >= 0) & (truth >= 0))):
-        return None
-    measures: dict[str, metrics.Metric] = {"accuracy": metrics.Accuracy()}
-    if by_rule and new.goal.metric:
-        mean_recall = metrics.PowerMean(np.ones(len(classes), bool))
-        measures = {new.goal.name: new.goal.metric, "mean recall": mean_recall}
-
-    def values(metric: metrics.Metric, among: np.ndarray) -> np.ndarray:
-        counts = (tally(truth[among], one[among], len(classes)) for one in (before, after))
-        return np.array([metric.value(Confusion.of(one)) for one in counts])
-
-    resamples = np.random.default_rng(0).choice(rows, (_RESAMPLES, len(rows)))
-    for name, metric in measures.items():
-        gains = [metric.sign * np.diff(values(metric, among))[0] for among in resamples]
-        low, high = np.quantile(np.nan_to_num(gains), [TAIL, 1 - TAIL])
-        if high < -_LEAST_LOSS:
-            then, now = values(metric, rows)
-            return f"on {counted(len(rows), 'row')} its {name} is {now:.3f} against {then:.3f}"
-        if low > 0:
-            break
-    return None
-
-
-def _unseen_answers(
-    model: Fitted, answers: Answers, classes: tuple[str, ...], by_rule: bool
-) -> np.ndarray:
-    """Codes into `classes` for the labeled rows that it held out or never had, and else -1."""
-    rows, plan = answers.rows, model.plan
-    encoder = RowEncoder(plan, rows.spelling)
-    data = encoder.usable(rows.chunk(answers.labeled), None, answers.labeled)
-    held = model.part(OutOfFold)
-    is_unseen = ~np.isin(data.ids, model.trained_on) | np.isin(data.ids, held.ids if held else [])
-    found = np.full(len(rows), -1)
-    if len(data := data.take(is_unseen)):
-        data = replace(data, labels=np.zeros(len(data), np.int64))
-        shares = unseen_probabilities(model, data)
-        guesses = shares.argmax(axis=1)
-        if by_rule and GOAL in model.classifier.rules:
-            sizes = [max(model.record["training"]["labels"][name], 0.5) for name in plan.classes]
-            shares *= model.classifier.mix / sizes
-            guesses = decide(shares, model.classifier.rules[GOAL], None)
-        places = {name: code for code, name in enumerate(classes)}
-        recoded = [places.get(answers.renamed.get(name, name), -1) for name in plan.classes]
-        found[data.numbers] = np.array(recoded)[guesses]
-    return found

@@ -19,8 +19,9 @@ from everyclass.model.versions import version_folder, version_numbers
 from everyclass.placement import on_device
 from everyclass.progress import Clock
 from everyclass.project.answers import Answers
-from everyclass.project.full_fit import WorseModel, full_fit, is_met, why_worse
+from everyclass.project.full_fit import full_fit, is_met
 from everyclass.project.log import Log
+from everyclass.project.regression import WorseModel, why_worse
 from everyclass.project.schedule import FIRST_RANDOM, Schedule
 
 log = logging.getLogger("everyclass")

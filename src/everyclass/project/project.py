@@ -67,6 +67,7 @@ class Project:
         *,
         budget: int | None = None,
         background: bool = False,
+        progress: bool = False,
         **keywords: Any,
     ) -> None:
         self.folder, self._background = Path(folder).expanduser().absolute(), background
@@ -76,6 +77,7 @@ class Project:
         self._jobs: list[Job] = []
         self._offered: dict[int, int] = {}  # the ids of rows that await an answer, by number
         self._assessed: Quick | None = None
+        self._shows_progress = progress
         self._looks = Looks(self.folder, self._log, self._encoding)
         sheets_to_add = DataSettings(add_labels=keywords.pop("add_labels", ())).add_labels
         self._open(data, {"budget": budget, **keywords})
@@ -186,7 +188,7 @@ class Project:
         n_random = schedule_of(answers).random_rows(answers, n, taken[answers.is_open[taken]])
         at_random = rows.order[is_free[rows.order]][:n]
         is_free[at_random[:n_random]], picks = False, at_random[:0]
-        if n_random < n:
+        if n_random < n and self._can_learn(answers):
             if not self._background:
                 loop.embedding.wait()
                 loop.refit(answers, self._descriptions(answers), n + len(taken))
@@ -385,14 +387,14 @@ class Project:
 
     # The models
 
-    def fit(self, *, overwrite: bool = False, progress: bool = False) -> Model:
+    def fit(self, *, overwrite: bool = False) -> Model:
         """The full fit, which is kept as the next version.
 
         It earns a first `met` only at one of the project's looks. If it is worse than the current
         version beyond chance it raises `WorseModel`, unless you `overwrite`.
         """
         clock = Clock(self._now().rows.config.settings.time_limit)
-        with showing_progress(progress) as clock.listener:
+        with showing_progress(self._shows_progress) as clock.listener:
             fitted = self._looks.fit(self._labeled, clock, overwrite)
         tell(fitted.record["notes"], fitted.record["warnings"])
         return Model(fitted)
@@ -430,9 +432,12 @@ class Project:
                 self._loop = Loop(self._answers.rows, self._encoding)
             return self._loop
 
+    def _can_learn(self, answers: Answers) -> bool:
+        return len({*answers.class_sizes, *dict(self._descriptions(answers))}) > 1
+
     def _quick(self) -> Quick | None:
-        answers, descriptions = self._labeled()
-        if not self._background and len({*answers.class_sizes, *dict(descriptions)}) > 1:
+        answers = self._now()
+        if not self._background and self._can_learn(answers):
             self._running_loop().embedding.wait()
             self._refit()
         return self._loop.quick if self._loop and self._loop.rows is answers.rows else None
