@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from everyclass.data.exports import OWN, ROW, is_export, unpacked
 from everyclass.errors import InputError
 from everyclass.io.cells import as_text, clean, is_string
-from everyclass.io.cells import joined as joined
 from everyclass.io.folders import FILE, IMAGE, TEXT
 from everyclass.io.table import Chunk, Expected, Table, name_key
 

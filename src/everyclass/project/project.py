@@ -307,7 +307,7 @@ class Project:
         with self._lock:
             answers, from_sheets = self._now(), [e for e in self._log.entries() if e.kind == SHEET]
             known = answers.class_sizes + Counter({*answers.classes, *answers.renamed})
-            found, is_review, warnings = answers.rows.read_sheet(sheet, known)
+            found, is_review = answers.rows.read_sheet(sheet, known)
             ids = answers.rows.ids[list(found)].tolist()
             draws, who = self._log.draws(ids), Path(sheet).name if is_path else "a sheet"
             earlier = {(e.row_id, e.old_label, e.drawn == drawn.IN_REVIEW) for e in from_sheets}
@@ -320,7 +320,7 @@ class Project:
                 how = drawn.IN_REVIEW if is_review else how
                 entries.append(entry._replace(row_id=at, drawn=how, old_label=name, kind=SHEET))
             self._log.append(entries, who)
-        tell([f"{counted(len(entries), 'label')} taken in from {who}."], warnings)
+        log.info(f"{counted(len(entries), 'label')} taken in from {who}.")
         return len(entries)
 
     @property

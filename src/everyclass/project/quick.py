@@ -25,7 +25,7 @@ from everyclass.goals.calibration import fit_blend, softmax
 from everyclass.goals.confusion import tally
 from everyclass.goals.goal import Goal, state_goal
 from everyclass.goals.prior import Mix
-from everyclass.labeling.suggest import Candidates, Needs, choose, shortlist
+from everyclass.labeling.suggest import Candidates, Needs, Quotas, choose, shortlist
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.project.answers import Answers
 from everyclass.project.schedule import FIRST_RANDOM
@@ -143,7 +143,11 @@ class Quick:
         if not len(found) or (best := shortlist([rows], needs, max(_SHORTLIST, count))) is None:
             return found
         points = space.points[best.positions], space.points[self.labeled]
-        return space.positions[best.positions[choose(best, *points, needs, count)]]
+        quotas = None
+        if (forms := space.data.forms) is not None:
+            quotas = Quotas(forms, np.arange(len(forms)), self.labeled, count)
+        picked = choose(best, *points, needs, count, quotas).astype(np.int64)
+        return space.positions[best.positions[picked]]
 
     def doubts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of labels that another class outvotes two to one: positions, classes, 1 − p(label)."""

@@ -17,10 +17,12 @@ import pyarrow.compute as pc
 from everyclass.data import labels, sheets
 from everyclass.data.added_labels import AddedLabels, filled_labels, open_sheets
 from everyclass.data.classes import ClassFinder
+from everyclass.data.exports import is_export
 from everyclass.data.ids import mixed, row_ids
 from everyclass.errors import InputError, listed, quoted
+from everyclass.fitting import tell
 from everyclass.io import folders
-from everyclass.io.cells import as_text, decoded, find_file, is_opaque, is_string, to_mask
+from everyclass.io.cells import as_text, decoded, find_file, is_opaque, is_string, joined, to_mask
 from everyclass.io.formats import open_table
 from everyclass.io.spelling import Spelling
 from everyclass.io.table import Chunk, Data, Expected, Remarks, Table, position_name, rows_per_chunk
@@ -55,14 +57,16 @@ class Rows:
         """A `frame` stands in for the file, which is yet to be written."""
         self.config, self.stamp, label = config, stamp_of(config), str(config.columns.label)
         data = config.data if frame is None else frame
-        table = open_table(data, config.options, Expected(label=label, every_row=True))
+        table = open_table(data, config.options, expected := Expected(label=label, every_row=True))
+        if is_export(table):
+            table = sheets.bare(sheets.restored(table, expected))
         if not (chunks := list(table.chunks())):
             raise table.no_rows()
         for chunk in chunks:
             table.report_faults(chunk, "are left out")
         self.warnings = table.remarks.new_warnings()
         is_usable = np.concatenate([chunk.sound() for chunk in chunks])
-        columns = [sheets.joined(one) for one in zip(*(c.columns for c in chunks), strict=True)]
+        columns = [joined(one) for one in zip(*(c.columns for c in chunks), strict=True)]
         if frame is not None:
             columns = list(map(_with_whole_paths, columns))
         lines, names = np.concatenate([chunk.lines for chunk in chunks]), table.names
@@ -187,20 +191,20 @@ class Rows:
         found = (pc.match_substring(self._texts, word, ignore_case=True) for word in words)
         return np.sum([np.zeros(len(self), int), *map(to_mask, found)], axis=0)
 
-    def read_sheet(
-        self, sheet: Data, known: Counter[str]
-    ) -> tuple[dict[int, str], bool, list[str]]:
-        """Its labels by position, whether it is a review, and warnings. `known` sizes classes."""
+    def read_sheet(self, sheet: Data, known: Counter[str]) -> tuple[dict[int, str], bool]:
+        """Its labels by position, and whether it is a review. `known` are the classes' sizes."""
         table, finder = self.labeled_as(pa.nulls(len(self), pa.string())), self.finder()
         finder.kept.update(known)
         filled = open_sheets([sheet], [table], self.label, finder)
         index = finder.find(known, filled_labels(filled))
         columns, options = self.config.columns, self.config.options
+        notes = filled[0].table.remarks.notes  # such as how far its annotators agree
         added = AddedLabels(filled, [table], self.label_at, index, columns, options)
+        tell(notes, added.warnings)
         positions = added.labeled_rows()[0] - 1
         chunk, at = added.laid_over(self.chunk(positions), positions + 1, self.label_at)
         found = dict(zip(positions.tolist(), chunk.columns[at].to_pylist(), strict=True))
-        return found, filled[0].is_review, added.warnings
+        return found, filled[0].is_review
 
 
 def _with_whole_paths(cells: pa.Array) -> pa.Array:
