@@ -137,7 +137,9 @@ async function refresh() {
   byId("outcome").classList.toggle("detail", state === "done");
   byId("fit").disabled = state === "running" || status.classes.length < 2;
   byId("fit").hidden = state === "worse";
-  byId("replace").hidden = byId("dismiss").hidden = state !== "worse";
+  byId("replace").hidden = state !== "worse";
+  const dismissal = { worse: "Keep the old one", failed: "Close" }[state];
+  Object.assign(byId("dismiss"), { textContent: dismissal, hidden: !dismissal });
   const shape = () => JSON.stringify([store.classes, store.isFixed, store.nSkipped]);
   const old = shape();
   setClasses(status.classes);
