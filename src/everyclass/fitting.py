@@ -18,6 +18,7 @@ from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
+from everyclass.errors import InputError, listed, quoted
 from everyclass.evaluate.schema import Report
 from everyclass.goals.goal import Goal
 from everyclass.goals.prior import Mix
@@ -67,6 +68,7 @@ def fit_model(
     with showing_progress(progress), remembering(clock.is_limited):
         source = TrainingData(data, data_settings, options, settings.paraphrases or ())
         plan = source.guessed()
+        _require_labels_of_named_classes(plan, goal)
         early_notes = _check_before_embedding(source, plan, goal, (val, test))
         tell(early_notes, [])
         task = read_task(source, plan, val, test, goal, settings, options, clock)
@@ -127,6 +129,10 @@ def train_task(task: Task, settings: Settings, clock: Clock) -> Fitted:
     """After a round of labeling, a fit without its labels shows what they gained."""
     fit = partial(train, task.plan, validation=task.validation, goal=task.goal, mix=task.mix)
     fitted = fit(task.data, settings=settings, clock=clock)
+    if names := task.plan.unlabeled_classes:
+        fitted.record["training"]["summary"].insert(
+            0, f"No row is labeled {listed(names)} yet: the model and its figures leave that out."
+        )
     if task.round is None:
         return fitted
     return after_round(fitted, task.data, task.round, fit, settings, clock)
@@ -146,6 +152,16 @@ def _stated_goal(goal: GoalSettings, settings: Settings, options: ReadOptions) -
     if goal.objective is None and goal.costs is None:
         goal = replace(goal, objective=preset.get("objective"))
     return StatedGoal(**vars(goal), options=options)
+
+
+def _require_labels_of_named_classes(plan: Plan, goal: StatedGoal) -> None:
+    for name in plan.unlabeled_classes:
+        for text in (goal.objective, *goal.require):
+            if isinstance(text, str) and f"[{name}]" in text:
+                raise InputError(
+                    f"{text!r} is about {quoted(name)}, and no row has that label yet. Label some "
+                    "of its rows: a fit without this goal lets `everyclass suggest` look for them."
+                )
 
 
 def _check_before_embedding(

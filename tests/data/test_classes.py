@@ -27,7 +27,11 @@ def frame(labels):
 
 
 @pytest.mark.parametrize(
-    "word", ["?", "???", "unsure", "Not sure", "don’t know", "N/A", "NA", "unknown", "-", "#REF!"]
+    "word",
+    [
+        *["?", "???", "unsure", "unsure?", "Not sure", "don’t know", "N/A", "N.A.", "NA"],
+        *["unknown", "-", "#REF!", "(blank)", "\\N"],
+    ],
 )
 @pytest.mark.parametrize("others", [ORDERS, LABELED])
 def test_a_few_non_answers_are_unlabeled(word, others):
@@ -41,7 +45,7 @@ def test_a_common_word_is_a_class_beside_empty_cells_and_a_question_mark_never()
     assert sizes(counts) == LABELED | {"None": 60, "-1": 60}
 
 
-@pytest.mark.parametrize("mark", ["NA", "-1", "-1.0", "?", "null", "unlabeled"])
+@pytest.mark.parametrize("mark", ["NA", "n.a.", "-1", "-999", "-1.0", "?", "null", "unlabeled"])
 def test_a_mark_where_no_cell_is_empty_stops(mark):
     counts = {"0": 170, "1": 30, mark: 800}
     with pytest.raises(InputError, match=r"\(800 rows.*--unlabeled-mark .*--classes"):
@@ -57,10 +61,10 @@ def test_signs_are_classes(names):
     assert set(sizes(dict.fromkeys(names, 50))) == set(names)
 
 
-@pytest.mark.parametrize("slip", ["fruad", "frad", "fraudd", "Freud", "frauds"])
+@pytest.mark.parametrize("slip", ["fruad", "frad", "fraudd", "Freud", "frauds", "fraud?"])
 def test_a_near_spelling_stops(slip):
     for in_data, in_sheets in (ORDERS | {slip: 4}, {}), (ORDERS, {slip: 4}):
-        with pytest.raises(InputError, match=rf"'{slip}' \(4 rows.*slip for 'fraud'.*--classes"):
+        with pytest.raises(InputError, match=r"\(4 rows.*slip for 'fraud'.*--classes"):
             sizes(in_data, in_sheets)
         assert sizes(in_data, in_sheets, classes=f"ok, fraud, {slip}")[slip] == 4
 
@@ -71,6 +75,7 @@ def test_a_near_spelling_stops(slip):
         {"charge": 150, "change": 40},
         {"charge": 4, "change": 3},
         {"type A": 90, "type B": 2, "ME1": 50, "ME2": 1, "cat": 30, "car": 1},
+        {"C": 90, "C++": 2, "C#": 1, "A": 50, "A+": 1, "R&D": 9, "a|x": 9, "a|y": 9, "b|x": 9},
         {"信用卡申请": 90, "信用卡申诉": 1},
         {"time": 9, "timer": 1} | {f"intent {number}": 4 for number in range(30)},
         {"Spruce/Fir": 9, "Washington, DC": 9, "Washington": 9, "damp soil": 9, "soil": 9},
@@ -92,7 +97,14 @@ def test_a_few_in_another_case_join_the_many_and_two_common_ones_stop():
     assert sizes(both, classes="ok,fraud,Fraud") == LABELED | {"Fraud": 25}
 
 
-@pytest.mark.parametrize("cell", ["4,27", "4; 27", "4|27", "4 27", "27/4", "[4, 9]", "['a', 'b']"])
+def test_tags_that_never_stand_alone_stop():
+    with pytest.raises(InputError, match="one class a row"):
+        sizes(dict.fromkeys(["a, b", "b, c", "c, d", "d, e", "b, d"], 9))
+
+
+@pytest.mark.parametrize(
+    "cell", ["4,27", "4; 27", "4|27", "4 27", "27/4", "4 & 27", "4 or 27", "[4, 9]", "['a', 'b']"]
+)
 def test_several_tags_in_a_cell_stop(cell):
     counts = {"4": 20, "27": 20, cell: 3}
     with pytest.raises(InputError, match="one class a row"):

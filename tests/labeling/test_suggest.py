@@ -223,6 +223,18 @@ def test_suggest_knows_a_form_letter_by_its_words():
     assert 1 <= (model.suggest(data, 20) >= 200).sum() <= 4
 
 
+@pytest.mark.usefixtures("no_trade_off")
+def test_a_floor_for_every_class_is_not_met_while_a_listed_one_has_no_label(labeled):
+    keywords = {"classes": [*blobs.CLASSES, "new"], **QUICK}
+    model = everyclass.fit(labeled, require="recall[common]>=0.3", **keywords)
+    assert model.report["requirements"][0]["verdict"] == "met"
+    assert "No row is labeled 'new' yet" in model.report["training"]["summary"][0]
+    for judged in model.tune(require="recall[*]>=0.3").report["requirements"]:
+        assert judged["verdict"] == "cannot tell" and "'new'" in judged["reason"]
+    with pytest.raises(everyclass.InputError, match="'new', and no row has that label yet"):
+        everyclass.fit(labeled, require="recall[new]>=0.3", **keywords)
+
+
 def test_a_listed_class_without_a_label_is_offered_and_accepted(labeled, pool, tmp_path):
     listed = [*blobs.CLASSES, "unknown"]  # a word that would otherwise mean unlabeled
     everyclass.fit(labeled, classes=listed, **QUICK).save(tmp_path / "model")

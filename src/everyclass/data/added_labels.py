@@ -47,7 +47,13 @@ class FilledSheet:
         # The flags on how to read a file are about DATA: a sheet is ours, or a tool's.
         opened = open_table(data, DEFAULT_OPTIONS, expected, f"sheet {number}")
         table, chunks = sheets.restored(opened, expected), []
-        label = table.names[table.require(label, "the labels, which --label names")]
+        if (label_at := table.find(label)) is None:
+            raise InputError(
+                f"{table.source} has no column {quoted(label)} with the labels; it has "
+                f"{listed(table.names)}. Give that name to the sheet's labels, or if the data's "
+                "are named otherwise too, name them with --label."
+            )
+        label = table.names[label_at]
         for chunk in table.chunks():
             table.report_faults(chunk, "are left out")
             chunks.append(cls(table, chunk.without_faults(), label)._changed_rows())

@@ -26,6 +26,7 @@ from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS
 from everyclass.settings import DataSettings
 
 _WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
+_JOINTS = r"[,;|/#&+]| and | or "  # between the tags of one cell
 _CATEGORY_HINT = "If they are classes, also name this column with --category."
 _LIST_THEM = "list all the classes with --classes"
 # Among more classes than this, short names lie a letter apart by chance, as castle and cattle do.
@@ -122,7 +123,7 @@ class ClassFinder:
         sizes = self._by_name(in_data)
         for name in (name for name, _ in sizes.most_common() if name not in self.kept):
             is_common = is_non_answer(name) and not _are_few(name, sizes)
-            if (is_common and not _has_opposite(name, sizes)) or _is_lone_minus_one(name, sizes):
+            if (is_common and not _has_opposite(name, sizes)) or _is_lone_negative(name, sizes):
                 shown = f"'{name}'" if re.search(r"[^\w/-]", name) else name
                 raise InputError(
                     f"The label {self._label(name, sizes)} may mean unlabeled, as no cell there is "
@@ -158,7 +159,8 @@ class ClassFinder:
         return merged
 
     def _refuse_tags(self, sizes: Counter[str]) -> None:
-        several = [name for name in sizes if name not in self.kept and _has_tags(name, sizes)]
+        tags = {*sizes, *_roaming_tags(sizes)}
+        several = [name for name in sizes if name not in self.kept and _has_tags(name, tags)]
         if several:
             rows = counted(sum(sizes[name] for name in several), "row")
             raise InputError(
@@ -251,14 +253,15 @@ def near_spellings(names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Ordered pairs that differ by one letter, or by one moved letter, in a word of four or more.
 
     Such names become equal when each drops at most one letter. Scripts without an alphabet are
-    spared, as one character there is a word.
+    spared, as one character there is a word. A hedge such as `fraud?` is near its word too.
     """
     by_remainder: dict[str, list[str]] = defaultdict(list)
     for name in names:
         text = folded(name)
         words = re.finditer(r"[^\W\d_]{4,}", text)
         letters = [at for word in words for at in range(*word.span()) if text[at].islower()]
-        for remainder in {text, *(text[:at] + text[at + 1 :] for at in letters)}:
+        bare = text.strip("?!()'\" ")
+        for remainder in {text, bare, *(text[:at] + text[at + 1 :] for at in letters)}:
             by_remainder[remainder].append(name)
     pairs = {(a, b) for group in by_remainder.values() for a in group for b in group if a != b}
     return iter(sorted(pairs))
@@ -273,7 +276,7 @@ def _are_few(name: str, sizes: Counter[str]) -> bool:
 
 def _may_be_class(name: str, sizes: Counter[str]) -> bool:
     """Unlike `?`, a word such as `none` is a class once it is common."""
-    if NON_ANSWER.fullmatch(folded(name)):
+    if NON_ANSWER.fullmatch(folded(name).rstrip("? ")):
         return False
     return not _are_few(name, sizes) or _has_opposite(name, sizes)
 
@@ -282,16 +285,18 @@ def _has_opposite(name: str, sizes: Counter[str]) -> bool:
     return name == "-" and "+" in sizes
 
 
-def _is_lone_minus_one(name: str, sizes: Counter[str]) -> bool:
-    """scikit-learn's mark, unless it is the opposite of 1 or one of several negative numbers."""
-    if canonical(name) != "-1" or set(sizes) in ({"-1", "1"}, {"-1", "+1"}):
+def _is_lone_negative(name: str, sizes: Counter[str]) -> bool:
+    """scikit-learn's -1 or a survey's -99, unless it is the opposite of 1 or one of several
+    negative numbers.
+    """
+    if not re.fullmatch(r"-(1|9+)", canonical(name)) or set(sizes) in ({"-1", "1"}, {"-1", "+1"}):
         return False
     return sum(other.startswith("-") for other in sizes) == 1
 
 
 def _looks_unlabeled(name: str, sizes: Counter[str]) -> bool:
     is_word = is_non_answer(name) and not _has_opposite(name, sizes)
-    return is_word or _is_lone_minus_one(name, sizes)
+    return is_word or _is_lone_negative(name, sizes)
 
 
 def _are_counted_off(names: Sequence[str]) -> bool:
@@ -302,10 +307,18 @@ def _are_counted_off(names: Sequence[str]) -> bool:
     return high - low < len(names) or (low <= high / 10 and high - low < 3 * len(names))
 
 
-def _has_tags(name: str, sizes: Counter[str]) -> bool:
-    """Whether it is a list, or joins names that are classes on their own."""
+def _roaming_tags(names: Collection[str]) -> set[str]:
+    """Parts that start one cell and follow in another, unlike the levels of a hierarchy."""
+    parts = [[part.strip() for part in re.split(r"[,;|]", name)] for name in names]
+    first = {some[0] for some in parts if len(some) > 1}
+    roaming = first & {part for some in parts for part in some[1:]}
+    return roaming if len(roaming) > 2 else set()
+
+
+def _has_tags(name: str, known: Collection[str]) -> bool:
+    """Whether it is a list, or joins names that are `known` as tags."""
     if re.fullmatch(r"\[(['\"].*['\"], ?['\"].*['\"]|\d+(, ?\d+)+)\]", name):
         return True
-    tags = re.split(r"[,;|/#]" if re.search(r"[,;|/#]", name) else r"\s+", name.strip("[]"))
+    tags = re.split(_JOINTS if re.search(_JOINTS, name) else r"\s+", name.strip("[]"))
     tags = [tag.strip(" '\"") for tag in tags]
-    return len(tags) > 1 and all(tag in sizes or f"[{tag}]" in sizes for tag in tags)
+    return len(tags) > 1 and all(tag in known or f"[{tag}]" in known for tag in tags)

@@ -232,7 +232,7 @@ def _read_flat(columns: Columns, expected: Expected, remarks: Remarks) -> Annota
     for name in varying:
         remarks.note(f"{quoted(name)} is left out, as the answer to another question.")
     cells = {n: c for n, c in columns.items() if n not in others or n in {*unsure} - {*varying}}
-    labels = votes[question] if question else [()] * len(tasks)
+    labels: list[Vote] = votes[question] if question else [()] * len(tasks)
     return Annotations(cells | renamed, _single(labels), tasks)
 
 
@@ -300,7 +300,7 @@ def _is_from_prodigy(table: Table) -> bool:
 def _read_prodigy(columns: Columns, expected: Expected, remarks: Remarks) -> Annotations:
     """A row offers a `label`, or lists the options to `accept`. Its `answer` says if that holds."""
     answers = _texts(columns["answer"])
-    names = [name for name in ("accept", "label") if name in columns]
+    names: list[str] = [name for name in ("accept", "label") if name in columns]
     names = names or [n for n in columns if name_key(n) == name_key(expected.label or "label")]
     offers = zip(*(_choices(columns[name]) for name in names), [()] * len(answers), strict=True)
     offered = [next(filter(None, choices), ()) for choices in offers]

@@ -21,10 +21,13 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 # What people and programs write for "no label", as `folded` spells it.
 NON_ANSWER = re.compile(
     r"\?*|unsure|not sure|(i )?(don['’]?t|do not) know|idk|dunno|no idea|(can['’]?t|cannot) tell"
-    r"|tbd|unlabell?ed|no label|#?n/a|nan|<na>|" + "|".join(map(re.escape, SPREADSHEET_ERRORS))
+    r"|tbd|unlabell?ed|no label|#?n/a|nan|<na>|\\n|\((blank|empty)\)|"
+    + "|".join(map(re.escape, SPREADSHEET_ERRORS))
 )
 # The same, in words that may well name a class.
-PLACEHOLDER = re.compile(r"na|none|null|unknown|unclear|uncertain|missing|skip(ped)?|to ?do|[-–—]+")
+PLACEHOLDER = re.compile(
+    r"n\.?a|none|null|unknown|unclear|uncertain|missing|skip(ped)?|to ?do|[-–—]+"
+)
 
 
 def label_names(cells: pa.Array) -> pa.Array:
@@ -52,7 +55,7 @@ def folded(name: str) -> str:
 
 
 def is_non_answer(name: str) -> bool:
-    return any(words.fullmatch(folded(name)) for words in (NON_ANSWER, PLACEHOLDER))
+    return any(words.fullmatch(folded(name).rstrip("? ")) for words in (NON_ANSWER, PLACEHOLDER))
 
 
 def count_names(cells: pa.Array, counts: Counter[str], is_label: bool = False) -> None:

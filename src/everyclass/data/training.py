@@ -24,7 +24,7 @@ from everyclass.data.plan import LeftOut, Plan
 from everyclass.data.sampling import Sampling
 from everyclass.data.sheets import Origin
 from everyclass.errors import InputError, listed, quoted
-from everyclass.evaluate.findings import Finding
+from everyclass.evaluate.findings import UNLABELED_CLASSES, Finding
 from everyclass.io import folders
 from everyclass.io.formats import is_column_name, open_table, open_with_labels
 from everyclass.io.spelling import Spelling
@@ -200,10 +200,13 @@ class TrainingData:
         classes = labels.in_order({*sizes, *dict(described)})
         labeled.require_classes(finder, classes)
         label_type = labels.label_type(labeled.label_types, classes)
-        self.plan = replace(
-            self.plan, classes=classes, descriptions=described, label_type=label_type
-        )
+        plan = replace(self.plan, classes=classes, descriptions=described, label_type=label_type)
+        self.plan = self._with_unlabeled_classes(plan)
         self.class_sizes = np.array([sizes[name] for name in classes])
+
+    def _with_unlabeled_classes(self, plan: Plan) -> Plan:
+        names = tuple(name for name in self._finder.given if name not in plan.classes)
+        return replace(plan, unlabeled_classes=names)
 
     def guessed(self, need_features: bool = True) -> Plan:
         """With a kind for each column, and no encoder yet."""
@@ -230,8 +233,7 @@ class TrainingData:
         spelling = self.passes[0].spelling
         plan = replace(plan, decimal=spelling.decimal_seen, date_order=spelling.date_order_seen)
         plan, codes = _without_lost_classes(plan, dataset.labels, self.table)
-        unlearned = tuple(name for name in self._finder.given if name not in plan.classes)
-        plan = replace(plan, unlabeled_classes=unlearned)
+        plan = self._with_unlabeled_classes(plan)
         numeric = [column for column in plan.columns if isinstance(column, NumberColumn)]
         is_numeric_array = self.table.is_array and len(numeric) == len(plan.columns)
         if is_numeric_array and guessing.is_embedding(dataset.inputs):
@@ -239,7 +241,7 @@ class TrainingData:
         dataset = replace(
             dataset,
             labels=codes,
-            findings=_unlabeled_classes(unlearned),
+            findings=_unlabeled_classes(plan.unlabeled_classes),
             notes=self._finder.notes + [n for table in self.tables for n in table.remarks.notes],
             warnings=[one for table in self.tables for one in table.remarks.new_warnings()],
         )
@@ -356,7 +358,7 @@ def _as_picked(dataset: Dataset, pool_start: int) -> Dataset:
 def _unlabeled_classes(names: Sequence[str]) -> list[Finding]:
     """Of --classes. Nothing bounds the share of their rows, which all get a wrong answer."""
     finding: Finding = {
-        "kind": "unlabeled classes",
+        "kind": UNLABELED_CLASSES,
         "columns": [],
         "cause": f"No row is labeled {listed(names)} yet, so the model never gives that answer.",
         "remedy": "Every sheet and page still offers it: label some of its rows, and fit again.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NotRequired, TypedDict
 
 SKIPPED = "skipped"  # the kind for rows of an audit that were passed over
+UNLABELED_CLASSES = "unlabeled classes"  # and for those of --classes that the model lacks
 
 
 class Finding(TypedDict):

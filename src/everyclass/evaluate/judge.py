@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from everyclass.evaluate import settling
-from everyclass.evaluate.findings import Finding, as_warning
+from everyclass.evaluate.findings import UNLABELED_CLASSES, Finding, as_warning
 from everyclass.evaluate.intervals import COUNTED, TAIL, Intervals, SimpleIntervals, around
 from everyclass.evaluate.schema import CANNOT_TELL, MET, NOT_MET, Figure, Judgement, ToSettle
 from everyclass.evaluate.stratified import StratifiedIntervals, StratifiedSample
@@ -27,6 +27,17 @@ class Doubts:
     findings: Sequence[Finding] = ()
     labels: np.ndarray | None = None
     is_pool_whole: bool = False
+
+    def under(self, requirements: Sequence[Requirement], classes: Sequence[str]) -> Doubts:
+        """A floor on every class's recall is meant for a listed class that the model lacks, too."""
+        floors = {one.subject for one in requirements if one.measure == "recall" and one.is_floor}
+        if not floors >= set(classes):
+            return self
+        findings = [one.copy() for one in self.findings]
+        for finding in findings:
+            if finding["kind"] == UNLABELED_CLASSES:
+                finding["of_no_class"] = False
+        return replace(self, findings=findings)
 
 
 NO_DOUBTS = Doubts()

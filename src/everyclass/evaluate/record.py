@@ -168,11 +168,11 @@ def evaluate(
         weights = audit.weights * audit.stands_for
         outcomes = replace(outcomes, decisions=audit.predictions, weights=weights, groups=None)
     measurer = _Measurer(goal, outcomes, len(names), efficiency, mix, pool_counts, audit)
-    intervals = measurer.intervals()
+    intervals, meant = measurer.intervals(), doubts.under(goal.requirements, goal.classes)
     record: Report = {
         **measurer.measurements(intervals),
         "classes": list(goal.classes),
-        "requirements": [judge(one, intervals, goal.classes, doubts) for one in goal.requirements],
+        "requirements": [judge(one, intervals, goal.classes, meant) for one in goal.requirements],
         "warnings": [as_warning(finding) for finding in doubts.findings],
     }
     if doubts.findings:

@@ -98,7 +98,7 @@ def _chosen(sheets: dict[str, Grid], expected: Expected, remarks: Remarks) -> Gr
             f"Each of the sheets {listed(rivals)} of {remarks.source} may be the table. Name one "
             "with --sheet, or put all the rows on one sheet and remove the others."
         )
-    if len(sheets) > 1:
+    if len(sheets) > 1 and list(sheets) != ["rows", "classes"]:  # as a sheet to label has them
         remarks.note(f"read the sheet {quoted(name)}; --sheet names another.")
     return grid
 
