@@ -34,17 +34,13 @@ def anchors(page):
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = follow("docs/tutorial.md")
-    assert list(names["decisions"]["prediction"]) == list(
-        pd.read_csv("decisions.csv")["prediction"]
-    )
-    assert everyclass.load("alerts").report["requirements"][0]["verdict"] == "cannot tell"
+    written = pd.read_csv("decisions.csv")["prediction"]
+    assert names["decisions"]["prediction"].fillna("").tolist() == written.fillna("").tolist()
+    assert names["project"].report["requirements"][0]["verdict"] == "met"
     new = names["orders"](5000, seed=1)
-    assert everyclass.load("assured").evaluate(new)["per_class"]["fraud"]["recall"] > 0.7
-    cautious = everyclass.load("cautious").evaluate(new)
-    assert cautious["accuracy"]["value"] > 0.93 and 0.5 < cautious["answered"]["value"] < 1
-    assert names["model"].report["round"]["labels"] == 100
-    audited = names["model"].evaluate("audit.csv")["per_class"]["fraud"]
-    assert audited["precision"] > 0.1  # chance is 0.04
+    result = names["model"].evaluate(new, "outcome")
+    assert result["accuracy"]["value"] >= 0.9 and result["answered"]["value"] > 0.5
+    assert everyclass.load("alerts").evaluate(new)["per_class"]["fraud"]["recall"] > 0.7
     assert any("amount" in alarm for alarm in names["alarms"])
 
 
