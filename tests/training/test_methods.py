@@ -108,3 +108,11 @@ def test_a_time_limit_that_is_over_at_once_still_gives_a_usable_model():
     assert list(model.report["training"]["learners"]) == ["extra trees"]
     assert any("time limit" in warning for warning in model.report["warnings"])
     assert recalls(model).min() > 0.6
+
+
+def test_classes_with_one_label_are_not_taken_for_a_collapse():
+    rows = blobs.fresh((150, 0, 40))
+    rows.loc[:1, "label"] = ["lone", "single"]
+    report = everyclass.fit(rows, learner="linear").report
+    assert report["mean_recall"]["value"] > 0.6
+    assert not any("collapsed" in warning for warning in report["warnings"])

@@ -204,11 +204,11 @@ def _forecast(census: Census, count: int) -> Iterator[str]:
     yield f"The audit draws {count:,} of the pool's {counted(census.size, 'unlabeled row')}."
     ranked = sorted(census.forecast(count).items(), key=lambda entry: entry[1][0])
     for rule, (chance, size) in ranked[:_MOST_FORETOLD]:
-        more = f"About {size or 0:,} labels are likely to (-n {size})."
+        more = f"About {size or 0:,} labels are likely to settle it (-n {size})."
         if size is None:
             more = (
-                f"Not even -n {AUDIT_SIZES[-1]} is likely to, as the figure may be on the bound. "
-                "Retune for a stricter bound than you need, to leave a margin."
+                f"Not even -n {AUDIT_SIZES[-1]} is likely to settle it, as the figure may be on "
+                "the bound. Retune with --assure, to leave a margin."
             )
         shown = np.clip(round(chance, 1), 0.05, 0.95)
         yield f"Its chance to settle {rule} is about {shown:.0%}. {more}"

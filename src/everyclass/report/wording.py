@@ -172,8 +172,9 @@ def remarks(record: Report) -> list[str]:
     if assurance := record.get("assurance"):
         before, after = assurance["without"]["value"], record["objective"]["value"]
         words = amount(before, name), amount(after, name)
+        is_felt = (assurance["cost"] or 0) > 0 and len(set(words)) > 1
         cost = " That takes the goal from {} to {}; --no-assure drops the margin.".format(*words)
-        sentences.append(f"{_MARGINS[margin(assurance)]}.{cost if len(set(words)) > 1 else ''}")
+        sentences.append(f"{_MARGINS[margin(assurance)]}.{cost if is_felt else ''}")
     if tries := record.get("tries"):
         sentences.append(
             f"The model was retuned {'once' if tries == 1 else f'{tries} times'}. Each try on the "

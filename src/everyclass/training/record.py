@@ -182,19 +182,22 @@ def _collapses(problem: Problem, learners: Sequence[Trained]) -> list[str]:
     """Judged on the learners' own scores: a goal may well ask for one class nearly everywhere."""
     rows = problem.rows
     labels = rows.labels[rows.held]
-    sizes = np.bincount(labels)[np.unique(labels)]
+    measured, sizes = np.unique(labels, return_counts=True)
     if len(sizes) < 2:
         return []
-    chance = 1 / rows.n_classes
+    chance = 1 / len(measured)
     luck = np.sqrt(chance * (1 - chance) * np.sum(1 / sizes)) / len(sizes)
     stuck, best = [], 0.0
     for learner in learners:
         scores = learner.held_support - learner.held_support.mean(axis=0)
-        best = max(best, np.nanmean(rows.confusion(rows.held, scores.argmax(1), rows.prior).recall))
+        guesses = measured[scores[:, measured].argmax(axis=1)]
+        best = max(best, np.nanmean(rows.confusion(rows.held, guesses, rows.prior).recall))
         by_fold = (scores[rows.held_folds == fold] for fold in np.unique(rows.held_folds))
         if len(labels) > 10 and max(np.ptp(fold, axis=0).max() for fold in by_fold) < 1e-3:
             stuck.append(learner.member.name)
-    remedy = "Check that the columns say something about the label, and lower any --learning-rate."
+    has_network = any(learner.member.name == "network" for learner in learners)
+    remedy = "Check that the columns say something about the label"
+    remedy += ", and lower any --learning-rate." if has_network else "."
     if len(stuck) == len(learners) or best <= chance + min(2.5 * luck, 0.15):
         return [
             f"Training collapsed: held-out rows are classified no better than by chance. {remedy}"

@@ -42,7 +42,8 @@ def retune(fitted: Fitted, request: StatedGoal, validation: Dataset | None) -> F
     if validation is not None:
         require_subgroups(plan, goal, validation, "validation data")
         groups, labeled = fitted.part(Groups), validation.take(validation.labels >= 0)
-        validation = without_shared(plan, labeled, fitted.trained_on, groups and groups.hashes)
+        hashes = None if groups is None else groups.hashes
+        validation = without_shared(plan, labeled, fitted.trained_on, hashes)
         oof = _scored(fitted, validation, goal, stored, prior)
         of_validation = fitted.check(validation, "validation data")
         findings += [{**one, "of_the_rule": True} for one in of_validation]
