@@ -1,14 +1,19 @@
-"""The commands on a project: `labels`, and what `fit` and `inspect` do when they are given one."""
+"""The commands on a project: `labels`, and what the others do when they are given one."""
 
 from __future__ import annotations
 
 import logging
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from everyclass.cli import common
 from everyclass.errors import InputError, counted
+
+if TYPE_CHECKING:
+    from everyclass.io.table import Data
+    from everyclass.labeling.pool import Picked
 
 log = logging.getLogger("everyclass")
 
@@ -37,6 +42,30 @@ def fit_project(
     model = project.fit(overwrite=overwrite)
     log.info(f"Kept the model as version {project.version} of {folder}.")
     common.finish(model.report, folder, as_json, strict)
+
+
+def next_rows(folder: str, count: int, keywords: dict[str, Any]) -> Picked:
+    """For a sheet. The project drew them, so its random ones measure when they come back."""
+    from everyclass.labeling.pool import Picked
+    from everyclass.project import Project
+
+    with Project(folder, **keywords) as project:
+        if not len(rows := project.next(count)["row"].to_numpy()):
+            raise InputError(f"There is nothing to sample: {folder} has no row left to label.")
+        return Picked(rows - 1, project.sheet(rows.tolist()))
+
+
+def with_labels(model: str, data: str) -> Data:
+    """A project's own data is read with the project's labels."""
+    from everyclass.model.versions import is_project
+
+    if not is_project(model):
+        return data
+    from everyclass.project import Project
+
+    answers = Project(model)._now()
+    is_its_data = Path(data).expanduser().resolve() == answers.rows.config.data.resolve()
+    return answers.table() if is_its_data else data
 
 
 def inspect_project(folder: str, as_json: bool) -> None:

@@ -22,7 +22,7 @@ from everyclass.data.sheets import AT_RANDOM
 from everyclass.errors import InputError, choices_hint, counted, listed, quoted
 from everyclass.evaluate.findings import SKIPPED, Finding
 from everyclass.io.cells import clean, encodable
-from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS
+from everyclass.io.table import MAX_CLASSES, MAX_LABEL_CHARACTERS, Table
 from everyclass.project.log import LABEL, NEW_CLASS, RENAME, SKIP, Entry
 from everyclass.project.rows import Rows
 
@@ -201,6 +201,11 @@ class Answers:
     def label_type(self) -> str:
         are_truths = set(self.classes) <= {"True", "False"}
         return label_type(self.label_types - (set() if are_truths else {"bool"}), self.classes)
+
+    def table(self) -> Table:
+        """The data with these labels."""
+        codes = pa.array(self.codes, mask=self.codes < 0)
+        return self.rows.labeled_as(pa.array(self.names, pa.string()).take(codes))
 
     def typed(self, positions: np.ndarray) -> list[Any]:
         """Their labels, in the type that the user gave them."""

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from everyclass.data.dataset import Dataset
 from everyclass.data.descriptions import Descriptions
@@ -45,9 +44,9 @@ class _Labeled(TrainingData):
             classes=answers.classes,
             descriptions=described or None,
         )
-        codes = pa.array(answers.codes, mask=answers.codes < 0)
-        table = rows.labeled_as(pa.array(answers.names, pa.string()).take(codes))
-        super().__init__(table, columns, config.options, config.settings.paraphrases or ())
+        super().__init__(
+            answers.table(), columns, config.options, config.settings.paraphrases or ()
+        )
         self.plan = replace(self.plan, label_type=answers.label_type)
 
     def read(self, plan: Plan, wanted: list[np.ndarray] | None = None) -> tuple[Plan, Dataset]:
