@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import everyclass
 from everyclass.training.gradient.loop import Loop
-from everyclass.training.gradient.setup import _blind_outputs
+from everyclass.training.gradient.setup import _snapshot_outputs
 
 SMALL = {"encoder": "small", "image_size": 8, "batch_size": 16, "unlabeled_batch_size": 8}
 SHORT = SMALL | {"steps": 20, "update_every": 2}
@@ -64,7 +64,7 @@ def test_held_out_rows_lean_as_the_network_that_ships_does(loop_of, pool):
     loop = loop_of(shapes.images(unlabeled=pool))
     loop._release_held(step=1)
     loop.average.scorer.head.bias += torch.tensor([2.0, 0.0, -1.0])
-    found = _blind_outputs(loop, loop.rows.pool, loop.outputs(loop.rows.pool))
+    found = _snapshot_outputs(loop, loop.rows.pool, loop.outputs(loop.rows.pool))
     assert_allclose(found, loop.outputs(loop.rows.held), atol=1e-4)
 
 

@@ -65,7 +65,7 @@ class Watch:
 
 
 @dataclass(frozen=True, eq=False)
-class Blind:
+class Snapshot:
     """The average as it was at `step`, before it saw the held-out rows. It alone may score them."""
 
     network: nn.Module
@@ -122,8 +122,8 @@ class Loop:
         self._parallel = ranks.parallel(network.train())
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.average_gain = loss.gain.clone()
-        self.blind: Blind | None = None
-        self._taught = rows
+        self.snapshot: Snapshot | None = None
+        self._trained_rows = rows
         self._norms = batch_norms(network)
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self._pseudo_labeled = torch.zeros(2, rows.n_classes, device=self.device)
@@ -164,8 +164,8 @@ class Loop:
         state = {name: getattr(self, name).state_dict() for name in names}
         state |= {"average_gain": self.average_gain, "tallies": self._tallies()}
         state["mixes"] = [self.loss.pool_prior.tolist(), self.loss.objective.mix.tolist()]
-        if self.blind:
-            state["blind"] = [self.blind.network.state_dict(), self.blind.step]
+        if self.snapshot:
+            state["snapshot"] = [self.snapshot.network.state_dict(), self.snapshot.step]
         return state | {"step": step, "history": self.history.entries, "best": self._best}
 
     def _tallies(self) -> list[list[Tensor]]:
@@ -182,8 +182,8 @@ class Loop:
         )
         self._best = state["best"]
         self.loss.expect(*map(np.array, state["mixes"]))
-        if "blind" in state:
-            weights, step = state["blind"]
+        if "snapshot" in state:
+            weights, step = state["snapshot"]
             self._release_held(step).network.load_state_dict(weights)
         return state["step"]
 
@@ -234,7 +234,7 @@ class Loop:
         rows = self.rows
         labels, subgroups = self._tensor(rows.labels[batch]), self._tensor(rows.subgroups[batch])
         per_row = self.loss.labeled(scores, labels, subgroups)
-        return self._over_folds(per_row, self._taught.training_weights(batch))
+        return self._over_folds(per_row, self._trained_rows.training_weights(batch))
 
     def _over_folds(self, per_row: Tensor, weights: np.ndarray) -> Tensor:
         """The sum of each fold's mean over the rows that it trains on."""
@@ -319,7 +319,7 @@ class Loop:
 
     def _measure(self, step: int, done: float) -> None:
         self._share_buffers()
-        if self.blind:
+        if self.snapshot:
             self._note(step, self.history.entries[-1]["recall"])
             return
         measured = self._confusion()
@@ -342,15 +342,15 @@ class Loop:
         if done >= self.watch.until:
             self._release_held(self.history.entries[-1]["step"])
 
-    def _release_held(self, step: int) -> Blind:
+    def _release_held(self, step: int) -> Snapshot:
         drawn, rows = self.schedule.labeled_rows, self.rows
         repeats = np.ones(rows.n_classes, dtype=int)
         repeats[rows.labels[drawn]] = np.bincount(drawn)[drawn]
         held = np.repeat(rows.held, _CATCHING_UP * repeats[rows.labels[rows.held]])
-        self._taught = replace(rows, folds=np.full_like(rows.folds, NEVER_HELD))
+        self._trained_rows = replace(rows, folds=np.full_like(rows.folds, NEVER_HELD))
         self.schedule = replace(self.schedule, labeled_rows=np.concatenate([drawn, held]))
-        self.blind = Blind(copy.deepcopy(self.average), step)
-        return self.blind
+        self.snapshot = Snapshot(copy.deepcopy(self.average), step)
+        return self.snapshot
 
     def _note(self, step: int, recall: list[float]) -> None:
         counts, losses = map(torch.stack, zip(*self._tallies(), strict=True))

@@ -95,12 +95,12 @@ def _watch(problem: Problem, settings: Settings, uses_pool: bool) -> Watch:
     chosen = [rng.permutation(watched[cells == cell])[:most] for cell in np.unique(cells)]
     follows_pool = uses_pool and settings.how.gain != "plain"
     # A verdict has to be about the very network that ships, and mixup steers to the end.
-    wins_back = rows.held_may_train and not (problem.goal.requirements or settings.how.mixes)
+    trains_late = rows.held_may_train and not (problem.goal.requirements or settings.how.mixes)
     return replace(
         watch,
         rows=np.sort(np.concatenate(chosen)),
         follow_pool=partial(_follow_pool, problem, settings) if follows_pool else None,
-        until=_MEASURED_UNTIL if wins_back else 1.0,
+        until=_MEASURED_UNTIL if trains_late else 1.0,
     )
 
 
@@ -142,34 +142,34 @@ def trained_by(loop: Loop, settings: Settings, predictor: Predictor, pool: np.nd
     shown = {n: v for n in _SHOWN if (v := getattr(settings, n)) is not None}
     with loop.ranks.together():
         on_pool = loop.outputs(pool)
-        held = _blind_outputs(loop, pool, on_pool) if loop.blind else loop.outputs(rows.held)
+        held = _snapshot_outputs(loop, pool, on_pool) if loop.snapshot else loop.outputs(rows.held)
         return Trained(
             Member("network", predictor, Recovery.of_gain(gain, loop.loss.objective.prior)),
             rows.held_outputs(held, rows.held).astype(float),
             on_pool,
             loop.history.for_report(),
             uses_pool=loop.schedule.pool_batch > 0,
-            settings=shown | ({"measured_at_step": loop.blind.step} if loop.blind else {}),
+            settings=shown | ({"measured_at_step": loop.snapshot.step} if loop.snapshot else {}),
             shipped=rows.shipped,
         )
 
 
-def _blind_outputs(loop: Loop, pool: np.ndarray, on_pool: np.ndarray) -> np.ndarray:
+def _snapshot_outputs(loop: Loop, pool: np.ndarray, on_pool: np.ndarray) -> np.ndarray:
     """Held-out rows, by the network from before it trained on them.
 
     The rule that is tuned on these will serve the later network, which may favour other classes.
     So they are tilted until both give the same mean outputs on the pool, which takes no label.
     With no pool, strong views of rows that both trained on stand in for it.
     """
-    assert loop.blind
+    assert loop.snapshot
     has_pool = len(pool) > 0
     sample = pool if has_pool else loop.rows.trained[:: len(loop.rows.trained) // 1000 + 1]
-    before = loop.outputs(sample, not has_pool, loop.blind.network)[0].astype(float) + 1e-30
+    before = loop.outputs(sample, not has_pool, loop.snapshot.network)[0].astype(float) + 1e-30
     wanted = (on_pool if has_pool else loop.outputs(sample, True))[0].mean(axis=0) + 1e-30
     tilt = np.ones(len(wanted))
     for _ in range(100):
         tilt = normalised(tilt * wanted / normalised(before * tilt).mean(axis=0))
-    return normalised((loop.outputs(loop.rows.held, network=loop.blind.network) + 1e-30) * tilt)
+    return normalised((loop.outputs(loop.rows.held, network=loop.snapshot.network) + 1e-30) * tilt)
 
 
 def _labeled_rows(rows: Rows, settings: Settings) -> np.ndarray:
