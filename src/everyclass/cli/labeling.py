@@ -11,6 +11,7 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
+from everyclass.cli.project import next_rows, with_labels
 from everyclass.errors import counted, named
 from everyclass.settings import ReadOptions
 
@@ -46,14 +47,18 @@ def sample(
     """Write random rows to label. It needs no model.
 
     Give the sheets so far with --add-labels. With --out FILE.html it writes a page to label the
-    rows on.
+    rows on. Given a project, it writes the rows that the project would offer next.
     """
     from everyclass.labeling.destination import Destination
     from everyclass.labeling.pool import sample_rows
+    from everyclass.model.versions import is_project
 
     earlier, flags = keywords.get("add_labels", []), common.as_flags(keywords)
     inputs = [pool, *earlier]
     sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
+    if is_project(pool):
+        sheet.write(next_rows(pool, count, keywords))
+        return _next("fit", pool, "--add-labels", _filled(out))
     options = ReadOptions.among(keywords)
     sheet.write(sample_rows(pool, count, label, seed, options, **keywords))
     flags += ["--label", label] * (label != "label")
@@ -146,7 +151,9 @@ def review(
     check_count(count)
     inputs = [data, model_folder(model)]
     sheet = Destination.checked(out or "-", None, count, inputs, overwrite, not no_formula_guard)
-    found = review_labels(Fitted.load(model), data, label, ReadOptions(**reading))
+    found = review_labels(
+        Fitted.load(model), with_labels(model, data), label, ReadOptions(**reading)
+    )
     sheet.write_review(found, count)
     pairs = [f"{given!r} as {other!r} ({rows:,})" for given, other, rows in found.confused[:3]]
     log.info(
