@@ -36,3 +36,18 @@ def test_the_guide(bench, tmp_path, monkeypatch):
     assert names["model"].report["requirements"][0]["verdict"] == "met"
     assert len(pd.read_csv("labels.csv")) == len(names["project"].labels) <= 150
     assert (pd.read_csv("answers.csv")["prediction"] == truth).mean() > 0.7
+
+
+def test_rows_go_out_as_a_sheet_and_measure_and_a_review_comes_back(bench, run, tmp_path):
+    project, path = bench.start(), tmp_path / "sheet.csv"
+    run("sample", bench.folder, "-n", 60, "--out", path)
+    sheet = pd.read_csv(path)
+    sheet.assign(label=list(bench.answers(sheet).values())).to_csv(path, index=False)
+    assert project.add_labels(path) == project.labels["measures"].sum() == 60
+    project.fit()
+    run("review", bench.folder, bench.data, "--out", path := tmp_path / "review.csv")
+    review = pd.read_csv(path)
+    assert dict(zip(review["row"], review["label"], strict=True)) == bench.answers(sheet)
+    review.loc[0, "label"] = "mid" if review["label"][0] == "common" else "common"
+    assert project.add_labels(review) == 1
+    assert project.labels.iloc[-1][["row", "drawn"]].tolist() == [review["row"][0], "in review"]
