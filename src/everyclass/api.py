@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -13,6 +14,7 @@ from everyclass.data.overwriting import Output
 from everyclass.data.scoring import AUDIT, labeled_rows, open_labeled, read_labeled
 from everyclass.data.stated_goal import StatedGoal
 from everyclass.declaration import as_names
+from everyclass.errors import InputError
 from everyclass.evaluate.schema import Report
 from everyclass.fitting import fit_model, tell
 from everyclass.io.files import replacing_file
@@ -20,6 +22,7 @@ from everyclass.io.table import Data
 from everyclass.io.writing import prediction_table
 from everyclass.labeling.audit import audit_rows
 from everyclass.labeling.audit_record import evaluate_audit
+from everyclass.labeling.comparing import cells_of, compare
 from everyclass.labeling.destination import Destination
 from everyclass.labeling.pool import sample_rows
 from everyclass.labeling.review import check_count, review_labels
@@ -28,8 +31,10 @@ from everyclass.labeling.suggest import suggest_rows
 from everyclass.model import NO_ANSWER, Fitted, storage
 from everyclass.model.monitor import monitor
 from everyclass.model.onnx_inputs import Pixels
+from everyclass.model.origin import described, now
 from everyclass.placement import on_device, takes_device
 from everyclass.report import page
+from everyclass.report.comparison import Comparison
 from everyclass.report.monitoring import Monitoring
 from everyclass.report.record import for_users
 from everyclass.settings import (
@@ -79,6 +84,10 @@ class Model:
     def classes(self) -> tuple[Any, ...]:
         """In the order of `predict_proba`'s columns. Integer and boolean labels keep their type."""
         return self._fitted.plan.typed_classes
+
+    def inspect(self) -> dict[str, Any]:
+        """What the model is: its goal and its record, and when and from what it was fitted."""
+        return described(self._fitted)
 
     @takes_device
     def predict(
@@ -170,6 +179,44 @@ class Model:
                 temporary.write_bytes(page.as_page(result, self.report))
         return for_users(result)
 
+    @takes_device
+    def compare(
+        self,
+        new: Model,
+        data: Data,
+        label: Any = None,
+        *,
+        group: Any = None,
+        sample_weight: Any = None,
+        report: Location | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[ReadingOnDevice],
+    ) -> Comparison:
+        """This model and a `new` one on the same labeled rows, paired.
+
+        The result's `difference` is the new one's objective less this one's, `changed` counts the
+        rows that get another answer, and `old` and `new` are the records of `evaluate`, whose
+        arguments the others are.
+        """
+        if not isinstance(new, Model):
+            raise InputError(
+                "compare takes a Model to compare with. Open one with everyclass.load."
+            )
+        if report is not None:
+            Output.checked(report, [data], overwrite).check_kind("report of compare")
+        options = ReadOptions.of(reading)
+        if label is None and isinstance(data, tuple) and len(data) == 2:
+            data, label = data
+        sampling = aligned(group, data, "group"), aligned(sample_weight, data, "sample_weight")
+        label = aligned(label, data, "label")
+        table, label_at = open_labeled(data, new._fitted.plan, label, options)
+        result = compare(self._fitted, new._fitted, table, label_at, options, *sampling)
+        tell(result["notes"], result["warnings"])
+        if report is not None:
+            with replacing_file(report, [data]) as temporary:
+                temporary.write_bytes(result.as_page(cells_of(table, label_at, result)))
+        return result
+
     def tune(
         self,
         *,
@@ -197,7 +244,7 @@ class Model:
             rows = read_labeled(aligned_pair(val, "val"), self._fitted.plan, options=options)
         tuned = retune(self._fitted, goal, rows)
         tell([], tuned.record["warnings"])
-        return Model(tuned)
+        return Model(replace(tuned, origin={**tuned.origin, "tuned_at": now()}))
 
     @takes_device
     def monitor(

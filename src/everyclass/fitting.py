@@ -29,6 +29,7 @@ from everyclass.learners import asked_for
 from everyclass.learners.estimator import weight_keyword
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted, require_subgroups
+from everyclass.model.origin import origin_of
 from everyclass.progress import Clock, showing_progress
 from everyclass.recipes import RECIPES
 from everyclass.settings import DataSettings, GoalSettings, ReadOptions, Settings
@@ -88,7 +89,8 @@ def fit_model(
     if task.test is not None:
         record["test"] = _test_record(fitted, task.plan, task.test)
         tell([], [f"On the test data: {warning}" for warning in record["test"]["warnings"]])
-    return fitted
+    given = data_settings, goal_settings, settings, options
+    return replace(fitted, origin=origin_of(data, *given, val=val))
 
 
 def read_task(

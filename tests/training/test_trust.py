@@ -31,7 +31,8 @@ def test_copies_of_a_row_do_not_vouch_for_each_other():
     assert model.report["objective"]["value"] < 0.65
 
 
-def test_the_test_file_changes_nothing_in_the_model(tmp_path):
+def test_the_test_file_changes_nothing_in_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("everyclass.model.origin.now", lambda: "2024-01-31T09:30:00+00:00")
     test = blobs.fresh((100, 100, 100))
     shuffled = test.assign(label=np.random.default_rng(0).permutation(test["label"]))
     values = []

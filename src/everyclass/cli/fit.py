@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -138,6 +139,7 @@ def tune(
     from everyclass.data.stated_goal import StatedGoal
     from everyclass.data.training import TrainingData
     from everyclass.model.folder import MANIFEST, check_destination
+    from everyclass.model.origin import origin_of
     from everyclass.model.versions import is_project
     from everyclass.training.scores import tune_table
 
@@ -158,10 +160,12 @@ def tune(
     else:
         common.check_strict(strict, keywords.get("require", ()))
         options, settings = ReadOptions.among(keywords), Settings.among(keywords)
-        goal = StatedGoal(**vars(GoalSettings.among(keywords)), options=options)
-        source = TrainingData(data, DataSettings(**keywords), options)
+        stated, columns = GoalSettings.among(keywords), DataSettings(**keywords)
+        goal = StatedGoal(**vars(stated), options=options)
+        source = TrainingData(data, columns, options)
+        origin = origin_of(data, columns, stated, settings, options)
         model = tune_table(source, score or (), goal, exact, settings)
-        model.save(out, overwrite)
+        replace(model, origin=origin).save(out, overwrite)
         record = model.record
     logging.getLogger("everyclass").info(f"Wrote the model to {out}.")
     common.finish(record, out, as_json, strict)

@@ -11,19 +11,24 @@ import typer
 
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, text
+from everyclass.cli.inspection import inspect_model, is_model
 from everyclass.cli.project import inspect_project
 from everyclass.data.split.settings import SplitSettings
 from everyclass.errors import InputError
 from everyclass.settings import DataSettings, ReadOptions
 
 log = logging.getLogger("everyclass")
+_Inspected = Annotated[
+    str, typer.Argument(metavar="DATA|MODEL|PROJECT", help="Data as fit takes it, or a folder.")
+]
 
 
 @common.flags(DataSettings)
-def inspect(data: common.DataOrProject, as_json: common.AsJson = False, **keywords: Any) -> None:
+def inspect(data: _Inspected, as_json: common.AsJson = False, **keywords: Any) -> None:
     """Show how data will be read, and check it for copies and drift.
 
-    Trains nothing and loads no encoder. Of a project, it shows the settings, labels and model.
+    Trains nothing and loads no encoder. Of a model, it shows the goal, the verdicts and what it was
+    fitted from; of a project, also the settings and labels.
     """
     from everyclass.data.correcting import corrected
     from everyclass.data.inspection import check_unfitted, describe
@@ -31,10 +36,11 @@ def inspect(data: common.DataOrProject, as_json: common.AsJson = False, **keywor
     from everyclass.evaluate.findings import as_warning
     from everyclass.model.versions import is_project
 
-    if is_project(data):
+    if is_project(data) or is_model(data):
+        kind, show = ("project", inspect_project) if is_project(data) else ("model", inspect_model)
         if flags := common.as_flags(keywords):
-            raise InputError(f"{flags[0]} is for data, and {data} is a project. Drop it.")
-        return inspect_project(data, as_json)
+            raise InputError(f"{flags[0]} is for data, and {data} is a {kind}. Drop it.")
+        return show(data, as_json)
     source = TrainingData(data, DataSettings.among(keywords), ReadOptions(**keywords))
     plan, dataset = corrected(source, *source.read(source.guessed(need_features=False)))
     description = describe(plan, dataset)

@@ -29,6 +29,7 @@ for command in (
     fit.fit,
     use.predict,
     use.evaluate,
+    use.compare,
     labeling.sample,
     labeling.suggest,
     labeling.review,

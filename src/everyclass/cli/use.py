@@ -1,4 +1,4 @@
-"""The commands on a model: `predict`, `evaluate`, `export` and `monitor`."""
+"""The commands on a model: `predict`, `evaluate`, `compare`, `export` and `monitor`."""
 
 from __future__ import annotations
 
@@ -92,6 +92,44 @@ def evaluate(
     if report is not None:
         log.info(f"Wrote the report to {report}.")
     common.finish(result, model, as_json, strict)
+
+
+@common.flags("device")
+def compare(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The model in use, or a project.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The one that may replace it.")],
+    data: common.DataPath,
+    label: OtherLabel = None,
+    group: Annotated[str | None, text(_GROUP, "COL|none")] = None,
+    sample_weight: Annotated[str | None, text(_WEIGHT, "COL|none")] = None,
+    report: Annotated[
+        str | None, text("Also show the classes and rows that changed on a page.", "FILE.html")
+    ] = None,
+    overwrite: common.OverwriteFile = False,
+    as_json: common.AsJson = False,
+    **reading: Any,
+) -> None:
+    """Compare two models on the same labeled rows.
+
+    Exit 3 if NEW is worse by more than 0.01 beyond chance, or a requirement of it is not met.
+    """
+    from everyclass.api import load
+    from everyclass.report.terminal import console
+
+    _spare_the_model(report, old)
+    _spare_the_model(report, new)
+    sampling: dict[str, Any] = {"group": group, "sample_weight": sample_weight}
+    result = load(old).compare(
+        load(new), data, label, report=report, overwrite=overwrite, **sampling, **reading
+    )
+    if report is not None:
+        log.info(f"Wrote the report to {report}.")
+    if as_json:
+        common.print_json(result)
+    else:
+        result.show(console())
+    if result["objections"]:
+        raise typer.Exit(3)
 
 
 def export(

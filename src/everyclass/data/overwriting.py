@@ -23,6 +23,7 @@ from everyclass.settings import DEFAULT_OPTIONS, Location, ReadOptions
 MARKS = {
     "report of evaluate": b'<meta name="generator" content="everyclass evaluate">',
     "report of monitor": b'<meta name="generator" content="everyclass monitor">',
+    "report of compare": b'<meta name="generator" content="everyclass compare">',
     "labeling page": b"<title>Label rows",
     "review page": b"<title>Review labels",
     "ONNX export": b"\x12\x0aeveryclass",  # the field producer_name

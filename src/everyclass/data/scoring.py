@@ -123,6 +123,7 @@ def labeled_rows(
     *,
     group: Any = None,
     sample_weight: Any = None,
+    with_numbers: bool = False,
 ) -> Dataset:
     """Rows of a class that the plan lacks are rejected, or else kept with the label UNKNOWN."""
     if sample_weight is None:
@@ -142,7 +143,9 @@ def labeled_rows(
         table.remarks.flag(
             f"rows of a class that was not in training {fate}.", chunk.lines[unknown], names
         )
-        batches.append(encoder.usable(chunk.select(keep_unknown | ~unknown), label_at))
+        is_kept = keep_unknown | ~unknown
+        numbers = rows + 1 + np.flatnonzero(whole.sound())[is_kept] if with_numbers else None
+        batches.append(encoder.usable(chunk.select(is_kept), label_at, numbers))
         rows += len(whole)
     if not any((batch.labels >= 0).any() for batch in batches):
         if not unknown_names and not any(map(len, batches)):

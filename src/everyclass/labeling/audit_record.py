@@ -38,6 +38,13 @@ _RESTORE = "Copy the labels into the sheet as `everyclass audit` wrote it."
 def evaluate_audit(
     model: Fitted, table: Table, label_at: int, options: ReadOptions, sample_weight: Any = None
 ) -> Report:
+    return measure_audit(model, table, label_at, options, sample_weight)[0]
+
+
+def measure_audit(
+    model: Fitted, table: Table, label_at: int, options: ReadOptions, sample_weight: Any
+) -> tuple[Report, Dataset, np.ndarray]:
+    """The record, the labeled rows with what each stands for as its weight, and their answers."""
     data, tickets = _read(model, table, label_at, options, sample_weight)
     rows, labeled = _labeled_once(data, tickets, table)
     outcomes, first, drawn = _outcomes(model, rows), labeled[0], list(filter(None, tickets))
@@ -72,7 +79,7 @@ def evaluate_audit(
     record = evaluate(model.goal, outcomes, subgroups, doubts=doubts, audit=sample)
     record["rows"], record["notes"] = data.row_counts, notes
     record["warnings"] = warnings + record["warnings"]
-    return record
+    return record, replace(rows, weights=sample.weights * sample.stands_for), sample.predictions
 
 
 def _read(
@@ -83,7 +90,7 @@ def _read(
     # The figures are of this very pool, whose rows were drawn one by one: groups do not matter.
     table, sampling = sampled_as(table, label_at, plan, "none", sample_weight)
     spelling = Spelling(table, options, plan.decimal, plan.date_order)
-    encoder, rejected = RowEncoder(plan, spelling, sampling=sampling), 0
+    encoder, rejected, n_rows = RowEncoder(plan, spelling, sampling=sampling), 0, 0
     for chunk in table.chunks():
         table.report_faults(chunk, "are left out")
         rows, faults = encoder.encode(chunk, label_at)
@@ -94,7 +101,8 @@ def _read(
             texts_at(chunk.columns[label_at], is_unknown),
         )
         rows.labels[is_unknown], rejected = len(plan.classes), rejected + len(faults)
-        batches.append(rows.take(is_usable))
+        numbers, n_rows = n_rows + 1 + np.arange(len(chunk)), n_rows + len(chunk)
+        batches.append(replace(rows, numbers=numbers).take(is_usable))
         tickets += _tickets(table, chunk.select(is_usable), batches[-1].labels >= 0)
     if not any((batch.labels >= 0).any() for batch in batches):
         raise InputError(

@@ -29,6 +29,7 @@ from everyclass.io.table import Data, Expected, Table
 from everyclass.model import storage
 from everyclass.model.classifier import GOAL, Classifier
 from everyclass.model.onnx_inputs import Inputs, Pixels
+from everyclass.model.origin import Origin
 from everyclass.model.parts import Groups, Part
 from everyclass.model.reference import Reference, watched
 from everyclass.model.units import Ranges, remarks_on, with_remarks
@@ -52,6 +53,7 @@ class Fitted:
     record: Report
     trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     parts: dict[str, np.ndarray] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
     def part(self, kind: type[Kept]) -> Kept | None:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ from everyclass.io.table import without_cells
 from everyclass.migrations import FORMAT_VERSION
 from everyclass.model import folder
 from everyclass.model.classifier import Arrays, Classifier, StoredMember, pack, under, unpack
+from everyclass.model.origin import Origin
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.model.units import Ranges
 from everyclass.report import page, terminal
@@ -47,6 +48,7 @@ class _Record(TypedDict):
 
 class _Manifest(TypedDict):
     written_by: str
+    origin: NotRequired[Origin]
     plan: dict[str, Any]
     goal: dict[str, Any]
     members: list[StoredMember]
@@ -127,6 +129,7 @@ def _dump(fitted: Fitted) -> tuple[dict[str, Any], Arrays]:
     arrays |= {f"parts/{name}": array for name, array in fitted.parts.items()}
     manifest = {
         "written_by": version("everyclass"),
+        "origin": getattr(fitted, "origin", {}),  # an old pickle has none
         "plan": fitted.plan.to_json(),
         "goal": fitted.goal.to_json(),
         "members": members,
@@ -159,6 +162,7 @@ def _restore(manifest: dict[str, Any], arrays: Arrays) -> Fields:
         "record": record,
         "trained_on": arrays["trained_on"].astype(np.int64),
         "parts": parts,
+        "origin": manifest.get("origin", Origin(version=manifest["written_by"])),
     }
 
 

@@ -1,0 +1,79 @@
+"""When a model was fitted, from what, and by which version. It holds no cell and no folder."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from everyclass.declaration import Declared
+
+if TYPE_CHECKING:
+    from everyclass.model import Fitted
+
+_MAY_BE_PATHS = {"unlabeled", "add_labels", "descriptions", "val", "costs", "class_mix", "weights"}
+_MAY_BE_PATHS |= {"label", "encoder", "translator", "checkpoint", "history", "tensorboard"}
+
+
+class Origin(TypedDict, total=False):
+    """Times are in UTC. A model of format 1 or 2 has at most the `version` that saved it."""
+
+    fitted_at: str
+    tuned_at: str
+    data: str
+    settings: dict[str, Any]
+    version: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def origin_of(data: Any, *groups: Declared, **others: Any) -> Origin:
+    """Of a fit that has just ended. Its settings are those that differ from their defaults."""
+    settings = {name: _shown(one, True) for name, one in others.items() if one is not None}
+    for group in groups:
+        for name, declared in group.declarations().items():
+            if _is_same(value := getattr(group, name), getattr(type(group), name)):
+                continue
+            shown = partial(_shown, may_be_path=name in _MAY_BE_PATHS)
+            settings[name] = list(map(shown, value)) if declared.is_repeatable else shown(value)
+    source = "standard input" if _is_same(data, "-") else _shown(data, may_be_path=True)
+    return Origin(fitted_at=now(), data=source, settings=settings, version=version("everyclass"))
+
+
+def described(fitted: Fitted) -> dict[str, Any]:
+    """The record of `inspect`. What the model does not know of its origin is None."""
+    plan = fitted.plan
+    columns = [
+        {"name": one.name, "kind": one.kind, "encoder": getattr(one, "encoder", "") or None}
+        for one in plan.columns
+    ]
+    return {
+        **dict.fromkeys(Origin.__annotations__),
+        **fitted.origin,
+        "label": plan.label,
+        "classes": list(plan.classes),
+        "columns": columns,
+        "goal": fitted.goal.to_json(),
+        "report": fitted.record,
+    }
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
+
+
+def _shown(value: Any, may_be_path: bool) -> Any:
+    """A path by its last name, and what was given in memory by its type."""
+    if isinstance(value, str | os.PathLike):
+        path = os.path.expanduser(value)  # noqa: PTH111 (unlike Path's, these raise nothing)
+        is_path = may_be_path and (Path(path).is_absolute() or os.path.exists(path))  # noqa: PTH110
+        return Path(path).absolute().name if is_path else os.fspath(value)
+    if isinstance(value, Integral):
+        return value if isinstance(value, bool) else int(value)
+    return float(value) if isinstance(value, Real) else f"<{type(value).__name__}>"
