@@ -181,11 +181,11 @@ def main():
     # Every combination once, in a fixed random order. A run's place in it is its seed.
     every = list(itertools.product(ACCURACY, LABELS, KINDS))
     order = np.random.default_rng(0).permutation(len(every))
-    last = max((one["seed"] for one in done), default=-1)
+    seeds = {one["seed"] for one in done}
     runs = [
         (name, *labels, kind, seed, arguments.data)
         for seed, (name, labels, kind) in enumerate(every[place] for place in order)
-        if seed > last and len(done) < arguments.fits
+        if seed not in seeds and len(done) < arguments.fits
     ]
     for given, found in zip(runs, harness.each(run, runs, arguments.jobs), strict=True):
         if found:

@@ -126,7 +126,7 @@ def test_a_refit_keeps_the_sheets_of_the_model_that_it_replaces(command, model, 
     pd.read_csv("1.csv").assign(label="common").to_csv("1.csv", index=False)
     command(f"{sample} --add-labels 1.csv --out 2.csv")
     assert not set(pd.read_csv("1.csv")["row"]) & set(pd.read_csv("2.csv")["row"])
-    assert "--add-labels 1.csv --unlabeled-mark -1 --add-labels 2.csv" in caplog.text
+    assert "--unlabeled-mark -1 --add-labels 1.csv --add-labels 2.csv" in caplog.text
 
     fit = "fit data.csv --learner linear --method csl --out model --overwrite"
     command(f"{fit} --add-labels 1.csv")

@@ -172,7 +172,8 @@ def test_the_share_answered_is_counted_with_the_model_that_ships():
     data, new = rows[:1500].assign(label=rows["label"][:150]), rows[1500:]
     model = everyclass.fit(data, objective="answered", require="accuracy>=0.93", learner="forest")
     low, high = model.report["answered"]["interval"]
-    assert low <= pd.notna(model.predict(new)).mean() <= high and high - low < 0.12
+    assert low <= pd.notna(model.predict(new)).mean() <= high and high - low < 0.15
+    assert model.report["answered"]["n"] == 450  # the third of the pool that it did not learn from
 
 
 def test_added_labels_leave_the_folds_as_they_are(tmp_path):

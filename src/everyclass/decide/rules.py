@@ -132,6 +132,8 @@ def pool_counts(oof: OutOfFold, gain: np.ndarray | None) -> np.ndarray | None:
     if gain is None or not oof.pool_stands_for_new_rows:
         return None
     decisions = decide(oof.pool_probabilities, gain, oof.pool_subgroups)
+    if gain.shape[-1] > len(oof.prior) and oof.untaught:
+        decisions = decisions[: oof.untaught]
     return np.bincount(decisions, minlength=gain.shape[-1]) * oof.independence
 
 

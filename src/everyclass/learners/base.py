@@ -164,7 +164,12 @@ class PseudoLabels:
     shares: np.ndarray
 
     def outside(self, fold: int, n_folds: int) -> PseudoLabels:
-        kept = self.rows % n_folds != fold
+        return self._only(self.rows % n_folds != fold)
+
+    def past(self, position: int) -> PseudoLabels:
+        return self._only(self.rows >= position)
+
+    def _only(self, kept: np.ndarray) -> PseudoLabels:
         return PseudoLabels(self.rows[kept], self.labels[kept], self.offered, self.shares[kept])
 
 

@@ -33,6 +33,7 @@ class OutOfFold(Part):
     exact               tune to the rows as they are, with no smoothing
     pool_is_evidence    the pool's probabilities may help to tune the rule
     pool_is_random      False once `suggest` has taken the hard rows out of it
+    untaught            how many of the pool's first rows were kept out of self-training
     as_counted          the rows were drawn at random from those that the model will meet
 
     The other arrays are those of a `Dataset`, for the held-out rows.
@@ -62,6 +63,7 @@ class OutOfFold(Part):
     exact: bool = False
     pool_is_evidence: bool = False
     pool_is_random: bool = True
+    untaught: int = 0
     as_counted: bool = False
 
     def __post_init__(self) -> None:

@@ -25,7 +25,7 @@ class Part:
     def among(cls, arrays: dict[str, np.ndarray]) -> Self | None:
         start = f"{cls.name}/"
         found = {n.removeprefix(start): array for n, array in arrays.items() if n.startswith(start)}
-        scalars = {one.name for one in fields(cls) if isinstance(one.default, bool | float)}
+        scalars = {one.name for one in fields(cls) if isinstance(one.default, int | float)}
         values = {name: array.item() if name in scalars else array for name, array in found.items()}
         return cls(**values) if values else None
 

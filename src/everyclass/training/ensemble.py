@@ -143,11 +143,12 @@ class Ensemble:
         shift = self.problem.pool_shares / normalised(self.problem.rows.class_sizes)
         refit = DiscriminantRefit(rows)
         taught = propagation.propagate(rows, refit, shift, partial(clock.is_past, 0.5))
+        taught = [fold.past(self.problem.untaught) for fold in taught]
         return cross_fit("propagated discriminant", refit, rows, self.settings.seed, clock, taught)
 
     def _on_pool(self, teachers: Sequence[Trained]) -> list[Trained]:
         rows, seed, students = self.rows, self.settings.seed, []
-        pseudo_labels = self._pseudo_labels(teachers)
+        pseudo_labels = [fold.past(self.problem.untaught) for fold in self._pseudo_labels(teachers)]
         for candidate in self.students:
             name = f"self-trained {candidate.name}"
             if candidate.name in self._refits and self.clock.has_time(name, 0.5):

@@ -143,6 +143,7 @@ def _scored(
         pool_mix=stored.pool_mix,
         pool_is_evidence=stored.pool_is_evidence and rows.weights is None,
         pool_is_random=stored.pool_is_random,
+        untaught=stored.untaught,
         exact=stored.exact,
     )
 

@@ -22,6 +22,7 @@ from everyclass.model.out_of_fold import OutOfFold, tuning_rows
 # A learner with less than this share of the blend would only slow prediction down.
 _LEAST_SHARE = 0.03
 _ROWS_TO_TRUST_A_MIX = 8, 24  # labels of the median class: not at all, and in full
+_MOST_UNTAUGHT = 3000
 _ALL = slice(None)
 
 
@@ -50,6 +51,14 @@ class Problem:
     def counts_coverage_on_pool(self) -> bool:
         is_pools = self.given_mix is None and self.rows.weights is None
         return is_pools and self.pool_mix is not None and self.rows.pool_is_random
+
+    @property
+    def untaught(self) -> int:
+        """How many of the pool's first rows get no pseudo-label. A model is surer of the rows that
+        it taught itself, so the share answered is counted on these.
+        """
+        is_counted = self.goal.abstains and self.counts_coverage_on_pool
+        return min(len(self.rows.pool) // 3, _MOST_UNTAUGHT) if is_counted else 0
 
     @property
     def pool_has_labeled_mix(self) -> bool:
@@ -170,6 +179,7 @@ class Tuner:
             forward=rows.forward,
             pool_is_evidence=self.pool_is_evidence,
             pool_is_random=rows.pool_is_random,
+            untaught=0 if unseen is None else problem.untaught,
         )
 
     def classifier(self, gains: dict[str, np.ndarray]) -> Classifier:
