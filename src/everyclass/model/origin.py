@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from everyclass.model import Fitted
 
 _MAY_BE_PATHS = {"unlabeled", "add_labels", "descriptions", "val", "costs", "class_mix", "weights"}
-_MAY_BE_PATHS |= {"label", "encoder", "translator", "checkpoint", "history", "tensorboard"}
+_MAY_BE_PATHS |= {"label", "encoder", "translator", "tensorboard"}
 
 
 class Origin(TypedDict, total=False):
@@ -38,7 +38,8 @@ def origin_of(data: Any, *groups: Declared, **others: Any) -> Origin:
     settings = {name: _shown(one, True) for name, one in others.items() if one is not None}
     for group in groups:
         for name, declared in group.declarations().items():
-            if _is_same(value := getattr(group, name), getattr(type(group), name)):
+            value = getattr(group, name)
+            if not declared.help or _is_same(value, getattr(type(group), name)):  # flags alone
                 continue
             shown = partial(_shown, may_be_path=name in _MAY_BE_PATHS)
             settings[name] = list(map(shown, value)) if declared.is_repeatable else shown(value)
