@@ -77,7 +77,7 @@ def compare(
             for model, its_table in readers
         ]
         sides = _on_shared_rows((old, new), read, table, notes)
-    numbers = np.intersect1d(*[np.asarray(side.rows.numbers) for side in sides])
+    numbers = np.intersect1d(np.asarray(sides[0].rows.numbers), np.asarray(sides[1].rows.numbers))
     before, after = (side.among(numbers) for side in sides)
     (old_labels, old_answers), (labels, answers) = before.codes(classes), after.codes(classes)
     labels, rows = np.minimum(labels, old_labels), after.rows
