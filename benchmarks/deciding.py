@@ -1,12 +1,10 @@
-"""Abstention, --assure, to_settle and the trade-off against the truth, and rules at a cold start.
+"""Abstention beside a peer's threshold, and rules at a cold start.
 
-`blobs` draws labels from three Gaussians, and `tasks` cuts real ones. Each run adds a row to a CSV
-file, which a later call resumes and summarises.
+Each run adds a row to a CSV file, which a later call resumes and summarises.
 """
 
 import argparse
 from pathlib import Path
-from unittest import mock
 
 import harness
 import numpy as np
@@ -17,13 +15,8 @@ import tasks
 from sklearn.model_selection import KFold
 
 import everyclass
-from everyclass import training
-from everyclass.training import retuning
+from everyclass.training import fit, retuning
 
-CLASSES, CENTRES = np.array(["common", "mid", "rare"]), np.array([[0, 0], [2.5, 0], [0, 2.5]])
-SIZES = np.array([300, 60, 12])
-FLOOR = {"objective": "precision[rare]", "require": "recall[rare]>=0.8"}
-ANSWERING = {"objective": "answered", "require": "accuracy>=0.98"}
 # The floors on accuracy are those that leave a fair part of each task's rows to answer.
 FLOORS = {
     "adult": 0.95,
@@ -35,86 +28,6 @@ FLOORS = {
 }
 COLD_LABELS = {"trec": 160, "dbpedia14": 56, "banking77": 308}
 COLD_TABLES = ("letter", "yeast", "satellite", "covertype", "wine_quality")
-
-
-def draw(sizes, rng):
-    codes = np.repeat(np.arange(3), sizes)
-    points = CENTRES[codes] + rng.standard_normal((len(codes), 2))
-    return pd.DataFrame(points, columns=["a", "b"]).assign(label=CLASSES[codes])
-
-
-NEW = draw(SIZES * 150, np.random.default_rng(10**6))
-
-
-def fit(labeled, rng, **goal):
-    pool = draw(SIZES * 8, rng).assign(label=None)
-    # The estimate of the class mix would take more rare labels for a change in it.
-    mix = dict(zip(CLASSES, SIZES, strict=True))
-    data = pd.concat([labeled, pool])
-    return everyclass.fit(data, learner="linear", method="posthoc", class_mix=mix, **goal)
-
-
-def judged(model):
-    truth, claims = model.evaluate(NEW), model.report["requirements"]
-    bounds = [float(one["rule"].partition("=")[2]) for one in claims]
-    values = [one["value"] for one in truth["requirements"]]
-    is_met = all(one["verdict"] == "met" for one in claims)
-    return {
-        "met": is_met,
-        "wrongly_met": is_met and bool(np.less(values, bounds).any()),
-        "least_slack": np.subtract(values, bounds).min(),
-        "objective": truth["objective"]["value"],
-    }
-
-
-def assuring(sizes, **goal):
-    return lambda rng: judged(fit(draw(sizes, rng), rng, assure=True, **goal))
-
-
-def abstaining(rng):
-    return judged(fit(draw(SIZES * 5, rng), rng, **ANSWERING))
-
-
-def settling(**goal):
-    def run(rng):
-        labeled = draw(SIZES, rng)
-        (first,) = fit(labeled, rng, **goal).report["requirements"]
-        if first["verdict"] != "cannot tell" or not (more := first["to_settle"]["labels"]):
-            return {"open": first["verdict"] == "cannot tell", "named": False}
-        name = first["to_settle"]["class"]
-        sizes = more * (name == CLASSES) if name else rng.multinomial(more, SIZES / SIZES.sum())
-        (then,) = fit(pd.concat([labeled, draw(sizes, rng)]), rng, **goal).report["requirements"]
-        is_settled = then["verdict"] != "cannot tell"
-        return {"open": True, "named": True, "labels": more, "settled": is_settled}
-
-    return run
-
-
-def trading(rng):
-    with mock.patch.object(training, "trade_off", TRADE_OFF):
-        model = fit(draw((300, 60, 40), rng), rng, **FLOOR)
-    point = model.report["trade_off"][rng.integers(len(model.report["trade_off"]))]
-    tuned = model.tune(objective="precision[rare]", require=f"recall[rare]>={point['bound']}")
-    rare = tuned.evaluate(NEW)["per_class"]["rare"]
-    pairs = (point["interval"], rare["precision"] or 0), (point["value_interval"], rare["recall"])
-    return {"both_held": all(low <= value <= high for (low, high), value in pairs)}
-
-
-TRADE_OFF = training.trade_off
-CASES = {
-    "abstain": abstaining,
-    "assure recall": assuring((300, 60, 90), **FLOOR),
-    "assure accuracy": assuring(SIZES * 3, objective="answered", require="accuracy>=0.95"),
-    "assure precision": assuring(SIZES * 3, objective="recall[mid]", require="precision[mid]>=0.8"),
-    "assure every recall": assuring((300, 90, 90), objective="accuracy", require="recall[*]>=0.7"),
-    "settle a floor that binds": settling(**FLOOR),
-    "settle a loose floor": settling(require="recall[rare]>=0.65"),
-    "trade off": trading,
-}
-
-
-def on_blobs(case, seed, data):
-    return CASES[case](np.random.default_rng([seed, list(CASES).index(case)]))
 
 
 def most_answered(sureness, is_right, floor):
@@ -162,7 +75,8 @@ def on_tasks(case, seed, data):
     if kind == "abstain":
         parts, floor = tasks.cut(name, seed, data=data), FLOORS[name]
         train, test = parts["train"], parts["test"]
-        model = everyclass.fit(train, objective="answered", require=f"accuracy>={floor}", seed=seed)
+        goal = {"objective": "answered", "require": f"accuracy>={floor}"}
+        model = everyclass.fit(train, **goal, assure=False, seed=seed)  # the peer has no margin
         result = model.evaluate(test)
         best = max(
             thresholded_peers(train, test, seed, floor), key=lambda p: p["peer_in_hindsight"]
@@ -178,7 +92,6 @@ def on_tasks(case, seed, data):
 
 
 PARTS = {
-    "blobs": (on_blobs, list(CASES)),
     "abstention": (on_tasks, [f"abstain {name}" for name in FLOORS]),
     "cold-start": (on_tasks, [f"cold {name}" for name in (*COLD_TABLES, *COLD_LABELS)]),
 }
@@ -196,8 +109,7 @@ def main():
     path = path / f"deciding-{arguments.part}.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     done = {(row["case"], row["seed"]) for row in rows}
-    # Only one case reads the trade-off, which takes most of a small fit's time.
-    training.trade_off = retuning.trade_off = lambda decider: []
+    fit.trade_off = retuning.trade_off = lambda chooser: []  # nothing here reads it
     missing = [
         (case, seed, arguments.data)
         for seed in range(arguments.seeds)

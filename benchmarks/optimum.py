@@ -59,6 +59,7 @@ def run(objective, requirement, seed):
         gaussians.training_rows(CENTRES, LABELED, 3 * LABELED, rng),
         objective=objective,
         require=requirement or (),
+        assure=False,
         costs=COSTS if objective == "cost" else None,
         seed=seed,
     )
