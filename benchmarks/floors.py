@@ -169,6 +169,7 @@ def main():
     parser.add_argument("--fits", type=int, default=210, help="go on until there are this many")
     parser.add_argument("--data", type=Path, default=public_data.FOLDER, metavar="FOLDER")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
+    parser.add_argument("--only", choices=KINDS, help="add fits of this kind alone")
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     path = arguments.results / "floors.csv"
@@ -185,7 +186,7 @@ def main():
     runs = [
         (name, *labels, kind, seed, arguments.data)
         for seed, (name, labels, kind) in enumerate(every[place] for place in order)
-        if seed not in seeds and len(done) < arguments.fits
+        if seed not in seeds and len(done) < arguments.fits and arguments.only in (None, kind)
     ]
     for given, found in zip(runs, harness.each(run, runs, arguments.jobs), strict=True):
         if found:
