@@ -118,19 +118,21 @@ class Model:
         data: Data,
         *,
         keep: Names = (),
+        explain: bool = False,
         trust_units: bool = False,
         **reading: Unpack[ReadingOnDevice],
     ) -> pd.DataFrame:
         """What `everyclass predict` writes, on the index of `data` if it has one.
 
         The columns are `prediction`, `p_CLASS` for each class, those that `keep` names, and the
-        `reason` why a row has no answer.
+        `reason` why a row has no answer. With `explain`, `why` names the columns or words that
+        moved each answer most.
         """
         import pandas as pd
 
         names, parts = self._fitted.plan.classes, []
         options = ReadOptions.of(reading)
-        for batch in self._fitted.predict(data, options, as_names(keep), trust_units=trust_units):
+        for batch in self._fitted.predict(data, options, as_names(keep), trust_units, explain):
             parts.append(prediction_table(names, *batch).to_pandas())
         frame = pd.concat(parts, ignore_index=True)
         typed = dict(zip(names, self.classes, strict=True))

@@ -102,6 +102,22 @@ def test_answers_are_those_of_predict(client, folder, orders):
     assert ask(client, []) == []
 
 
+def test_only_those_who_ask_get_the_why_of_predict(client, folder, orders):
+    rows = orders[:6].to_dict("records")
+    whys = everyclass.load(folder).predict_frame(orders[:6], explain=True)["why"].tolist()
+    answers = client.post("/predict?explain=true", json={"rows": rows}).json()["predictions"]
+    assert [one.pop("why") for one in answers] == whys
+    assert answers == ask(client, rows)
+    bad, plain, explained = Answerer(folder).answer([[{}], rows[:2], rows[2:]], explained={0, 2})
+    assert isinstance(bad, everyclass.InputError) and plain == answers[:2]
+    assert [one["why"] for one in explained] == whys[2:]
+
+
+def test_a_model_of_images_refuses_only_the_request_to_explain():
+    plain, refused = Answerer(STORED / "image-network").answer([[], []], explained={1})
+    assert plain == [] and "only images" in str(refused)
+
+
 def test_clients_at_once_each_get_their_own_answer_or_error(client, orders):
     rows = orders[:64].to_dict("records")
     expected = ask(client, rows)

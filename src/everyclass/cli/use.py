@@ -16,6 +16,7 @@ from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
 _TRUST = "Answer even if a column seems to be in another unit than in training."
+_EXPLAIN = "Add a column `why`: the columns or words that moved each answer most."
 _GROUP = "The column of cases, by default the model's. none: the rows are independent."
 _WEIGHT = "The column of weights, by default the model's. none: the rows weigh the same."
 
@@ -28,6 +29,7 @@ def predict(
     keep: Annotated[
         list[str] | None, text("Copy a column to the output. Repeatable.", "COL")
     ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help=_EXPLAIN)] = False,
     trust_units: Annotated[bool, typer.Option("--trust-units", help=_TRUST)] = False,
     overwrite: common.OverwriteFile = False,
     no_formula_guard: NoFormulaGuard = False,
@@ -38,17 +40,18 @@ def predict(
     from everyclass.data.scoring import REASON
     from everyclass.io.writing import prediction_table, write_predictions
     from everyclass.model import Fitted
+    from everyclass.model.explanation import WHY
     from everyclass.training.gradient import is_first_rank, sharing_rows
 
     output = Output.checked(out or "-", [data, model_folder(model)], overwrite)
     loaded, options = Fitted.load(model), ReadOptions(**reading)
-    plan, batches = loaded.plan, loaded.predict(data, options, keep or (), trust_units=trust_units)
+    plan, batches = loaded.plan, loaded.predict(data, options, keep or (), trust_units, explain)
     with sharing_rows():
         if not is_first_rank():  # under torchrun the others do their part, and the first writes
             deque(batches if any(plan.embedded) else (), maxlen=0)
             return
         first = next(batches)
-        columns = [*prediction_table(plan.classes, *first).column_names, REASON]
+        columns = [*prediction_table(plan.classes, *first).column_names, REASON, WHY]
         output.check_table(columns, ["prediction"], [plan.label], copied_from=(data, options))
         batches, guard = chain([first], batches), not no_formula_guard
         rows = write_predictions(out, plan.classes, batches, guard_formulas=guard, sources=[data])

@@ -107,6 +107,7 @@ class Batch:
     rows: Dataset
     kept: dict[str, pa.Array]
     unreadable: np.ndarray
+    cells: Chunk | None = None  # of the plan's columns, in its order
 
 
 class RowEncoder:

@@ -218,7 +218,9 @@ def _batches(encoder: RowEncoder, keep: list[int], with_reasons: bool) -> Iterat
             kept[REASON] = reasons_of(chunk)
         rows += len(chunk)
         warnings = table.remarks.new_warnings(is_final=is_last)
-        yield Batch(replace(encoded, warnings=warnings), kept, unreadable=~chunk.sound())
+        read = [chunk.columns[encoder.positions[column.name]] for column in encoder.plan.columns]
+        cells = replace(chunk, columns=read)
+        yield Batch(replace(encoded, warnings=warnings), kept, ~chunk.sound(), cells)
     if not rows:
         raise table.no_rows()
 

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
 
 
 _memory: ContextVar[dict[str, dict[bytes, Entry]] | None] = ContextVar("memory", default=None)
+_is_bypassed = ContextVar("is_bypassed", default=False)
 
 
 def cache_folder() -> Path | None:
@@ -77,6 +78,16 @@ def remembering(is_on: bool = True) -> Iterator[None]:
         _memory.reset(token)
 
 
+@contextmanager
+def bypassing() -> Iterator[None]:
+    """Within it no embedding is read from the disk, or written to it."""
+    token = _is_bypassed.set(True)
+    try:
+        yield
+    finally:
+        _is_bypassed.reset(token)
+
+
 def key_of(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
@@ -93,6 +104,8 @@ class Cache:
         return {} if memory is None else memory.setdefault(self._identity, {})
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
+        if _is_bypassed.get():
+            return {}
         known = self._remembered
         for key, value in self._store.get([key for key in keys if key not in known]).items():
             known[key] = Entry(np.frombuffer(value[1:], "<f4"), bool(value[0]))
@@ -103,6 +116,8 @@ class Cache:
             self._remembered.update(entries)
 
     def put(self, entries: Mapping[bytes, Entry]) -> None:
+        if _is_bypassed.get():
+            return
         self.remember(entries.items())
         self._store.put(
             {

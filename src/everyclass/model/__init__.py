@@ -28,6 +28,7 @@ from everyclass.io.formats import open_table
 from everyclass.io.table import Data, Expected, Table
 from everyclass.model import storage
 from everyclass.model.classifier import GOAL, Classifier
+from everyclass.model.explanation import WHY, Explainer
 from everyclass.model.onnx_inputs import Inputs, Pixels
 from everyclass.model.origin import Origin
 from everyclass.model.parts import Groups, Part
@@ -90,13 +91,19 @@ class Fitted:
         )
 
     def predict(
-        self, data: Data, options: ReadOptions, keep: Iterable[str] = (), trust_units: bool = False
+        self,
+        data: Data,
+        options: ReadOptions,
+        keep: Iterable[str] = (),
+        trust_units: bool = False,
+        explain: bool = False,
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         """Kept columns, class codes and probabilities, batch by batch.
 
         A row that the model abstains on has the code past the last class, and its probabilities.
         With `trust_units` each row is judged alone: it may get a remark, and nothing stops.
         """
+        explainer = self.explainer() if explain else None
         plan, table = self.plan, self.open(data, options)
         remarks = remarks_on(table, plan, self.part(Ranges), options, may_stop=not trust_units)
         batches = read_batches(
@@ -108,7 +115,14 @@ class Fitted:
             options=options,
         )
         for number, batch in enumerate(watched(_logged(batches), plan, self.part(Reference))):
-            yield self.answer(batch, remarks.get(number, {}))
+            kept, codes, probabilities = self.answer(batch, remarks.get(number, {}))
+            if explainer and batch.cells is not None:
+                kept = {f"input_{n}" if n == WHY else n: cells for n, cells in kept.items()}
+                kept[WHY] = explainer.why(batch.cells, batch.rows.inputs, codes, probabilities)
+            yield kept, codes, probabilities
+
+    def explainer(self) -> Explainer:
+        return Explainer(self.plan, self.goal, self.classifier)
 
     def answer(self, batch: Batch, remarks: dict[int, str]) -> tuple[Any, np.ndarray, np.ndarray]:
         """One batch of `predict`. It must keep reasons if there are remarks, or if it abstains."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from everyclass.data.scoring import REASON, reasons_of
 from everyclass.errors import InputError
 from everyclass.modalities import modality_of
 from everyclass.model import NO_ANSWER, Fitted
+from everyclass.model.explanation import WHY
 from everyclass.model.monitor import Stream, record_of
 from everyclass.model.versions import is_project, model_in, version_folder, version_numbers
 from everyclass.settings import Location
@@ -54,17 +55,26 @@ class Answerer:
         inputs = self._stream.encoder.encode(self.reader.chunk([row]))[0].inputs
         self.fitted.classifier.predict(inputs.repeat(_BATCH_ROWS, axis=0))
 
-    def answer(self, requests: list[list[Row]]) -> list[list[Answer] | InputError]:
-        """A request with a bad row gets its error, and the others their answers."""
+    def answer(
+        self, requests: list[list[Row]], explained: Container[int] = ()
+    ) -> list[list[Answer] | InputError]:
+        """A request with a bad row gets its error, and the others their answers.
+
+        Those at the positions `explained` also get each answer's `why`.
+        """
         read: list[Any] = []
-        for rows in requests:
+        needs_why: list[bool] = []
+        for at, rows in enumerate(requests):
             try:
+                if at in explained:
+                    self.fitted.explainer()  # refuses a model of images
                 read.append(self.reader.cells(rows))
+                needs_why += [at in explained] * len(rows)
             except InputError as error:
                 read.append(error)
         cells = [row for one in read if isinstance(one, list) for row in one]
-        starts = range(0, len(cells), _BATCH_ROWS)
-        answers = (one for at in starts for one in self._answers(cells[at : at + _BATCH_ROWS]))
+        blocks = (slice(at, at + _BATCH_ROWS) for at in range(0, len(cells), _BATCH_ROWS))
+        answers = (one for at in blocks for one in self._answers(cells[at], needs_why[at]))
         return [list(islice(answers, len(one))) if isinstance(one, list) else one for one in read]
 
     def monitor(self) -> dict[str, Any]:
@@ -73,7 +83,7 @@ class Answerer:
             return {"rows": 0, "unreadable": self._stream.unreadable, "alarms": []}
         return record_of(self._stream, [])
 
-    def _answers(self, cells: list[list[Any]]) -> list[Answer]:
+    def _answers(self, cells: list[list[Any]], needs_why: list[bool]) -> list[Answer]:
         plan, units, chunk = self.fitted.plan, self._stream.units, self.reader.chunk(cells)
         rows, faults = self._stream.encoder.encode(chunk)
         chunk = replace(chunk, faults=faults)
@@ -88,6 +98,12 @@ class Answerer:
             answers.append(
                 {"prediction": classes[code], "probabilities": by_class, "reason": reason}
             )
+        if any(needs_why):
+            mask = np.array(needs_why)
+            arrays = rows.inputs[mask], codes[mask], probabilities[mask]
+            whys = self.fitted.explainer().why(chunk.select(mask), *arrays).to_pylist()
+            for answer, why in zip(compress(answers, needs_why), whys, strict=True):
+                answer[WHY] = why
         return answers
 
     def _watch(self, cells: list[list[Any]], batch: Batch) -> None:
@@ -120,15 +136,16 @@ class Service:
     def __init__(self, path: Location) -> None:
         self._path, self._thread = path, ThreadPoolExecutor(1)
         self._is_project, self.answerer = is_project(path), Answerer(model_in(path))
-        self._waiting: list[tuple[list[Row], asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[list[Row], bool, asyncio.Future[Any]]] = []
         self._batching: asyncio.Task[None] | None = None
 
     @property
     def version(self) -> int | None:
         return int(Path(self.answerer.folder).name) if self._is_project else None
 
-    async def predict(self, rows: list[Row]) -> list[Answer]:
-        self._waiting.append((rows, answered := asyncio.get_running_loop().create_future()))
+    async def predict(self, rows: list[Row], explain: bool = False) -> list[Answer]:
+        answered = asyncio.get_running_loop().create_future()
+        self._waiting.append((rows, explain, answered))
         if self._batching is None or self._batching.done():
             self._batching = asyncio.create_task(self._answer_waiting())
         if isinstance(outcome := await answered, Exception):
@@ -157,10 +174,11 @@ class Service:
 
     async def _answer_waiting(self) -> None:
         while self._waiting:
-            (requests, futures), self._waiting = zip(*self._waiting, strict=True), []
+            (requests, explains, futures), self._waiting = zip(*self._waiting, strict=True), []
+            explained = {at for at, explain in enumerate(explains) if explain}
             outcomes: list[Any]
             try:
-                outcomes = await self._in_thread(self.answerer.answer, list(requests))
+                outcomes = await self._in_thread(self.answerer.answer, list(requests), explained)
             except Exception as error:  # each request is owed an answer
                 # Its message may quote a row, and of another client.
                 frames = "".join(traceback.format_tb(error.__traceback__))

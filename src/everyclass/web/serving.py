@@ -24,6 +24,7 @@ from everyclass.web.rows import MOST_ROWS, rows_in
 MOST_BYTES = 16_000_000  # of one body
 MOST_WAITING, MOST_WAITING_BYTES = 200, 8 * MOST_BYTES
 _SECONDS_FOR_A_BODY = 60
+_SWITCH = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass
@@ -70,12 +71,12 @@ def serving_app(service: Service, token: str | None) -> FastAPI:
 
     async def predict(request: Request) -> Response:
         _check_token(request, token)
-        if request.query_params.get("explain", "false").lower() not in ("false", "0"):
-            raise InputError("This server does not explain its answers. Drop ?explain.")
+        if (explain := _SWITCH.get(request.query_params.get("explain", "false").lower())) is None:
+            raise InputError("?explain is true or false. Give one of those, or leave it out.")
         async with queue.admitted(request) as body:
             if len(rows := rows_in(body)) > MOST_ROWS:
                 raise HTTPException(413, f"A request may have {MOST_ROWS:,} rows. Send fewer.")
-            answers = msgspec.json.encode({"predictions": await service.predict(rows)})
+            answers = msgspec.json.encode({"predictions": await service.predict(rows, explain)})
         return Response(answers, media_type="application/json")
 
     async def health(_: Request) -> Response:
@@ -126,10 +127,14 @@ def _schema(answerer: Answerer, needs_token: bool) -> dict[str, Any]:
         probabilities={"type": ["object", "null"], "properties": by_class},
         reason={"type": ["string", "null"]},
     )
+    answer["properties"]["why"] = {"type": "string", "description": "With ?explain=true"}
     rows = record(rows={"type": "array", "items": answerer.reader.schema, "maxItems": MOST_ROWS})
     answers = record(predictions={"type": "array", "items": answer})
     health = record(status={"const": "ok"}, version={"type": ["integer", "null"]})
-    request = {"requestBody": body(f"At most {MOST_BYTES:,} bytes", rows) | {"required": True}}
+    request: dict[str, Any] = {
+        "requestBody": body(f"At most {MOST_BYTES:,} bytes", rows) | {"required": True}
+    }
+    request["parameters"] = [{"name": "explain", "in": "query", "schema": {"type": "boolean"}}]
     return {
         "openapi": "3.1.0",
         "info": {"title": f"everyclass: {plan.label}", "version": version("everyclass")},

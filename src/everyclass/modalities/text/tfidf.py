@@ -17,7 +17,7 @@ MOST_TERMS, MOST_DIMENSIONS = 10_000, 384
 # Chinese, Japanese and Thai put no spaces between words, so each character stands for one.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # Python's \w leaves out the vowel signs of Indic scripts, and emoji say much.
-_WORD = re.compile(
+WORD = re.compile(
     rf"[{UNSPACED}\U0001f300-\U0001faff\u2600-\u27bf!?]|(?:[^\W{UNSPACED}]|[\u0900-\u0dff])+"
 )
 _LONG_NUMBER = re.compile(r"\d{4}")  # perhaps part of a card's or a telephone's
@@ -25,7 +25,7 @@ _TEXTS_PER_LONG_NUMBER = 10
 
 
 def terms_of(text: str) -> list[str]:
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    words = WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     return [*words, *map(" ".join, pairwise(words))]
 
 
