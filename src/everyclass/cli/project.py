@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from everyclass.cli import common
+from everyclass.cli.inspection import show_model
 from everyclass.errors import InputError, counted
 
 if TYPE_CHECKING:
@@ -76,13 +77,16 @@ def inspect_project(folder: str, as_json: bool) -> None:
 
     project = Project(folder)
     given, version = project.labels, project.version
+    model = load(folder).inspect() if version else None
+    report = model.pop("report") if model else None
     found: dict[str, Any] = {
         "settings": project.settings,
         "labels": {str(name): int(n) for name, n in given["label"].value_counts().items()},
         "drawn": {how: int(n) for how, n in given["drawn"].value_counts().items()},
         "measuring": int(given["measures"].sum()),
         "version": version,
-        "report": load(folder).report if version else None,
+        "model": model,
+        "report": report,
     }
     if as_json:
         common.print_json(found)
@@ -94,5 +98,5 @@ def inspect_project(folder: str, as_json: bool) -> None:
     lines.append(f"{counted(len(given), 'label')}, of which {found['measuring']:,} measure.")
     lines.append(f"The current model is version {version}." if version else "It has no model yet.")
     target.print(*map(terminal.plain, lines), "", classes, "", sep="\n")
-    if version:
-        terminal.show(found["report"], target, folder)
+    if model:
+        show_model(model | {"report": report}, folder)

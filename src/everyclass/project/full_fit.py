@@ -21,10 +21,12 @@ from everyclass.fitting import read_task
 from everyclass.goals.goal import Goal
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted
+from everyclass.model.origin import origin_of
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.progress import Clock
 from everyclass.project.answers import Answers
 from everyclass.project.schedule import FIRST_RANDOM
+from everyclass.settings import GoalSettings
 from everyclass.training.fit import train
 
 _LEAST_RANDOM_SHARE = 0.4
@@ -130,7 +132,8 @@ def full_fit(
         )
         record["checks"].append(finding)
         record["warnings"].append(as_warning(finding))
-    return fitted
+    stated = config.columns, GoalSettings.among(dict(vars(config.goal))), config.settings
+    return replace(fitted, origin=origin_of(config.data, *stated, config.options))
 
 
 def withhold_met(record: Report, reason: str) -> bool:

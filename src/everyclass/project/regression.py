@@ -9,17 +9,15 @@ import numpy as np
 
 from everyclass.data.dataset import RowEncoder
 from everyclass.errors import InputError, counted
-from everyclass.evaluate.intervals import TAIL
+from everyclass.evaluate.paired import LEAST_LOSS, paired_difference
+from everyclass.evaluate.record import Outcomes
 from everyclass.goals import metrics
-from everyclass.goals.confusion import Confusion, tally
 from everyclass.goals.decision import decide
 from everyclass.labeling.review import unseen_probabilities
 from everyclass.model import Fitted
 from everyclass.model.classifier import GOAL
 from everyclass.model.out_of_fold import OutOfFold
 from everyclass.project.answers import Answers
-
-_LEAST_LOSS, _RESAMPLES = 0.01, 400
 
 
 class WorseModel(InputError):
@@ -51,22 +49,12 @@ def why_worse(old: Fitted, new: Fitted, answers: Answers) -> str | None:
         rows = np.flatnonzero((before >= 0) & (after >= 0) & (truth >= 0))
         if metric is None or not len(rows):
             continue
-        resamples = [rows, *np.random.default_rng(0).choice(rows, (_RESAMPLES, len(rows)))]
-        then, now = (_values(metric, truth, one, resamples, classes) for one in (before, after))
-        if np.quantile(metric.sign * np.nan_to_num(now - then), 1 - TAIL) < -_LEAST_LOSS:
-            return f"on {counted(len(rows), 'row')} its {name} is {now[0]:.3f}, not {then[0]:.3f}"
+        outcomes = Outcomes(truth[rows], after[rows])
+        found = paired_difference(metric, len(classes), outcomes, before[rows])
+        if found.loss_is_above(LEAST_LOSS):
+            figures = f"{found.new:.3f}, not {found.old:.3f}"
+            return f"on {counted(len(rows), 'row')} its {name} is {figures}"
     return None
-
-
-def _values(
-    metric: metrics.Metric,
-    truth: np.ndarray,
-    guesses: np.ndarray,
-    resamples: Sequence[np.ndarray],
-    classes: Sequence[str],
-) -> np.ndarray:
-    counts = (tally(truth[rows], guesses[rows], len(classes)) for rows in resamples)
-    return np.array([metric.value(Confusion.of(one)) for one in counts])
 
 
 def _unseen_answers(
