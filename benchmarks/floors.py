@@ -175,8 +175,8 @@ def main():
     path = arguments.results / "floors.csv"
     # These only add to the report, and would take half of the time.
     fit.trade_off = retuning.trade_off = lambda chooser: []
-    fit.importance = lambda tuner, plan: {}
-    fit.record.compare_with_labels_alone = lambda report, tuner, chooser: None
+    fit.importance = lambda blender, plan: {}
+    fit.record.compare_with_labels_alone = lambda report, blender, chooser: None
     fitting.after_round = lambda fitted, *others: fitted
     done = pd.read_csv(path).to_dict("records") if path.exists() else []
     # Every combination once, in a fixed random order. A run's place in it is its seed.

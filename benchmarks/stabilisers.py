@@ -57,16 +57,16 @@ def cut(kind, name, seed, data):
 
 
 def trained(train, seed):
-    """The fit's plan and goal, and the `Tuner` that holds its learners."""
+    """The fit's plan and goal, and the `Blender` that holds its learners."""
     with mock.patch.object(fit, "findings_of", return_value=[]) as checks:
         fitted = everyclass.fit(train, seed=seed)._fitted
     return fitted, checks.call_args.args[2]
 
 
-def score(fitted, tuner, test, **changes):
+def score(fitted, blender, test, **changes):
     """The mean test recall of the worst tenth of the classes that have ten test rows."""
-    oof = replace(tuner.out_of_fold(cross_validates=False), **changes)
-    classifier = tuner.classifier({GOAL: rules.tune(oof, fitted.goal).gain})
+    oof = replace(blender.out_of_fold(cross_validates=False), **changes)
+    classifier = blender.classifier({GOAL: rules.tune(oof, fitted.goal).gain})
     hits = pd.Series(classifier.predict(test.inputs)[0] == test.labels).groupby(test.labels)
     recalls = np.sort(hits.mean()[(hits.size() >= 10) & (hits.size().index >= 0)])
     return recalls[: -(-len(recalls) // 10)].mean()
@@ -74,14 +74,14 @@ def score(fitted, tuner, test, **changes):
 
 def run(kind, name, seed, data):
     train, test = cut(kind, name, seed, data)
-    fitted, tuner = trained(train, seed)
+    fitted, blender = trained(train, seed)
     test = read_labeled(test, fitted.plan, keep_unknown=True)
     scores = {}
     for without, patch in {"nothing": nullcontext, **PATCHES}.items():
         with patch():
-            scores[without] = score(fitted, tuner, test)
-    scores["the pool as evidence"] = score(fitted, tuner, test, pool_is_evidence=False)
-    scores["the pool's shares"] = score(fitted, replace(tuner, aligns=False), test)
+            scores[without] = score(fitted, blender, test)
+    scores["the pool as evidence"] = score(fitted, blender, test, pool_is_evidence=False)
+    scores["the pool's shares"] = score(fitted, replace(blender, aligns=False), test)
     if all(fitted.plan.embedded):
         with mock.patch.object(propagation, "suits", return_value=False):
             scores["label propagation"] = score(*trained(train, seed), test)

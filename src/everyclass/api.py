@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from everyclass.data.alignment import aligned, aligned_pair
+from everyclass.data.goal_request import GoalRequest
 from everyclass.data.overwriting import Output
 from everyclass.data.scoring import AUDIT, labeled_rows, open_labeled, read_labeled
-from everyclass.data.stated_goal import StatedGoal
 from everyclass.declaration import as_names
 from everyclass.errors import InputError
 from everyclass.evaluate.schema import Report
@@ -240,7 +240,7 @@ class Model:
         measure on in place of its stored out-of-fold scores.
         """
         options = ReadOptions.of(reading, others=inspect.signature(Model.tune).parameters)
-        goal = StatedGoal(objective, require, costs, class_mix, tail, assure, options=options)
+        goal = GoalRequest(objective, require, costs, class_mix, tail, assure, options=options)
         rows = None
         if val is not None:
             rows = read_labeled(aligned_pair(val, "val"), self._fitted.plan, options=options)

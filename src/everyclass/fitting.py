@@ -13,10 +13,10 @@ from everyclass.data.checks.overlap import recurring_share, shared_rows
 from everyclass.data.correcting import corrected, corrected_validation
 from everyclass.data.dataset import Dataset
 from everyclass.data.embedding_budget import rows_to_embed
+from everyclass.data.goal_request import GoalRequest
 from everyclass.data.inspection import column_remarks
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_labeled
-from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
 from everyclass.errors import InputError, listed, quoted
 from everyclass.evaluate.schema import Report
@@ -25,7 +25,7 @@ from everyclass.goals.prior import Mix
 from everyclass.io import streams
 from everyclass.io.table import Data
 from everyclass.labeling.rounds import after_round
-from everyclass.learners import asked_for
+from everyclass.learners import learners_named
 from everyclass.learners.estimator import weight_keyword
 from everyclass.modalities.cache import remembering
 from everyclass.model import Fitted, require_subgroups
@@ -64,8 +64,8 @@ def fit_model(
     progress: bool,
 ) -> Fitted:
     if settings.learner is not None:
-        asked_for(settings.learner)  # a slip should show before the data is read
-    clock, goal = Clock(settings.time_limit), _stated_goal(goal_settings, settings, options)
+        learners_named(settings.learner)  # a slip should show before the data is read
+    clock, goal = Clock(settings.time_limit), _goal_request(goal_settings, settings, options)
     with showing_progress(progress), remembering(clock.is_limited):
         source = TrainingData(data, data_settings, options, settings.paraphrases or ())
         plan = source.guessed()
@@ -98,7 +98,7 @@ def read_task(
     plan: Plan,
     val: Data | None,
     test: Data | None,
-    stated_goal: StatedGoal,
+    goal_request: GoalRequest,
     settings: Settings,
     options: ReadOptions,
     clock: Clock,
@@ -108,7 +108,7 @@ def read_task(
     most = most_of_pool(int(source.class_sizes.sum()), len(plan.classes))
     wanted = rows_to_embed(source, plan, most, settings, clock, (val, test), options)
     plan, data = corrected(source, *source.read(plan, wanted=wanted), val is not None)
-    goal, mix = stated_goal.checked(plan, data.labels, data.weights)
+    goal, mix = goal_request.checked(plan, data.labels, data.weights)
     validation = testing = None
     if val is not None:
         validation = read_labeled(val, plan, options=options)
@@ -147,16 +147,16 @@ def tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
         log.warning(warning)
 
 
-def _stated_goal(goal: GoalSettings, settings: Settings, options: ReadOptions) -> StatedGoal:
+def _goal_request(goal: GoalSettings, settings: Settings, options: ReadOptions) -> GoalRequest:
     preset = RECIPES.get(settings.recipe or "", {})
     if goal.class_mix is None:
         goal = replace(goal, class_mix=preset.get("class_mix"))
     if goal.objective is None and goal.costs is None:
         goal = replace(goal, objective=preset.get("objective"))
-    return StatedGoal(**vars(goal), options=options)
+    return GoalRequest(**vars(goal), options=options)
 
 
-def _require_labels_of_named_classes(plan: Plan, goal: StatedGoal) -> None:
+def _require_labels_of_named_classes(plan: Plan, goal: GoalRequest) -> None:
     for name in plan.unlabeled_classes:
         for text in (goal.objective, *goal.require):
             if isinstance(text, str) and f"[{name}]" in text:
@@ -167,7 +167,7 @@ def _require_labels_of_named_classes(plan: Plan, goal: StatedGoal) -> None:
 
 
 def _check_before_embedding(
-    source: TrainingData, plan: Plan, goal: StatedGoal, other_data: Sequence[Data | None]
+    source: TrainingData, plan: Plan, goal: GoalRequest, other_data: Sequence[Data | None]
 ) -> list[str]:
     """A slip or a wrong guess should not wait for minutes of embedding. Gives the guesses."""
     if not any(plan.embedded):

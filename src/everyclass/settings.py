@@ -285,7 +285,7 @@ class Settings(Declared):
     def or_else(self, **defaults: Any) -> Settings:
         return replace(self, **{n: v for n, v in defaults.items() if getattr(self, n) is None})
 
-    def stated(self, names: Collection[str]) -> str:
+    def given_flags(self, names: Collection[str]) -> str:
         """The flags among these that were given, and do not just follow from the recipe."""
         values, recipe = {n: getattr(self, n) for n in names}, RECIPES.get(self.recipe or "", {})
         given = (n for n, v in values.items() if v is not False and v not in (None, recipe.get(n)))
@@ -312,9 +312,10 @@ class Settings(Declared):
             raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
         is_network = self.learner is None or self.learner == "network"
         if not is_network and self.asks_for_network:
+            cause = self.given_flags(in_sections(NETWORK)) or "Training end to end"
             raise InputError(
-                f"{self.stated(in_sections(NETWORK)) or 'Training end to end'} is for a network, "
-                "and another learner was asked for. Drop one, or use --learner network."
+                f"{cause} is for a network, and another learner was asked for. "
+                "Drop one, or use --learner network."
             )
         if self.how.mixes and not is_network:
             raise InputError(
@@ -327,14 +328,14 @@ class Settings(Declared):
                 "with the network as learner."
             )
         trained = [n for n in in_sections(IMAGE_NETWORK, TEXT_NETWORK) if n != "image_size"]
-        if not self.is_end_to_end and (flags := self.stated(trained)):
+        if not self.is_end_to_end and (flags := self.given_flags(trained)):
             raise InputError(
                 f"{flags} is for training end to end, and the encoder is frozen. "
                 "Add --fine-tune, --recipe or a network such as --encoder small, or drop it."
             )
         ways = [self.paraphrases, self.augment == "noise"]
         if sum(map(bool, [*ways, self.translator or self.augment == "back-translation"])) > 1:
-            flags = self.stated(("augment", "translator", "paraphrases"))
+            flags = self.given_flags(("augment", "translator", "paraphrases"))
             raise InputError(f"{flags} ask for different ways to vary a text. Keep one.")
 
     @property
@@ -355,7 +356,7 @@ class Settings(Declared):
 
     @property
     def asks_for_network(self) -> bool:
-        return self.is_end_to_end or bool(self.stated(in_sections(NETWORK)))
+        return self.is_end_to_end or bool(self.given_flags(in_sections(NETWORK)))
 
     @property
     def has_network(self) -> bool:

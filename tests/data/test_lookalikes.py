@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from reading import read_training
 
+from everyclass.data.goal_request import read_costs
 from everyclass.data.scoring import read_batches
 from everyclass.data.split.sources import open_shards
-from everyclass.data.stated_goal import read_costs
 from everyclass.io.parsing import parse_dates
 from everyclass.settings import ReadOptions
 

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from reading import read_training
 
+from everyclass.data.goal_request import read_costs
 from everyclass.data.scoring import read_batches, read_labeled
-from everyclass.data.stated_goal import read_costs
 from everyclass.errors import InputError
 from everyclass.io.writing import write_predictions
 

@@ -136,7 +136,7 @@ def tune(
     predict and evaluate apply to new scores.
     """
     from everyclass.api import load
-    from everyclass.data.stated_goal import StatedGoal
+    from everyclass.data.goal_request import GoalRequest
     from everyclass.data.training import TrainingData
     from everyclass.model.folder import MANIFEST, check_destination
     from everyclass.model.origin import origin_of
@@ -160,10 +160,10 @@ def tune(
     else:
         common.check_strict(strict, keywords.get("require", ()))
         options, settings = ReadOptions.among(keywords), Settings.among(keywords)
-        stated, columns = GoalSettings.among(keywords), DataSettings(**keywords)
-        goal = StatedGoal(**vars(stated), options=options)
+        goal_settings, columns = GoalSettings.among(keywords), DataSettings(**keywords)
+        goal = GoalRequest(**vars(goal_settings), options=options)
         source = TrainingData(data, columns, options)
-        origin = origin_of(data, columns, stated, settings, options)
+        origin = origin_of(data, columns, goal_settings, settings, options)
         model = tune_table(source, score or (), goal, exact, settings)
         replace(model, origin=origin).save(out, overwrite)
         record = model.record

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from everyclass.data.classes import near_spellings
 from everyclass.data.folds import NEVER_HELD, Rows
+from everyclass.data.goal_request import read_small
 from everyclass.data.labels import ClassIndex, folded
 from everyclass.data.plan import Plan
 from everyclass.data.scoring import read_batches
-from everyclass.data.stated_goal import read_small
 from everyclass.errors import InputError, choices_hint, quoted
 from everyclass.io.cells import as_text, clean
 from everyclass.io.table import Expected

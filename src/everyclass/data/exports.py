@@ -275,10 +275,12 @@ def _read_doccano(columns: Columns, expected: Expected, remarks: Remarks) -> Ann
     absent = [name for name in expected.names if name_key(name) not in present]
     if len(absent) == 1 and not _is_data(text, expected):  # doccano renames the text
         columns[absent[0]] = columns.pop(text)
-    own = [n for n in _USUAL_QUESTIONS if n in columns and not _is_data(n, expected)]
-    found = {n: columns.pop(n) for n in list(columns) if n in own or name_key(n) == label}
+    usual = [n for n in _USUAL_QUESTIONS if n in columns and not _is_data(n, expected)]
+    found = {n: columns.pop(n) for n in list(columns) if n in usual or name_key(n) == label}
     answered = [name for name, cells in found.items() if any(_choices(cells))]
-    question = _question([name for name in answered if name in own] or answered, expected, remarks)
+    question = _question(
+        [name for name in answered if name in usual] or answered, expected, remarks
+    )
     if question is None:
         return Annotations(columns, [[] for _ in rows], rows)
     votes = _choices(found[question])

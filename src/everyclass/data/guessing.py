@@ -350,9 +350,7 @@ class _Phrases(CategoryColumn):
     """So many different words that, as a table's only column, they are short texts."""
 
 
-def stated_roles(
-    table: Table, label_at: int, settings: DataSettings
-) -> dict[str, Column | LeftOut]:
+def named_roles(table: Table, label_at: int, settings: DataSettings) -> dict[str, Column | LeftOut]:
     """The columns that need no guess."""
     flags = {table.names[label_at]: "--label"}
     roles: dict[str, Column | LeftOut] = {}
@@ -370,7 +368,7 @@ def stated_roles(
     return roles
 
 
-def stated_codes(table: Table, given: Sequence[str], roles: Container[str]) -> set[str]:
+def named_codes(table: Table, given: Sequence[str], roles: Container[str]) -> set[str]:
     """The columns that --category names. `roles` are those that other flags have settled."""
     names = {table.names[table.require(name, "--category")] for name in given}
     for name in sorted(name for name in names if name in roles):
@@ -380,7 +378,7 @@ def stated_codes(table: Table, given: Sequence[str], roles: Container[str]) -> s
     return names
 
 
-def stated_features(table: Table, label_at: int, settings: DataSettings) -> set[str]:
+def named_features(table: Table, label_at: int, settings: DataSettings) -> set[str]:
     """The columns that --feature names."""
     positions = {table.require(name, "--feature") for name in settings.feature}
     taken = {table.find(name): "--ignore" for name in settings.ignore} | {label_at: "--label"}

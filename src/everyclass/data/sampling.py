@@ -28,7 +28,9 @@ class Sampling:
     weight: int | None = None
 
     @classmethod
-    def stated(cls, table: Table, settings: DataSettings, label_at: int) -> tuple[Table, Sampling]:
+    def from_flags(
+        cls, table: Table, settings: DataSettings, label_at: int
+    ) -> tuple[Table, Sampling]:
         """Each is a column's name, or one value per row, which then becomes a column."""
         given = {"--group": settings.group, "--split-by-time": settings.split_by_time}
         positions: list[int | None] = []

@@ -81,7 +81,7 @@ def sampled_as(
     """The groups and weights of rows to measure on: as given, or else by the model's columns."""
     given = DataSettings(group=group, sample_weight=sample_weight)
     positions = find_columns(plan, table)
-    table, sampling = Sampling.stated(table, given, label_at)
+    table, sampling = Sampling.from_flags(table, given, label_at)
 
     def position(name: str | None, flag: str, meaning: str, otherwise: str) -> int | None:
         if name is not None and name not in positions:
@@ -164,7 +164,7 @@ def _is_picked(table: Table, plan: Plan) -> bool:
     """Whether it is a sheet of `suggest` or `review`."""
     added = set(table.names) - set(plan.header)
     if sheets.DRAWN in added:
-        return sheets.ALSO in added or sheets.stated(table, sheets.DRAWN) != sheets.AT_RANDOM
+        return sheets.ALSO in added or sheets.shared_value(table, sheets.DRAWN) != sheets.AT_RANDOM
     return sheets.GIVEN in added or {sheets.number_column(table), "prediction"} <= added
 
 

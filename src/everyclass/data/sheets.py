@@ -103,12 +103,12 @@ def restored(table: Table, expected: Expected) -> Table:
     real = {new for new, at in enumerate(sources.values()) if at in table.real_numbers}
     sheet = replace(table, names=list(sources), chunks=chunks, real_numbers=real)
     # The filled sheet is seldom saved where the paths of its images start.
-    if (folder := stated(sheet, FOLDER)) and os.path.isdir(folder):  # noqa: PTH112
+    if (folder := shared_value(sheet, FOLDER)) and os.path.isdir(folder):  # noqa: PTH112
         sheet.folder = Path(folder)
     return sheet
 
 
-def stated(sheet: Table, name: str) -> str | None:
+def shared_value(sheet: Table, name: str) -> str | None:
     """What every row says in one of the product's columns, if they agree."""
     if name not in sheet.names or sheet.first_chunk is None:
         return None

@@ -91,12 +91,12 @@ class TrainingData:
         self.settings, self._options, self._paraphrases = settings, options, paraphrases
         opened, self.label_at, self._sheet = _open(data, settings, options)
         self._features = guessing.feature_positions(opened, self.label_at)
-        self.table, self._sampling = Sampling.stated(opened, settings, self.label_at)
+        self.table, self._sampling = Sampling.from_flags(opened, settings, self.label_at)
         self.plan = self._plan_of(opened)
 
-        self._kept = guessing.stated_features(self.table, self.label_at, settings)
+        self._kept = guessing.named_features(self.table, self.label_at, settings)
         self._roles = self._given_roles()
-        self._codes = guessing.stated_codes(self.table, settings.category, self._roles)
+        self._codes = guessing.named_codes(self.table, settings.category, self._roles)
 
         self.passes = [self._survey_labeled()]
         self.tables = [self.table, *self._open_pool()]
@@ -142,7 +142,7 @@ class TrainingData:
         """Of the columns that need no guess."""
         present = [name for name in self._paraphrases if self.table.find(name) is not None]
         settings = replace(self.settings, ignore=[*self.settings.ignore, *present])
-        roles = guessing.stated_roles(self.table, self.label_at, settings)
+        roles = guessing.named_roles(self.table, self.label_at, settings)
         reasons = {self.plan.group: guessing.GROUP, self.plan.weight: guessing.WEIGHT}
         for name, reason in [*reasons.items(), *((name, _GUESS) for name in self._sheet.guesses)]:
             if name is not None and name not in self._kept:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import _safe_indexing, check_consistent_length
 
-from everyclass.data.stated_goal import StatedGoal
+from everyclass.data.goal_request import GoalRequest
 from everyclass.errors import named
 from everyclass.estimators.inputs import class_name, class_names, in_order_of, read_targets
 from everyclass.evaluate.schema import NOT_MET
@@ -58,9 +58,11 @@ class PartlyLabeledClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[codes]
 
 
-def stated_goal(of: Any, assure: bool | None = False) -> StatedGoal:
+def goal_request(of: Any, assure: bool | None = False) -> GoalRequest:
     """From the parameters that the estimators and the scorer have in common."""
-    return StatedGoal(of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail), assure)
+    return GoalRequest(
+        of.objective, of.require, of.costs, of.class_mix, tail_names(of.tail), assure
+    )
 
 
 def tail_names(tail: Any) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from everyclass import api
+from everyclass.data.goal_request import read_costs, read_mix
 from everyclass.data.labels import in_order
-from everyclass.data.stated_goal import read_costs, read_mix
 from everyclass.errors import InputError
 from everyclass.estimators.base import PartlyLabeledClassifier, tail_names
 from everyclass.estimators.inputs import (

@@ -18,7 +18,7 @@ from everyclass.data.labels import UNLABELED
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
 from everyclass.errors import InputError
-from everyclass.estimators.base import stated_goal
+from everyclass.estimators.base import goal_request
 from everyclass.estimators.inputs import (
     Targets,
     class_names,
@@ -52,7 +52,7 @@ class GoalScorer:
 
     def __post_init__(self) -> None:
         # A search turns a scorer's errors into NaN, so a typo has to fail before it starts.
-        stated_goal(self)
+        goal_request(self)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """A search that routes `sample_weight` gives it to this scorer too."""
@@ -75,7 +75,7 @@ class GoalScorer:
         names = tuple(dict.fromkeys([*known, *targets.names, *predicted.names]))
         labels = targets.codes_among(names)[rows]
         subgroups, levels = read_subgroups(X, self.subgroup)
-        goal, mix = stated_goal(self).checked(
+        goal, mix = goal_request(self).checked(
             Plan("label", names, subgroups=levels), labels, weights
         )
         decisions = predicted.codes_among(names) % (len(names) + 1)  # none is past the last class

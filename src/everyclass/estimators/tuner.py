@@ -17,7 +17,7 @@ from everyclass import migrations
 from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import InputError, listed
-from everyclass.estimators.base import PartlyLabeledClassifier, stated_goal
+from everyclass.estimators.base import PartlyLabeledClassifier, goal_request
 from everyclass.estimators.inputs import (
     Targets,
     class_names,
@@ -80,7 +80,7 @@ class GoalTuner(PartlyLabeledClassifier):
         groups = None if cases is None else groups
         subgroups, levels = read_subgroups(X, self.subgroup)
         plan = Plan("label", names, subgroups=levels)
-        goal, mix = stated_goal(self, self.assure).checked(plan, codes, weights)
+        goal, mix = goal_request(self, self.assure).checked(plan, codes, weights)
         if is_fitted:
             estimator, scores = self.estimator, _scores(self.estimator, X, names)
         else:

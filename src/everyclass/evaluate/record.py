@@ -197,7 +197,11 @@ def evaluate(
 
 
 def intervals_of(
-    goal: Goal, outcomes: Outcomes, mix: Mix, pool_counts: np.ndarray | None, efficiency: float
+    goal: Goal,
+    outcomes: Outcomes,
+    mix: Mix | None,
+    pool_counts: np.ndarray | None,
+    efficiency: float,
 ) -> tuple[SimpleIntervals, metrics.Metric | None]:
     """What `evaluate` reads its figures from, for those who want few of them; and the metric."""
     if goal.n_subgroups == 1:

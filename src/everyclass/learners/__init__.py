@@ -24,7 +24,7 @@ PILOTS = (forest.EXTRA_TREES, linear.LINEAR)
 FAMILIES = ("network", *dict.fromkeys(learner.family for learner in LEARNERS))
 
 
-def asked_for(learner: Any) -> list[Learner]:
+def learners_named(learner: Any) -> list[Learner]:
     """A family by name, or a user's own estimator."""
     if isinstance(learner, str):
         check_choice("learner", learner, FAMILIES)

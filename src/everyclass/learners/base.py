@@ -147,7 +147,7 @@ class Trained:
         positions = np.arange(self.pool.shape[1])
         return self.member.recovery.support(self.pool[positions % len(self.pool), positions])
 
-    def calibrated(self, part: np.ndarray | slice) -> Trained:
+    def calibrated(self, rows: np.ndarray | slice) -> Trained:
         """As it would be knowing only this part of the held-out rows, if it learns from them."""
         return self
 

@@ -56,7 +56,7 @@ class NetworkColumn(BlockColumn):
                 f"Choose among {', '.join(fitting)}."
             )
         others = (other.section for other in MODALITIES.values() if other is not modality)
-        if flags := settings.stated(in_sections(*others)):
+        if flags := settings.given_flags(in_sections(*others)):
             raise InputError(f"{flags} does not apply to {column}. Drop it.")
         encoder, start = _start(modality, settings)
         return cls(name, 1, modality.name, encoder, modality.store(settings, start))

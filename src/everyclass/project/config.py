@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from everyclass.data.stated_goal import StatedGoal
+from everyclass.data.goal_request import GoalRequest
 from everyclass.declaration import as_names
 from everyclass.errors import InputError, choices_hint
 from everyclass.goals.goal import state_goal
 from everyclass.goals.requirements import GROUPS, Requirement
 from everyclass.io.files import replacing_file
-from everyclass.learners import asked_for
+from everyclass.learners import learners_named
 from everyclass.model.versions import SETTINGS
 from everyclass.recipes import RECIPES
 from everyclass.settings import DataSettings, GoalSettings, Location, ReadOptions, Settings
@@ -49,7 +49,7 @@ class Config:
     data: Path
     budget: int | None
     columns: DataSettings
-    goal: StatedGoal
+    goal: GoalRequest
     settings: Settings
     options: ReadOptions
 
@@ -75,13 +75,13 @@ class Config:
             known = ["budget", *(one for group in groups for one in group.declarations())]
             raise InputError(f"There is no setting {name!r}. {choices_hint(name, known)}")
         if settings.learner is not None:
-            asked_for(settings.learner)
+            learners_named(settings.learner)
         preset = RECIPES.get(settings.recipe or "", {})
         goal = replace(goal, class_mix=goal.class_mix or preset.get("class_mix"))
         if goal.objective is None and goal.costs is None:
             goal = replace(goal, objective=preset.get("objective"))
-        stated = StatedGoal(**vars(goal), options=options)
-        config = cls(stored, Path(data), budget, columns, stated, settings, options)
+        request = GoalRequest(**vars(goal), options=options)
+        config = cls(stored, Path(data), budget, columns, request, settings, options)
         _ = config.requirements  # a slip should show before any row is labeled
         return config
 

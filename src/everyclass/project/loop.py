@@ -133,9 +133,9 @@ class Loop:
             encoding = self._encoding if any(plan.embedded) else nullcontext()
             with encoding, on_device(self.rows.config.settings.device):
                 self._examples = key, examples_of_classes(plan, space, answers)
-        stated, sizes = self.rows.config.goal, np.array([answers.class_sizes[n] for n in classes])
+        request, sizes = self.rows.config.goal, np.array([answers.class_sizes[n] for n in classes])
         try:
-            goal, mix, self.problem = stated.goal(plan, sizes), stated.mix(plan, sizes + 0.5), ""
+            goal, mix, self.problem = request.goal(plan, sizes), request.mix(plan, sizes + 0.5), ""
         except InputError as error:  # it may name a class that has yet to be found
             goal, mix = state_goal(None, classes, sizes), None
             self.problem = "" if answers.unfound else str(error)

@@ -311,8 +311,8 @@ class Project:
             ids = answers.rows.ids[list(found)].tolist()
             draws, who = self._log.draws(ids), Path(sheet).name if is_path else "a sheet"
             earlier = {(e.row_id, e.old_label, e.drawn == drawn.IN_REVIEW) for e in from_sheets}
-            said = zip(ids, found.values(), strict=True)
-            new = [(at, name) for at, name in said if (at, name, is_review) not in earlier]
+            answers_given = zip(ids, found.values(), strict=True)
+            new = [(at, name) for at, name in answers_given if (at, name, is_review) not in earlier]
             names = [answers.renamed.get(name, name) for _, name in new]
             entries = []
             for entry, (at, name) in zip(answers.entries_for(names), new, strict=True):

@@ -19,7 +19,7 @@ from everyclass.model.out_of_fold import OutOfFold
 from everyclass.model.parts import Part
 from everyclass.model.reference import ClassShares, Reference
 from everyclass.model.units import Ranges
-from everyclass.training.tuner import Tuner
+from everyclass.training.blending import Blender
 
 # In standard deviations: what scores may differ by if they were not made in the very same way.
 _SLACK = 0.2
@@ -39,15 +39,15 @@ class Given:
     found: list[Finding]
 
 
-def findings_of(plan: Plan, given: Given, tuner: Tuner) -> list[Finding]:
-    rows, labeled, pool = tuner.problem.rows, given.labeled, given.pool
+def findings_of(plan: Plan, given: Given, blender: Blender) -> list[Finding]:
+    rows, labeled, pool = blender.problem.rows, given.labeled, given.pool
     is_measured = np.ones(len(labeled), dtype=bool) if labeled.chosen is None else ~labeled.chosen
     unseen = unseen_classes(labeled.labels, is_measured, len(pool))
     if rows.has_validation or rows.forward:
         is_measured &= rows.folds != NEVER_HELD
     if plan.store is not None:  # a network scores only the start of the pool
         pool = pool.take(slice(len(rows.pool)))
-    measured, scores = labeled.take(is_measured), _scores(tuner, is_measured, pool, given)
+    measured, scores = labeled.take(is_measured), _scores(blender, is_measured, pool, given)
     if scores is not None and len(np.unique(measured.labels)) < rows.n_classes:
         # The pool is known to have classes that nothing measures, so both sides go without them.
         ours, theirs = (np.isin(one.argmax(axis=1), measured.labels) for one in scores[:2])
@@ -59,12 +59,14 @@ def findings_of(plan: Plan, given: Given, tuner: Tuner) -> list[Finding]:
     return shift(plan, measured, pool, scores, given.found, slack) + unseen
 
 
-def _scores(tuner: Tuner, is_measured: np.ndarray, pool: Dataset, given: Given) -> Scores | None:
+def _scores(
+    blender: Blender, is_measured: np.ndarray, pool: Dataset, given: Given
+) -> Scores | None:
     """Of the learners that never saw the pool, if there are any."""
-    rows, rng = tuner.problem.rows, np.random.default_rng(0)
+    rows, rng = blender.problem.rows, np.random.default_rng(0)
     if not len(rows.held) or not (given.has_foreign or len(rows.pool)):
         return None
-    learners = [one for one in tuner.learners if not one.uses_pool] or tuner.learners
+    learners = [one for one in blender.learners if not one.uses_pool] or blender.learners
     if given.has_foreign:
         outputs = [one.member.predictor.probabilities(pool.inputs) for one in learners]
     else:

@@ -13,15 +13,15 @@ from everyclass.csst.mask import mask_distance
 from everyclass.data.folds import Rows
 from everyclass.decide import rules
 from everyclass.goals.calibration import Recovery, normalised, softmax
-from everyclass.learners import LEARNERS, PILOTS, asked_for, propagation
+from everyclass.learners import LEARNERS, PILOTS, learners_named, propagation
 from everyclass.learners.base import Member, PseudoLabels, Refit, Trained, cross_fit
 from everyclass.learners.discriminant import DISCRIMINANT, DiscriminantRefit
 from everyclass.learners.linear import Dense, Features
 from everyclass.modalities.base import Store
 from everyclass.progress import Clock
 from everyclass.settings import Settings
+from everyclass.training.blending import Blender, Problem
 from everyclass.training.gradient import is_launched
-from everyclass.training.tuner import Problem, Tuner
 
 _SECONDS_TO_SELF_TRAIN, _SECONDS_FOR_A_NETWORK = 1.0, 4.0
 _PROPAGATION_COST, _NETWORK_COST, _END_TO_END_COST = 0.5, 3.0, 1000.0
@@ -58,7 +58,7 @@ class Ensemble:
         elif self.are_pilots:
             chosen = [c for c in chosen if c in PILOTS and len(rows.pool)]
         elif learner is not None:
-            chosen = asked_for(learner)[: None if how.blends else 1]
+            chosen = learners_named(learner)[: None if how.blends else 1]
         self.candidates = chosen
         self_trains = how.mask and len(rows.pool) and not self.are_pilots
         students = [one for one in chosen if one.gains_from_pool(rows)] or chosen[:1]
@@ -82,7 +82,9 @@ class Ensemble:
             return [_constant(self.problem.rows)]
         learners = self._on_labels()
         if learners and len(self.problem.rows.pool):
-            self.problem = replace(self.problem, pool_mix=Tuner(self.problem, learners).pool_mix())
+            self.problem = replace(
+                self.problem, pool_mix=Blender(self.problem, learners).pool_mix()
+            )
         if self.propagates and self.clock.has_time("label propagation", _SECONDS_TO_SELF_TRAIN):
             learners.append(self._propagated())
         if self.students and self.clock.has_time("self-training", _SECONDS_TO_SELF_TRAIN):
@@ -110,7 +112,9 @@ class Ensemble:
         scored = self.problem.rows.without_pool(but=network.pool.shape[1])
         self.problem = replace(self.problem, rows=scored)
         if len(scored.pool):
-            self.problem = replace(self.problem, pool_mix=Tuner(self.problem, [network]).pool_mix())
+            self.problem = replace(
+                self.problem, pool_mix=Blender(self.problem, [network]).pool_mix()
+            )
         return network
 
     def _on_labels(self) -> list[Trained]:
@@ -132,7 +136,7 @@ class Ensemble:
 
     def _reserve_time_to_finish(self, learners: Sequence[Trained]) -> None:
         before = self.clock.elapsed
-        oof = Tuner(self.problem, learners).out_of_fold(cross_validates=False)
+        oof = Blender(self.problem, learners).out_of_fold(cross_validates=False)
         rules.tune(oof, self.problem.goal)
         tunings = 12 if self.settings.method == "auto" and len(self.problem.rows.pool) else 7
         self.clock.reserve = tunings * (self.clock.elapsed - before) + 0.4
@@ -160,10 +164,10 @@ class Ensemble:
     def _pseudo_labels(self, teachers: Sequence[Trained]) -> list[PseudoLabels]:
         """Each fold is taught by the teachers' same fold, which never saw its held-out rows."""
         problem, rows, settings = self.problem, self.problem.rows, self.settings
-        tuner = Tuner(problem, teachers)
-        blend, shares = tuner.blend, problem.pool_shares
+        blender = Blender(problem, teachers)
+        blend, shares = blender.blend, problem.pool_shares
         if settings.how.gain == "goal":
-            oof = tuner.out_of_fold(cross_validates=False)
+            oof = blender.out_of_fold(cross_validates=False)
             gain = rules.tune(oof, problem.goal.always_answering).gain
             gain = gain * (problem.mix.shares / shares)[:, None]
         else:

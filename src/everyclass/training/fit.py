@@ -26,12 +26,12 @@ from everyclass.model.parts import Groups
 from everyclass.progress import Clock
 from everyclass.settings import Settings
 from everyclass.training import record
+from everyclass.training.blending import Blender, Problem
 from everyclass.training.checking import findings_of, summaries
 from everyclass.training.ensemble import Ensemble
 from everyclass.training.folding import folded
 from everyclass.training.importance import importance, typical_rows
 from everyclass.training.start import learnt_before
-from everyclass.training.tuner import Problem, Tuner
 
 _TUNING_COST = 1.0
 
@@ -66,21 +66,21 @@ def train(
     clock.reserve = 0.0
     clock.begin("decision rule", _TUNING_COST)
     uses_pool = (settings.how.mask is not None or settings.how.blends) and rows.weights is None
-    tuner = Tuner(ensemble.problem, learners, uses_pool)
-    chooser = chooser_of(tuner.out_of_fold(), goal)
+    blender = Blender(ensemble.problem, learners, uses_pool)
+    chooser = chooser_of(blender.out_of_fold(), goal)
     oof = chooser.oof
     decision = (
         decision_for(chooser) if settings.tunes_rule else _untuned(oof, learners[0], settings)
     )
-    classifier = tuner.classifier(decision.gains)
+    classifier = blender.classifier(decision.gains)
 
     findings = given.found + learnt_before(settings, rows, plan.classes)
-    findings += findings_of(plan, given, tuner) if checks else []
+    findings += findings_of(plan, given, blender) if checks else []
     doubts = Doubts(findings, rows.class_sizes, is_pool_whole=pool.used > 0 and not pool.foreign)
     counted = _own_pool_counts(oof, learners[0]) if decision.rule.gain is None else None
     report = report_of(oof, goal, decision, plan.subgroups, doubts, counted)
     report["checks"] = findings
-    record.describe_training(report, tuner, classifier, settings, pool)
+    record.describe_training(report, blender, classifier, settings, pool)
 
     has_trade_off = trade_offs and settings.tunes_rule and bool(goal.requirements)
     if not has_trade_off or clock.has_time("the trade-off", clock.elapsed / 2):
@@ -88,12 +88,12 @@ def train(
     clock.advance(0.5)
     is_compared = explains and settings.method == "auto" and len(rows.pool)
     if is_compared and clock.has_time("the comparison with labels alone", clock.elapsed):
-        record.compare_with_labels_alone(report, tuner, chooser)
-    record.diagnose(report, tuner, pool, clock.cut_short)
+        record.compare_with_labels_alone(report, blender, chooser)
+    record.diagnose(report, blender, pool, clock.cut_short)
     if explains and len(rows.pool) and (learners[0].views or clock.left > 0):
-        report["pool"]["under_augmentation"] = record.count_changes(tuner, classifier)
+        report["pool"]["under_augmentation"] = record.count_changes(blender, classifier)
     if explains and clock.left > 0:
-        if by_column := importance(tuner, plan):
+        if by_column := importance(blender, plan):
             report["importance"] = by_column
         if typical := typical_rows(oof, plan, data):
             report["typical"] = typical

@@ -12,17 +12,17 @@ from everyclass.goals.calibration import softmax
 from everyclass.learners.base import Predictor, Trained
 from everyclass.learners.linear import Dense
 from everyclass.model.out_of_fold import OutOfFold
-from everyclass.training.tuner import Tuner
+from everyclass.training.blending import Blender
 
 _ROWS_PER_CLASS, _MOST_PREDICTIONS, _MOST_COLUMNS = 60, 6000, 300
 _TYPICAL_ROWS = 5
 
 
-def importance(tuner: Tuner, plan: Plan) -> dict[str, dict[str, float]]:
+def importance(blender: Blender, plan: Plan) -> dict[str, dict[str, float]]:
     """Permutation importance: how far the probability of a class falls, on its held-out rows, when
     a column is taken from other rows. Classes count as equally common, as donors too.
     """
-    rows, rng = tuner.problem.rows, np.random.default_rng(0)
+    rows, rng = blender.problem.rows, np.random.default_rng(0)
     is_one_embedding = all(plan.embedded) and len(plan.columns) in (1, len(plan.embedded))
     if is_one_embedding or not len(rows.held) or not 0 < len(plan.columns) <= _MOST_COLUMNS:
         return {}
@@ -38,8 +38,11 @@ def importance(tuner: Tuner, plan: Plan) -> dict[str, dict[str, float]]:
     for variant, column in zip(variants[1:], plan.columns, strict=True):
         features = slice(start, start := start + len(column.features))
         variant[:, features] = donors[:, features]
-    used = np.flatnonzero(tuner.blend.weights)
-    blend, learners = tuner.blend.only(used), [tuner.learners[number] for number in used.tolist()]
+    used = np.flatnonzero(blender.blend.weights)
+    blend, learners = (
+        blender.blend.only(used),
+        [blender.learners[number] for number in used.tolist()],
+    )
     sure = np.empty(variants.shape[:2])
     for fold in np.unique(rows.folds[chosen]):
         in_fold = rows.folds[chosen] == fold

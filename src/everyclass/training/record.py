@@ -17,7 +17,7 @@ from everyclass.goals.goal import Goal
 from everyclass.learners.base import Trained
 from everyclass.model.classifier import Classifier
 from everyclass.settings import Settings
-from everyclass.training.tuner import Problem, Tuner
+from everyclass.training.blending import Blender, Problem
 
 _RESAMPLES = 200
 MOST_ROWS = 1000
@@ -49,9 +49,9 @@ def about_goal(goal: Goal) -> list[str]:
 
 
 def describe_training(
-    report: Report, tuner: Tuner, classifier: Classifier, settings: Settings, pool: PoolUse
+    report: Report, blender: Blender, classifier: Classifier, settings: Settings, pool: PoolUse
 ) -> None:
-    problem, learners = tuner.problem, tuner.learners
+    problem, learners = blender.problem, blender.learners
     rows, classes = problem.rows, problem.goal.classes
     report["measured_on"] = "later rows" if rows.forward else "held-out rows"
     has_val_file = rows.has_validation and not rows.held_may_train  # not a network's lone fold
@@ -83,9 +83,9 @@ def describe_training(
     )
 
 
-def diagnose(record: Report, tuner: Tuner, pool: PoolUse, cut_short: Sequence[str]) -> None:
+def diagnose(record: Report, blender: Blender, pool: PoolUse, cut_short: Sequence[str]) -> None:
     """What the pool did for the learners, and what went wrong in their training."""
-    problem, learners = tuner.problem, tuner.learners
+    problem, learners = blender.problem, blender.learners
     rows, classes = problem.rows, problem.goal.classes
     record["training"]["summary"] += _about_pool(record, problem)
     if step := record["training"]["settings"].get("measured_at_step"):
@@ -104,16 +104,16 @@ def diagnose(record: Report, tuner: Tuner, pool: PoolUse, cut_short: Sequence[st
         record["warnings"].append(f"The time limit shortened or left out: {named(stages)}.")
 
 
-def compare_with_labels_alone(report: Report, tuner: Tuner, chooser: RuleChooser) -> None:
+def compare_with_labels_alone(report: Report, blender: Blender, chooser: RuleChooser) -> None:
     """The goal's held-out value with the pool and without, and with no margin. The pool has helped
     if it wins in nine of ten resamplings of the held-out rows.
     """
-    problem = tuner.problem
+    problem = blender.problem
     rows, metric, mix = problem.rows, problem.goal.metric, problem.mix.shares
     if metric is None or not len(rows.held):
         return
-    on_labels = [learner for learner in tuner.learners if not learner.uses_pool]
-    alone = replace(tuner, learners=on_labels or tuner.learners, pool_is_evidence=False)
+    on_labels = [learner for learner in blender.learners if not learner.uses_pool]
+    alone = replace(blender, learners=on_labels or blender.learners, pool_is_evidence=False)
     both = chooser.tuned.decisions, rules.tuned_rule(alone.out_of_fold(), problem.goal).decisions
 
     def values(chosen: np.ndarray) -> list[float]:
@@ -220,9 +220,9 @@ def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[st
     return [f"In the end the mask kept no unlabeled row for {named(empty)}."]
 
 
-def count_changes(tuner: Tuner, classifier: Classifier) -> dict[str, Changes]:
+def count_changes(blender: Blender, classifier: Classifier) -> dict[str, Changes]:
     """For each class: the pool rows predicted as it, and how many change under augmentation."""
-    problem, rows, views = tuner.problem, tuner.problem.rows, tuner.learners[0].views
+    problem, rows, views = blender.problem, blender.problem.rows, blender.learners[0].views
     if views is None:
         rng, plain = np.random.default_rng(0), rows.inputs[rows.pool[:MOST_ROWS]]
         swapped = rng.random(plain.shape) < STRONG_SWAP
@@ -255,7 +255,7 @@ def idle_warnings(settings: Settings, has_pool: bool, states_goal: bool) -> list
     warnings = [
         f"No effect, since {reason}: {flags}."
         for reason, names in reasons.items()
-        if (flags := settings.stated(names))
+        if (flags := settings.given_flags(names))
     ]
     if how.gain == "plain" and how.mask and not has_pool:
         warnings.append(f"There are no unlabeled rows, so {method} trains as --method erm does.")

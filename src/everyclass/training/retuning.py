@@ -10,7 +10,7 @@ import numpy as np
 from everyclass.data.checks.overlap import without_shared
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import ALWAYS_HELD
-from everyclass.data.stated_goal import StatedGoal
+from everyclass.data.goal_request import GoalRequest
 from everyclass.decide.figures import decision_for, report_of
 from everyclass.decide.margin import RuleChooser
 from everyclass.decide.trade_off import trade_off
@@ -30,7 +30,7 @@ from everyclass.training.folding import arrange
 from everyclass.training.record import about_goal
 
 
-def retune(fitted: Fitted, request: StatedGoal, validation: Dataset | None) -> Fitted:
+def retune(fitted: Fitted, request: GoalRequest, validation: Dataset | None) -> Fitted:
     """What the request does not name stays as it is, and so do the learners and their blend."""
     plan, old, stored = fitted.plan, fitted.record, fitted.part(OutOfFold)
     sizes = np.array([old["training"]["labels"][name] for name in plan.classes])
@@ -82,7 +82,7 @@ def _usable(oof: OutOfFold | None) -> OutOfFold:
     return oof
 
 
-def _mix(fitted: Fitted, request: StatedGoal, oof: OutOfFold | None, labeled: Mix) -> Mix:
+def _mix(fitted: Fitted, request: GoalRequest, oof: OutOfFold | None, labeled: Mix) -> Mix:
     if request.class_mix is not None:
         of_pool = None if oof is None or oof.pool_mix is None else Mix(*oof.pool_mix)
         return request.mix(fitted.plan, labeled.shares) or of_pool or labeled
@@ -92,7 +92,7 @@ def _mix(fitted: Fitted, request: StatedGoal, oof: OutOfFold | None, labeled: Mi
     return Mix.sampled(fitted.classifier.mix * sum(fitted.record["training"]["labels"].values()))
 
 
-def _goal(fitted: Fitted, request: StatedGoal, sizes: np.ndarray, mix: Mix) -> Goal:
+def _goal(fitted: Fitted, request: GoalRequest, sizes: np.ndarray, mix: Mix) -> Goal:
     old, objective, costs = fitted.goal, request.objective, request.costs
     if objective is None and costs is None:
         if old.metric is None:

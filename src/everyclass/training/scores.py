@@ -13,10 +13,10 @@ from everyclass.data.columns import NumberColumn
 from everyclass.data.correcting import corrected_scores
 from everyclass.data.dataset import Dataset
 from everyclass.data.folds import N_FOLDS, NEVER_HELD, Rows, deal, group_folds
+from everyclass.data.goal_request import GoalRequest
 from everyclass.data.labels import ClassIndex
 from everyclass.data.plan import Plan
 from everyclass.data.sampling import cases
-from everyclass.data.stated_goal import StatedGoal
 from everyclass.data.training import TrainingData
 from everyclass.decide.figures import decision_for, report_of
 from everyclass.decide.margin import RuleChooser
@@ -33,10 +33,10 @@ from everyclass.model import Fitted
 from everyclass.model.classifier import Classifier
 from everyclass.report.terminal import number
 from everyclass.settings import Settings
+from everyclass.training.blending import Blender, Problem
 from everyclass.training.folding import arrange
 from everyclass.training.pool import LEAST_POOL, sample_pool
 from everyclass.training.record import PoolUse, describe_training
-from everyclass.training.tuner import Problem, Tuner
 
 log = logging.getLogger("everyclass")
 _LONE_SCORE = re.compile(
@@ -56,19 +56,19 @@ def _rising_class(dataset: Dataset) -> int:
 
 def tune_table(
     source: TrainingData,
-    asked: Sequence[str],
-    stated: StatedGoal,
+    flags: Sequence[str],
+    request: GoalRequest,
     exact: bool | None,
     settings: Settings,
 ) -> Fitted:
-    """A model whose inputs are the table's scores. `asked` holds the values of --score."""
+    """A model whose inputs are the table's scores. `flags` holds the values of --score."""
     plan, table = source.plan, source.table
     taken = source.label_at, None if plan.subgroup is None else table.find(plan.subgroup)
-    columns = find_scores(table, plan.classes, asked, taken)
+    columns = find_scores(table, plan.classes, flags, taken)
     numbers = tuple(NumberColumn(table.names[at]) for at in columns.values())
     plan, dataset = corrected_scores(source, *source.read(replace(plan, columns=numbers)))
     dataset = _without_gaps(dataset, plan, table)
-    goal, mix = stated.checked(plan, dataset.labels, dataset.weights)
+    goal, mix = request.checked(plan, dataset.labels, dataset.weights)
     owners = [_rising_class(dataset) if code is None else code for code in columns]
     kind = "probabilities" if are_probabilities(dataset.inputs) else "raw scores"
     pairs = [
@@ -145,18 +145,18 @@ def tune_scores(
     )
     learners, problem = [given.calibrated(slice(None))], Problem(rows, goal, mix)
     if len(pool):
-        problem = replace(problem, pool_mix=Tuner(problem, learners).pool_mix())
-    tuner = Tuner(problem, learners, not exact and rows.weights is None, aligns=False)
-    oof = replace(tuner.out_of_fold(), exact=exact)
+        problem = replace(problem, pool_mix=Blender(problem, learners).pool_mix())
+    blender = Blender(problem, learners, not exact and rows.weights is None, aligns=False)
+    oof = replace(blender.out_of_fold(), exact=exact)
     if unscored is None:  # the very model that is judged has scored them
         oof = replace(oof, efficiency=1.0)
     decision = decision_for(chooser := RuleChooser(oof, goal))
-    classifier = tuner.classifier(decision.gains)
+    classifier = blender.classifier(decision.gains)
 
     doubts = Doubts(data.findings, rows.class_sizes, is_pool_whole=len(pool) > 0)
     report = report_of(oof, goal, decision, plan.subgroups, doubts)
     use = PoolUse(len(unlabeled), len(pool), 0, len(pool))
-    describe_training(report, tuner, classifier, Settings("posthoc", seed=seed), use)
+    describe_training(report, blender, classifier, Settings("posthoc", seed=seed), use)
     report["trade_off"] = trade_off(chooser)
     flattered = _flattered(classifier, rows, goal)
     report["training"]["summary"] = ["Only the decision rule was tuned.", flattered]
@@ -179,11 +179,11 @@ def _flattered(classifier: Classifier, rows: Rows, goal: Goal) -> str:
 
 
 def find_scores(
-    table: Table, classes: Sequence[str], asked: Sequence[str], taken: Sequence[int | None]
+    table: Table, classes: Sequence[str], flags: Sequence[str], taken: Sequence[int | None]
 ) -> ScoreColumns:
-    """`asked` holds the values of --score; `taken` the label's and the subgroup's positions."""
+    """`flags` holds the values of --score; `taken` the label's and the subgroup's positions."""
     free = {name: at for at, name in enumerate(table.names) if at not in taken}
-    found = _named(table, classes, asked) if asked else _guessed(table, classes, free)
+    found = _named(table, classes, flags) if flags else _guessed(table, classes, free)
     if any(at in taken for at in found.values()) or len(set(found.values())) < len(found):
         raise InputError("--score names a column that has another use. Give each its own column.")
     if len(classes) == 2 and len(found) == 1:
@@ -196,11 +196,11 @@ def find_scores(
     return found
 
 
-def _named(table: Table, classes: Sequence[str], asked: Sequence[str]) -> ScoreColumns:
+def _named(table: Table, classes: Sequence[str], flags: Sequence[str]) -> ScoreColumns:
     index = ClassIndex(classes)
     found: ScoreColumns = {}
-    for entry in asked:
-        if len(asked) == 1 and (table.find(entry) is not None or "=" not in entry):
+    for entry in flags:
+        if len(flags) == 1 and (table.find(entry) is not None or "=" not in entry):
             return {None: table.require(entry, "--score")}
         # Class and column names may hold "=" themselves, as "<=50K" does.
         cuts = [(entry[: m.start()], entry[m.end() :]) for m in re.finditer("=", entry)]

@@ -47,7 +47,7 @@ class Features:
         positions = {} if table.files else guessing.feature_positions(table, label_at)
         self.survey = Pass(table, options, positions)
         self.survey.run(label_at, None, for_classes=True)
-        self.kinds = guessing.stated_roles(table, label_at, DataSettings()) | {
+        self.kinds = guessing.named_roles(table, label_at, DataSettings()) | {
             name: guessing.guess_column(name, [one]) for name, one in self.survey.surveys.items()
         }
 

@@ -19,12 +19,12 @@ from everyclass.nn.device import explaining_shortage, uses_bfloat16
 from everyclass.progress import Clock
 from everyclass.settings import Settings
 from everyclass.training import record
+from everyclass.training.blending import Problem
 from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.ranks import join
 from everyclass.training.gradient.selmix import HEAD_RATE
 from everyclass.training.gradient.setup import make_loop, run_loop, trained_by
 from everyclass.training.start import earlier_model
-from everyclass.training.tuner import Problem
 
 _FROM_SCRATCH: dict[str, Any] = {
     "steps": 2000,

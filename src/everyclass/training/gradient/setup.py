@@ -24,11 +24,11 @@ from everyclass.nn.muon import Muon
 from everyclass.nn.networks import Whitening
 from everyclass.progress import Clock
 from everyclass.settings import NETWORK, Settings, in_sections
+from everyclass.training.blending import Blender, Problem
 from everyclass.training.gradient.checkpoints import Checkpoints, History
 from everyclass.training.gradient.loop import Loop, Schedule, Watch
 from everyclass.training.gradient.ranks import Ranks
 from everyclass.training.gradient.selmix import MixupLoop
-from everyclass.training.tuner import Problem, Tuner
 
 # The running confusion is noisier than the one that the final rule is tuned on.
 _DAMPED = DampedRule(step=0.5, trust_per_row=TRUST_PER_ROW / 4)
@@ -109,7 +109,7 @@ def _follow_pool(problem: Problem, settings: Settings, loop: Loop) -> None:
     drawn = loop.schedule.steps_between_updates * loop.schedule.pool_batch
     rows = loop.rows.without_pool(but=int(np.clip(drawn, *_POOL_ROWS_FOR_A_PRIOR)))
     so_far = trained_by(loop, settings, Predictor(), rows.pool)
-    estimate = Tuner(replace(problem, rows=rows), [so_far]).pool_mix()
+    estimate = Blender(replace(problem, rows=rows), [so_far]).pool_mix()
     prior = (loop.loss.pool_prior + estimate.shares) / 2
     follows = problem.given_mix is None and rows.weights is None
     loop.loss.expect(prior, prior if follows else loop.loss.objective.mix)

@@ -13,10 +13,10 @@ from everyclass.nn.device import to_device
 from everyclass.nn.networks import FoldNetworks
 from everyclass.progress import Clock
 from everyclass.settings import Settings
+from everyclass.training.blending import Problem
 from everyclass.training.gradient.ranks import join
 from everyclass.training.gradient.setup import make_loop, run_loop, trained_by
 from everyclass.training.record import STRONG_SWAP
-from everyclass.training.tuner import Problem
 
 _WIDTH = 128
 _ROWS_FOR_TWO_LAYERS = 2000

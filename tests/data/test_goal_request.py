@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from everyclass.data.stated_goal import read_costs, read_mix
+from everyclass.data.goal_request import read_costs, read_mix
 from everyclass.errors import InputError
 
 CLASSES = ("a", "b", "c")

@@ -75,7 +75,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Tuner:
+class Blender:
     """If the `pool_is_evidence` it helps to tune the rule, and with `aligns` it also corrects the
     learners' biases.
     """

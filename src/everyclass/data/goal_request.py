@@ -32,7 +32,7 @@ _COSTS_SHAPE = "Put the true classes down the first column and the predicted one
 
 
 @dataclass(frozen=True, eq=False)
-class StatedGoal(GoalSettings):
+class GoalRequest(GoalSettings):
     """Made before any data is read, so that a typo in the objective shows at once."""
 
     options: ReadOptions = DEFAULT_OPTIONS
