@@ -30,7 +30,8 @@ def test_a_tightened_floor_moves_its_figure(measure, bounds):
     objective = "mean-recall" if measure == "precision" else "accuracy"
     data, values = blobs.training(labeled=(1500, 300, 60)), []
     for bound in bounds:
-        model = quick(data, objective=objective, require=f"{measure}[rare]>={bound}", method="csl")
+        goal = {"objective": objective, "require": f"{measure}[rare]>={bound}", "assure": False}
+        model = quick(data, **goal, method="csl")
         values.append(model.evaluate(NATURAL)["per_class"]["rare"][measure])
     assert values == sorted(values)
     assert values == pytest.approx(bounds, abs=0.1)

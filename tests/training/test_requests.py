@@ -28,7 +28,8 @@ def test_what_has_no_effect_is_said(unlabeled, options, warning):
 def test_a_linear_model_tells_hundreds_of_categories_apart():
     codes = np.repeat(np.arange(200), 5)
     data = pd.DataFrame({"shop": [f"s{code}" for code in codes], "label": codes % 2})
-    assert (everyclass.fit(data, learner="linear").predict(data) == data["label"]).all()
+    model = everyclass.fit(data, learner="linear", category="shop", feature="shop")
+    assert (model.predict(data) == data["label"]).all()
 
 
 def test_classes_without_rows_do_not_hide_the_others_in_the_terminal():

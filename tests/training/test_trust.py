@@ -111,7 +111,7 @@ def test_one_label_per_class_trains_and_claims_nothing(method):
 def test_labels_from_python_come_back_in_their_type(names, tmp_path):
     data = blobs.training(unlabeled=(0, 0, 0))
     labels = data.pop("label").map(dict(zip(blobs.CLASSES, names, strict=True))).tolist()
-    everyclass.fit(data, labels, method="csl", learner="linear").save(tmp_path)
+    everyclass.fit(data, labels, classes=set(names), method="csl", learner="linear").save(tmp_path)
     made = everyclass.load(tmp_path).predict(data)
     assert made.dtype == np.array(labels).dtype and (made == labels).mean() > 0.7
 

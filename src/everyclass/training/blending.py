@@ -147,6 +147,10 @@ class Blender:
             without = replace(self, learners=[one.calibrated(others) for one in self.learners])
             scores[is_inside] = without._held_scores(without._fit_blend(others), is_inside)
 
+        if not rows.has_validation:  # the blends' small differences would split natural copies
+            is_copy = rows.asks_all_folds[held]
+            scores[is_copy] = tuning_scores[is_copy]
+
         def on_pool(supports: list[np.ndarray]) -> np.ndarray:
             return self.blend.scores(np.array([one[pool] for one in supports])).astype(np.float32)
 
