@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from rich import progress as bars
 from rich.console import Console
 
-from everyclass.errors import printable
+from everyclass.errors import counted, printable
 
 Listener = Callable[[str, float], None]
 log = logging.getLogger("everyclass")
@@ -156,6 +156,6 @@ class Progress:
         elapsed = time.monotonic() - self._began
         if is_due := elapsed >= self._due and self.done > 0:
             self._due = elapsed + min(elapsed, MOST_SECONDS_BETWEEN)
-        rows = f"{self.done:,} of {self.total:,} rows" if self.total else f"{self.done:,} rows"
+        rows = f"{self.done:,} of {self.total:,} rows" if self.total else counted(self.done, "row")
         share = self.done / self.total if self.total else None
         _show(f"{self.doing} {self.what}: {rows}", share, is_due)

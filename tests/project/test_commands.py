@@ -28,6 +28,19 @@ def test_fit_takes_in_a_sheet_and_the_project_stands_for_its_model(bench, run, t
     assert refused.returncode == 2 and "keeps its own models" in refused.stderr
 
 
+def test_the_next_step_of_a_project_is_to_label_in_it(bench, run):
+    bench.label(bench.start(), 40, batch=40)
+    for command in ("fit", "inspect"):
+        assert run(command, bench.folder).stdout.endswith(f": everyclass label {bench.folder}\n")
+
+
+@pytest.mark.parametrize("flag", [("--seed", 5), ("--label", "team")])
+def test_sample_refuses_flags_that_a_project_would_ignore(bench, run, flag):
+    bench.start()
+    refused = run("sample", bench.folder, *flag)
+    assert refused.returncode == 2 and flag[0] in refused.stderr
+
+
 def test_the_guide(bench, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     bench.data.rename("orders.csv")

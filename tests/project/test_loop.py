@@ -142,6 +142,28 @@ def test_met_comes_only_at_a_look_and_leaves_its_model(bench):
     assert verdict(project.fit().report) == verdict(project.report) == "met"
 
 
+def test_met_outlasts_a_half_answered_batch_and_says_when_the_data_outgrows_it(bench):
+    project = bench.label(bench.start(**EASY | {"budget": 300}), 200, batch=200)
+    assert project.status["state"] == "met"
+    project.add(dict(list(bench.answers(project.next(60)).items())[:8]))
+    assert project.status["state"] == "met"
+    more = blobs.draw((225, 60, 15), np.random.default_rng(1)).round(4)
+    bench.truth |= dict(zip(more["a"] + 7 * more["b"], more["label"], strict=True))
+    bench.save(pd.concat([bench.frame, more]))
+    status = project.status
+    assert status["state"] != "met" and "the data has new rows" in status["advice"]
+    status = bench.label(project, status["more"], batch=status["more"]).status
+    assert status["state"] != "met" and status["advice"].endswith("Run the full fit.")
+    assert verdict(project.fit().report) == project.status["state"] == "met"
+
+
+def test_few_rows_speak_against_the_budget_only_if_flawless_ones_would(bench):
+    project = bench.start(objective="accuracy", require="accuracy>=0.85", budget=60)
+    for count, more in ((40, 20), (10, 10)):
+        assert bench.label(project, count, batch=count).status["more"] == more
+    assert Project(bench.folder, require="accuracy>=0.97").status["more"] > 100
+
+
 def test_a_look_that_fails_is_not_taken_again_with_other_settings(bench):
     project = bench.start(**EASY | {"budget": 150})
     answers = bench.answers(project.next(100))

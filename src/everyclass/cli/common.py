@@ -163,13 +163,14 @@ def check_strict(strict: bool, requirements: Sequence[Any]) -> None:
 
 def finish(record: Report, model: str, as_json: bool, strict: bool) -> None:
     """Show an evaluation, and end with status 3 if a requirement is not met."""
+    from everyclass.model.versions import is_project
     from everyclass.report import terminal
     from everyclass.report.next_step import judgements
 
     if as_json:
         print_json(record)
     else:
-        terminal.show(record, terminal.console(), model)
+        terminal.show(record, terminal.console(), model, "training" in record and is_project(model))
     verdicts = {requirement["verdict"] for requirement in judgements(record)}
     if NOT_MET in verdicts or (strict and verdicts - {MET}):
         raise typer.Exit(3)

@@ -27,13 +27,14 @@ def inspect_model(folder: str, as_json: bool) -> None:
 
 
 def show_model(found: dict[str, Any], folder: str) -> None:
+    from everyclass.model.versions import is_project
     from everyclass.report import terminal
 
     target = terminal.console()
     for line in _origin(found):
         target.print(terminal.plain(line), soft_wrap=True)
     target.print()
-    terminal.show(found["report"], target, folder)
+    terminal.show(found["report"], target, folder, is_project(folder))
 
 
 def _origin(found: dict[str, Any]) -> list[str]:

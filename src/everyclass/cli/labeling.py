@@ -12,7 +12,7 @@ import typer
 from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
 from everyclass.cli.project import next_rows, with_labels
-from everyclass.errors import counted, named
+from everyclass.errors import InputError, counted, named
 from everyclass.settings import ReadOptions
 
 log = logging.getLogger("everyclass")
@@ -57,6 +57,11 @@ def sample(
     inputs = [pool, *earlier]
     sheet = Destination.checked(out or "-", for_, count, inputs, overwrite, not no_formula_guard)
     if is_project(pool):
+        if (label, seed) != ("label", 0):
+            raise InputError(
+                f"{pool} is a project, which has its own label column and its own random order. "
+                "Drop --label and --seed."
+            )
         sheet.write(next_rows(pool, count, keywords))
         return _next("fit", pool, "--add-labels", _filled(out))
     options = ReadOptions.among(keywords)

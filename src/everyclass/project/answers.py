@@ -159,6 +159,17 @@ class Answers:
         """Rows of the sample that are new to the data, on another's screen, or taken back."""
         return int(self.is_open[self.sample].sum())
 
+    def share_new(self, answered: Sequence[tuple[int, str]]) -> float:
+        """Of the sample as far as it reached with these earlier answers, each a row's id and how
+        it was drawn. Rows that were drawn later are not new, but rows that joined the data are.
+        """
+        drawn = np.array([row_id for row_id, how in answered if how == AT_RANDOM], np.int64)
+        sample = self.sample[
+            self.rows.keys[self.sample] <= self.rows.keys_of(drawn).max(initial=-1)
+        ]
+        was_answered = np.isin(self.rows.ids[sample], [row_id for row_id, _ in answered])
+        return float((~was_answered & (self.rows.in_data[sample] < 0)).sum() / max(len(sample), 1))
+
     @cached_property
     def findings(self) -> list[Finding]:
         if not len(gaps := self.sample[~self.measures[self.sample]]):

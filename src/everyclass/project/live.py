@@ -110,9 +110,14 @@ def status(answers: Answers, quick: Quick | None, looks: Looks, loop: Loop | Non
     problem = looks.problem or (loop.problem if loop else "")
     if stamp_of(rows.config) != rows.stamp:
         problem = f"{rows.config.data} has changed. Open the project again to follow it."
+    advice = LAPSED if looks.has_lapsed(answers) else _advice(state, answers, more, next_look)
+    if looks.has_outgrown(answers):
+        more = answers.n_waiting
+        step = f"Label {more:,} more, and then run" if more else "Run"
+        advice = f"The goal was met, but the data has new rows. {step} the full fit."
     return Status(
         state=state,
-        advice=LAPSED if looks.has_lapsed(answers) else _advice(state, answers, more, next_look),
+        advice=advice,
         rows=len(rows.order),
         labels=given,
         measuring=int(answers.measures.sum()),
@@ -141,11 +146,14 @@ def _state(answers: Answers, looks: Looks, schedule: Schedule) -> State:
 
 
 def _to_promising_look(answers: Answers, quick: Quick | None, schedule: Schedule) -> int | None:
-    """Early on the model is far weaker than it will be, so it cannot speak against the budget."""
+    """Early on the model is far weaker than it will be, and few rows measure it too roughly, so
+    it cannot speak against the budget. A bound that even flawless rows would not prove can.
+    """
     needed = quick.random_rows_needed if quick else math.inf
     more = max(needed - answers.measures.sum(), 0) / schedule.random_share
-    if answers.n_given < _EARLY * schedule.budget:
-        more = min(more, schedule.budget - answers.n_given)
+    if answers.n_given < _EARLY * schedule.budget or answers.measures.sum() < _ROWS_TO_DESPAIR:
+        flawless = (schedule.flawless - answers.measures.sum()) / schedule.random_share
+        more = min(more, max(schedule.budget - answers.n_given, flawless, 0))
     if not math.isfinite(more):
         return None
     look = schedule.next_look(min(answers.n_given + max(math.ceil(more), 1), schedule.most) - 1)

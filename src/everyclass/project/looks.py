@@ -28,7 +28,7 @@ log = logging.getLogger("everyclass")
 Labeled = Callable[[], tuple[Answers, Descriptions]]  # asked once it is the fit's turn
 _LOCK, _SECONDS_FOR_ANOTHER_FIT = ".fit.lock", 3600
 # A `met` is about the rows there were. It lapses when this share of the sample is new.
-_MOST_WAITING = 0.05
+_MOST_NEW = 0.05
 
 
 def schedule_of(answers: Answers) -> Schedule:
@@ -81,14 +81,23 @@ class Looks:
         return f"Looking often finds a `met` by luck, so the goal is judged next {when}."
 
     def standing(self, answers: Answers) -> Report | None:
-        """The current version's record, if it met this goal on labels that still hold."""
+        """The current version's record, if it met this goal on labels and data that still hold."""
+        record, has_grown = self._last_met(answers)
+        return None if has_grown else record
+
+    def has_outgrown(self, answers: Answers) -> bool:
+        """Whether a `met` has lapsed only because the data has new rows."""
+        return self._last_met(answers)[1]
+
+    def _last_met(self, answers: Answers) -> tuple[Report | None, bool]:
         query = "SELECT last_entry FROM versions WHERE version = ? AND goal = ?"
         found = self._log.read(query, number := self.version, answers.rows.config.goal_key)
         if number is None or not found or found[0][0] < answers.changed_at:
-            return None
-        record = self._model(number).record
-        is_whole = answers.n_waiting <= _MOST_WAITING * len(answers.sample)
-        return record if is_whole and is_met(record) else None
+            return None, False
+        if not is_met(record := self._model(number).record):
+            return None, False
+        query = "SELECT row_id, drawn FROM entries WHERE row_id IS NOT NULL AND number <= ?"
+        return record, answers.share_new(self._log.read(query, found[0][0])) > _MOST_NEW
 
     def _turn(self) -> AbstractContextManager[None]:
         refusal = f"Another fit of {self._folder} is still running. Wait for it, or end it."

@@ -31,11 +31,14 @@ _EARLY, _AT_BUDGET, _LATE = 0.1, 5 / 9, 0.4
 
 @dataclass(frozen=True)
 class Schedule:
-    """`most` is the number of labels with which every row has one."""
+    """`most` is the number of labels with which every row has one, and `flawless` that of the
+    random rows which would prove the bounds if none were an error.
+    """
 
     budget: int
     random_share: float
     most: int
+    flawless: int = 0
 
     @classmethod
     def of(cls, requirements: Sequence[Requirement], budget: int | None, most: int) -> Schedule:
@@ -44,7 +47,8 @@ class Schedule:
         flawless = max(rows_for_flawless(one, OUT_OF_FOLD_EFFICIENCY) or 0 for one in requirements)
         wanted = _ROWS_PER_FLAWLESS * flawless
         budget = budget or max(_USUAL_BUDGET, 50 * round(wanted / _MOST_SHARE / 50))
-        return cls(budget, min(max(wanted / budget, _LEAST_SHARE), _MOST_SHARE), most)
+        share = min(max(wanted / budget, _LEAST_SHARE), _MOST_SHARE)
+        return cls(budget, share, most, flawless)
 
     def random_rows(self, answers: Answers, count: int, held: np.ndarray) -> int:
         """How many of the next `count` rows are to be random, while others label those `held`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import NamedTuple
 
 from everyclass.evaluate.findings import SKIPPED
@@ -31,7 +32,17 @@ def judgements(record: Report) -> list[Judgement]:
     return record["requirements"] + (record["test"]["requirements"] if "test" in record else [])
 
 
-def next_step(record: Report) -> NextStep:
+def next_step(record: Report, model: str = "MODEL", in_project: bool = False) -> NextStep:
+    """Its command names `model`. A project draws its own rows: those of another sheet would not
+    measure it.
+    """
+    step = _step(record)
+    if in_project and step.command.startswith(("everyclass sample", "everyclass suggest")):
+        step = step._replace(command="everyclass label MODEL")
+    return step._replace(command=step.command.replace("MODEL", shlex.quote(model), 1))
+
+
+def _step(record: Report) -> NextStep:
     judged = judgements(record)
     if not judged:
         return _without_requirements(record)

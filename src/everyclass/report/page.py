@@ -47,9 +47,11 @@ _SHORT_NAME = 16
 _BETWEEN_WORDS = re.compile(r"(?<=[_/.:|,])(?=\w)|(?<=[a-z])(?=[A-Z])")
 
 
-def as_page(record: Report, fitted: Report | None = None) -> bytes:
-    """`fitted` is the model's own record, where `record` judges the model on other rows."""
-    return _render("page.html", record, fitted).encode()
+def as_page(record: Report, fitted: Report | None = None, project: str = "") -> bytes:
+    """`fitted` is the model's own record, where `record` judges the model on other rows. The
+    page's next step names the `project`, if the model is one's.
+    """
+    return _render("page.html", record, fitted, project).encode()
 
 
 def for_notebook(record: Report) -> str:
@@ -76,9 +78,10 @@ def _is_from_fit(path: Path) -> bool:
     return False
 
 
-def _render(template: str, record: Report, fitted: Report | None) -> str:
-    is_fit = "training" in record
-    return render(template, record=record, is_fit=is_fit, fitted=record if is_fit else fitted)
+def _render(template: str, record: Report, fitted: Report | None, project: str = "") -> str:
+    is_fit, step = "training" in record, next_step(record, project or "MODEL", bool(project))
+    fitted = record if is_fit else fitted
+    return render(template, record=record, is_fit=is_fit, fitted=fitted, step=step)
 
 
 def render(template: str, **values: Any) -> str:
@@ -102,7 +105,7 @@ def _templates() -> jinja2.Environment:
     for drawing in (matrix_cells, largest_confusions, multiplier_lines, recall_lines, curve):
         templates.globals[drawing.__name__] = drawing
     templates.globals.update(PLOT_WIDTH=PLOT_WIDTH, PLOT_HEIGHT=PLOT_HEIGHT)
-    templates.globals.update(terminal=terminal, wording=wording, next_step=next_step)
+    templates.globals.update(terminal=terminal, wording=wording)
     templates.filters.update(
         amount=wording.amount,
         counted=counted,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -53,10 +52,11 @@ def table(*headers: str, names: int = 1) -> Table:
     return made
 
 
-def _renderables(record: Report, model: str = "MODEL") -> Iterator[RenderableType]:
+def _renderables(
+    record: Report, model: str = "MODEL", in_project: bool = False
+) -> Iterator[RenderableType]:
     yield from _figures(record)
-    step = next_step(record)
-    step = step._replace(command=step.command.replace("MODEL", shlex.quote(model), 1))
+    step = next_step(record, model, in_project)
     yield Text()
     yield Text.assemble((step.lead, "bold"), plain(str(step).removeprefix(step.lead)))
 
@@ -158,8 +158,8 @@ def console(**options: Any) -> Console:
     return made
 
 
-def show(record: Report, target: Console, model: str = "MODEL") -> None:
-    for shown in _renderables(record, model):
+def show(record: Report, target: Console, model: str = "MODEL", in_project: bool = False) -> None:
+    for shown in _renderables(record, model, in_project):
         target.print(shown, soft_wrap=isinstance(shown, Text))
 
 

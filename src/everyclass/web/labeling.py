@@ -155,7 +155,8 @@ def labeling_app(project: Project, folder: str) -> FastAPI:
 
     @app.get("/report")
     def report() -> Response:
-        return HTMLResponse(page.as_page(Fitted.load(model_in(project.folder)).record))
+        record = Fitted.load(model_in(project.folder)).record
+        return HTMLResponse(page.as_page(record, project=folder))
 
     @app.get("/status")
     def status(tab: str = "") -> Json:
