@@ -1,4 +1,6 @@
-"""Training data read as `fit` and `inspect` read it, without the training."""
+"""Training data as `fit` and `inspect` read it, without the training; sheets, and manifests."""
+
+import json
 
 from everyclass.data.correcting import corrected
 from everyclass.data.sheets import restored
@@ -19,3 +21,10 @@ def read_sheet(path, names, label):
     """A filled sheet or a tool's export, with its cells as they were."""
     expected = Expected(names, label)
     return restored(open_table(path, DEFAULT_OPTIONS, expected), expected)
+
+
+def read_manifest(folder):
+    """Without when and how it was fitted. It holds the checksum of the weights."""
+    manifest = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    del manifest["origin"]
+    return manifest

@@ -3,6 +3,7 @@ import signal
 import blobs
 import forked
 import pytest
+from reading import read_manifest
 
 FIT = ("fit", "data.csv", "--method", "csst", "--steps", "100", "--require", "recall[rare]>=0.6")
 
@@ -55,5 +56,6 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbrok
     assert f"from step {50 if number == signal.SIGKILL else 51}" in resumed.stderr
     assert not (tmp_path / "broken" / "everyclass-checkpoint.pt").exists()
     assert not list((tmp_path / "broken").glob(".*"))
-    for file in ("model.json", "everyclass-history.jsonl"):
-        assert (tmp_path / "broken" / file).read_bytes() == (unbroken / file).read_bytes()
+    assert read_manifest(tmp_path / "broken") == read_manifest(unbroken)
+    history = "everyclass-history.jsonl"
+    assert (tmp_path / "broken" / history).read_bytes() == (unbroken / history).read_bytes()

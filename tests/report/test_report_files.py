@@ -2,6 +2,7 @@ import html
 
 import blobs
 import pytest
+from reading import read_manifest
 
 import everyclass
 from everyclass.cli import app
@@ -21,7 +22,7 @@ def test_the_command_and_the_test_file_show_in_the_report_alone(run, tmp_path):
     flags = "--method", "posthoc", "--learner", "linear"
     assert run("fit", "my rows.csv", "--out", "one", *flags, "--test", "test.csv").returncode == 0
     everyclass.fit(tmp_path / "my rows.csv", **QUICK).save(tmp_path / "two")
-    assert len({(tmp_path / name / folder.MANIFEST).read_bytes() for name in ("one", "two")}) == 1
+    assert read_manifest(tmp_path / "one") == read_manifest(tmp_path / "two")
     one, two = (html.unescape((tmp_path / m / "report.html").read_text()) for m in ("one", "two"))
     assert f"everyclass fit 'my rows.csv' --out one {' '.join(flags)} --test test.csv" in one
     assert "On 90 rows of the test file" in one

@@ -2,6 +2,7 @@ import blobs
 import numpy as np
 import pandas as pd
 import pytest
+from reading import read_manifest
 
 import everyclass
 from everyclass.data.folds import assign_folds
@@ -41,10 +42,7 @@ def test_the_test_file_changes_nothing_in_the_model(tmp_path, monkeypatch):
         model.save(tmp_path / name)
         values.append(model.report["test"]["objective"]["value"])
     assert values[0] > 0.7 > 0.45 > values[1]
-    # It holds the checksum of the weights.
-    assert (
-        len({(tmp_path / name / "model.json").read_bytes() for name in ("true", "shuffled")}) == 1
-    )
+    assert read_manifest(tmp_path / "true") == read_manifest(tmp_path / "shuffled")
 
 
 def test_training_rows_in_the_test_data_are_counted():

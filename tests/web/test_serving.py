@@ -265,7 +265,7 @@ def test_another_host_needs_a_token(folder, monkeypatch):
 
 def test_a_failure_of_the_model_shows_no_row(folder, row, monkeypatch, caplog):
     service = Service(folder)
-    monkeypatch.setattr(Answerer, "_answers", lambda _, cells: int(str(cells)))
+    monkeypatch.setattr(Answerer, "_answers", lambda _, cells, why: int(str(cells)))
     with pytest.raises(serving.HTTPException, match="500: The model failed"):
         asyncio.run(service.predict([row]))
     assert "ValueError" in caplog.text

@@ -147,7 +147,7 @@ class Blender:
             without = replace(self, learners=[one.calibrated(others) for one in self.learners])
             scores[is_inside] = without._held_scores(without._fit_blend(others), is_inside)
 
-        if not rows.has_validation:  # the blends' small differences would split natural copies
+        if len(held) and not rows.has_validation:  # the blends would split natural copies
             is_copy = rows.asks_all_folds[held]
             scores[is_copy] = tuning_scores[is_copy]
 
