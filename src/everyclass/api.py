@@ -165,11 +165,8 @@ class Model:
         if report is not None:
             Output.checked(report, [data], overwrite).check_kind("report of evaluate")
         options, fitted = ReadOptions.of(reading), self._fitted
-        if label is None and isinstance(data, tuple) and len(data) == 2:
-            data, label = data
-        sampling = {"group": group, "sample_weight": sample_weight}
-        sampling = {name: aligned(values, data, name) for name, values in sampling.items()}
-        table, label_at = open_labeled(data, fitted.plan, aligned(label, data, "label"), options)
+        data, label, sampling = _in_row_order(data, label, group, sample_weight)
+        table, label_at = open_labeled(data, fitted.plan, label, options)
         if AUDIT in table.names:
             result = evaluate_audit(fitted, table, label_at, options, sampling["sample_weight"])
         else:
@@ -207,12 +204,9 @@ class Model:
         if report is not None:
             Output.checked(report, [data], overwrite).check_kind("report of compare")
         options = ReadOptions.of(reading)
-        if label is None and isinstance(data, tuple) and len(data) == 2:
-            data, label = data
-        sampling = aligned(group, data, "group"), aligned(sample_weight, data, "sample_weight")
-        label = aligned(label, data, "label")
+        data, label, sampling = _in_row_order(data, label, group, sample_weight)
         table, label_at = open_labeled(data, new._fitted.plan, label, options)
-        result = compare(self._fitted, new._fitted, table, label_at, options, *sampling)
+        result = compare(self._fitted, new._fitted, table, label_at, options, **sampling)
         tell(result["notes"], result["warnings"])
         if report is not None:
             with replacing_file(report, [data]) as temporary:
@@ -361,6 +355,17 @@ class Model:
         batches = (batch.rows for batch in self._fitted.read(data, options))
         feeds = [inputs.feed(rows.inputs, rows.subgroups) for rows in batches]
         return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
+
+
+def _in_row_order(
+    data: Data, label: Any, group: Any, sample_weight: Any
+) -> tuple[Data, Any, dict[str, Any]]:
+    """Takes a pair of inputs and labels apart, and matches any Series to the rows by its index."""
+    if label is None and isinstance(data, tuple) and len(data) == 2:
+        data, label = data
+    given = {"group": group, "sample_weight": sample_weight}
+    sampling = {name: aligned(values, data, name) for name, values in given.items()}
+    return data, aligned(label, data, "label"), sampling
 
 
 def load(path: Location) -> Model:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from itertools import chain
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,10 @@ from everyclass.cli import common
 from everyclass.cli.common import NoFormulaGuard, OtherLabel, Out, model_folder, text
 from everyclass.errors import listed
 from everyclass.settings import ReadOptions
+
+if TYPE_CHECKING:
+    from everyclass.report.comparison import Comparison
+    from everyclass.report.monitoring import Monitoring
 
 log = logging.getLogger("everyclass")
 _TRUST = "Answer even if a column seems to be in another unit than in training."
@@ -117,7 +121,6 @@ def compare(
     Exit 3 if NEW is worse by more than 0.01 beyond chance, or a requirement of it is not met.
     """
     from everyclass.api import load
-    from everyclass.report.terminal import console
 
     _spare_the_model(report, old)
     _spare_the_model(report, new)
@@ -125,12 +128,7 @@ def compare(
     result = load(old).compare(
         load(new), data, label, report=report, overwrite=overwrite, **sampling, **reading
     )
-    if report is not None:
-        log.info(f"Wrote the report to {report}.")
-    if as_json:
-        common.print_json(result)
-    else:
-        result.show(console())
+    _show(result, report, as_json)
     if result["objections"]:
         raise typer.Exit(3)
 
@@ -171,18 +169,23 @@ def monitor(
 ) -> None:
     """Check new unlabeled rows for drift. Exit 3 on an alarm."""
     from everyclass.api import load
-    from everyclass.report.terminal import console
 
     _spare_the_model(report, model)
     result = load(model).monitor(data, report=report, overwrite=overwrite, **reading)
+    _show(result, report, as_json)
+    if result["alarms"]:
+        raise typer.Exit(3)
+
+
+def _show(result: Comparison | Monitoring, report: str | None, as_json: bool) -> None:
+    from everyclass.report.terminal import console
+
     if report is not None:
         log.info(f"Wrote the report to {report}.")
     if as_json:
         common.print_json(result)
     else:
         result.show(console())
-    if result["alarms"]:
-        raise typer.Exit(3)
 
 
 def _spare_the_model(out: str | None, model: str) -> None:

@@ -267,8 +267,7 @@ class Rows:
 
     def evidence(self, rows: np.ndarray) -> np.ndarray:
         """Their weights, scaled within each class to add up to its number of independent rows."""
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return effective_weights(self.labels[rows], weights, groups)
+        return effective_weights(self.labels, self.weights, self.groups, rows)
 
     def confusion(self, rows: np.ndarray, decisions: np.ndarray, mix: np.ndarray) -> Confusion:
         cells = self.labels[rows], decisions, self.n_classes, self.subgroups[rows], self.n_subgroups

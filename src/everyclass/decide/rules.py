@@ -59,14 +59,18 @@ def tune(oof: OutOfFold, goal: Goal, without_fold: int | None = None) -> Tuned:
 
 
 def subgroup_shares(oof: OutOfFold, goal: Goal) -> np.ndarray:
-    subgroups = scored(oof.scores, oof.subgroups, goal).subgroups
+    subgroups = _rule_subgroups(oof.subgroups, len(oof.labels), goal)
     return shares_by_subgroup(oof.labels, len(goal.classes), subgroups, goal.n_subgroups)
 
 
 def scored(scores: np.ndarray, subgroups: np.ndarray | None, goal: Goal) -> Scored:
+    return Scored(scores.astype(float), _rule_subgroups(subgroups, len(scores), goal))
+
+
+def _rule_subgroups(subgroups: np.ndarray | None, n_rows: int, goal: Goal) -> np.ndarray:
     """A row of a subgroup that training lacks is tuned with the first one."""
-    codes = np.zeros(len(scores), dtype=np.int64) if subgroups is None else subgroups
-    return Scored(scores.astype(float), codes.clip(0, goal.n_subgroups - 1))
+    codes = np.zeros(n_rows, dtype=np.int64) if subgroups is None else subgroups
+    return codes.clip(0, goal.n_subgroups - 1)
 
 
 def scored_pool(oof: OutOfFold, goal: Goal) -> Scored:
@@ -89,7 +93,7 @@ def _evidence(oof: OutOfFold, goal: Goal, without_fold: int | None) -> Evidence:
         class_sizes = np.bincount(oof.labels)[oof.labels]
         rows &= np.random.default_rng(0).random(len(rows)) * class_sizes < _MOST_ROWS_PER_CLASS
     held, labels = scored(scores, oof.subgroups, goal).take(rows), oof.labels[rows]
-    weights, pool = oof.effective_weights(rows), None
+    weights, pool = effective_weights(oof.labels, oof.weights, oof.groups, rows), None
     # A pool without its hard rows would promise a figure that new rows do not keep.
     is_fair = oof.pool_is_random or not goal.requirements
     if oof.pool_is_evidence and is_fair and len(oof.pool_scores):

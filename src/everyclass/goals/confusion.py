@@ -180,9 +180,14 @@ def effective_rows(count: int, weights: np.ndarray | None, groups: np.ndarray | 
 
 
 def effective_weights(
-    labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    groups: np.ndarray | None,
+    among: np.ndarray | slice = slice(None),
 ) -> np.ndarray:
-    """The weights, scaled within each class to add up to its effective sample size."""
+    """The weights of the rows `among`, scaled within each class to its effective sample size."""
+    labels = labels[among]
+    weights, groups = (None if values is None else values[among] for values in (weights, groups))
     if weights is None and groups is None:
         return np.ones(len(labels))
     scaled = np.ones(len(labels)) if weights is None else weights.astype(float)

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from everyclass.goals.calibration import softmax
-from everyclass.goals.confusion import effective_rows, effective_weights
+from everyclass.goals.confusion import effective_rows
 from everyclass.goals.prior import Mix
 from everyclass.model.parts import Part
 
@@ -126,10 +126,6 @@ class OutOfFold(Part):
         """The share of an independent row that a row counts for, under groups and weights."""
         size = len(self.labels)
         return effective_rows(size, self.weights, self.groups) / size if size else 1.0
-
-    def effective_weights(self, rows: np.ndarray) -> np.ndarray:
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return effective_weights(self.labels[rows], weights, groups)
 
     def tuning_rows(self, fold: int) -> np.ndarray:
         return tuning_rows(self.folds, fold, self.forward)
