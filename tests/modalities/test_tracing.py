@@ -10,6 +10,12 @@ def test_a_graph_that_strays_from_a_sound_network_is_refused(found):
         require_same(np.array(found), np.array([2.0, -1.0]))
 
 
-@pytest.mark.parametrize("expected", [[5e30, -2e30], [np.inf, 0.0], [np.nan, 0.0]])
-def test_a_run_that_diverged_is_not_blamed_on_the_networks_form(expected):
-    assert require_same(np.array([np.nan, np.nan]), np.array(expected)) is None
+@pytest.mark.parametrize("overflown", [[5e30, -2e30], [np.inf, 0.0], [np.nan, 0.0]])
+def test_only_the_rows_on_which_training_diverged_are_excused(overflown):
+    expected = np.array([overflown, [2.0, -1.0]])
+    same, strayed = (np.array([[np.nan, np.nan], [first, -1.0]]) for first in (2.0, 2.1))
+    require_same(same, expected, is_trained=True)
+    require_same(same[:1], expected[:1], is_trained=True)
+    for found, is_trained in (strayed, True), (same, False):
+        with pytest.raises(ValueError, match="differ from torch's"):
+            require_same(found, expected, is_trained)

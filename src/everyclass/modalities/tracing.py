@@ -89,15 +89,17 @@ def _halve_weights(graph: onnx.GraphProto) -> None:
         graph.node.insert(position, onnx.helper.make_node("Cast", [half], [name], to=tensor.FLOAT))
 
 
-def require_same(found: np.ndarray, expected: np.ndarray) -> None:
+def require_same(found: np.ndarray, expected: np.ndarray, is_trained: bool = False) -> None:
     """A graph that strays from its module must not ship.
 
-    A run that diverged has nothing to compare, as each runtime overflows in its own way. Its record
-    says that it collapsed.
+    Training may diverge, which its record then says. Each runtime overflows in its own way, so the
+    rows on which a network that `is_trained` does so are not compared.
     """
-    largest = np.abs(expected).max()
-    tolerance = _TOLERANCE * largest + 1e-5
-    if largest < _DIVERGED and not np.allclose(found, expected, rtol=0, atol=tolerance):
+    if is_trained:
+        is_sound = (np.abs(expected) < _DIVERGED).all(axis=1)
+        found, expected = found[is_sound], expected[is_sound]
+    tolerance = _TOLERANCE * np.abs(expected).max(initial=0) + 1e-5
+    if not np.isfinite(tolerance) or not np.allclose(found, expected, rtol=0, atol=tolerance):
         raise ValueError("its scores differ from torch's")
 
 

@@ -38,7 +38,7 @@ def converted(network: nn.Module, size: tuple[int, int], is_kept_whole: bool) ->
     with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
         expected = twin(torch.from_numpy(pixels)).numpy()
     for rows in (1, len(pixels)):
-        require_same(result.run(pixels[:rows]), expected[:rows])
+        require_same(result.run(pixels[:rows]), expected[:rows], is_trained=is_kept_whole)
     return result
 
 

@@ -83,7 +83,7 @@ class TextScorer(nn.Module):
             return self.head((states * (mask / mask.sum(1, keepdim=True))[..., None]).sum(1))
 
         carried = OnnxText.of(Calling(self, scores), self.tokenizer)
-        require_same(carried.scores(TRIALS), self(self.tokens(TRIALS)).numpy())
+        require_same(carried.scores(TRIALS), self(self.tokens(TRIALS)).numpy(), is_trained=True)
         return carried
 
     def _mean_states(self, tokens: np.ndarray, lengths: np.ndarray, device: torch.device) -> Tensor:
