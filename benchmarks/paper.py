@@ -111,14 +111,14 @@ def parts_of(run, folder):
 def cut_down(run, parts, translator):
     """Texts, as far as a core can take them. Paraphrases are made before the clock starts."""
     train, val, test = parts
-    is_pool, n_classes = train["label"].isna(), train["label"].nunique()
-    train = train[~is_pool | (is_pool.cumsum() <= TEXTS_IN_POOL)]
+    n_classes = train["label"].nunique()
+    fewer = tasks.thinned({"train": train, "test": test}, TEXTS_IN_POOL, TEXTS_TO_TEST // n_classes)
+    train = fewer["train"]
     if "paraphrases" in run.network:
         openings = train["text"][train["label"].isna()].str.split().str[:WORDS_PARAPHRASED]
         made = back_translate(list(openings.str.join(" ")), translator)
         train = train.assign(paraphrase=pd.Series(made, openings.index))
-    val = val.groupby("label").head(TEXTS_TO_VALIDATE // n_classes)
-    return train, val, test.groupby("label").head(TEXTS_TO_TEST // n_classes)
+    return train, val.groupby("label").head(TEXTS_TO_VALIDATE // n_classes), fewer["test"]
 
 
 def goal_of(run, labels):

@@ -127,16 +127,14 @@ def thinned(parts, most_pool=None, most_test=None, deal=0):
     test rows of each class. `deal` hands each class's labels to other rows of these, which is
     another draw of labels at no more embedding.
     """
-    train, truth, test = parts["train"], parts["truth"], parts["test"]
-    is_pool = train["label"].isna()
-    is_kept = ~is_pool | (is_pool.cumsum() <= (most_pool or len(train)))
-    train, truth = train[is_kept], truth[is_kept]
+    is_pool, test = parts["train"]["label"].isna(), parts["test"]
+    is_kept = ~is_pool | (is_pool.cumsum() <= (most_pool or len(is_pool)))
+    parts = parts | {name: parts[name][is_kept] for name in parts.keys() & {"train", "truth"}}
     if deal:
-        random = np.random.default_rng(deal)
-        is_pool = is_pool[is_kept].groupby(truth["label"]).transform(random.permutation)
-        train = train.assign(label=truth["label"].astype("string").mask(is_pool))
-    test = test.groupby("label").head(most_test or len(test))
-    return parts | {"train": train, "truth": truth, "test": test}
+        random, truth = np.random.default_rng(deal), parts["truth"]["label"]
+        is_pool = is_pool[is_kept].groupby(truth).transform(random.permutation)
+        parts["train"] = parts["train"].assign(label=truth.astype("string").mask(is_pool))
+    return parts | {"test": test.groupby("label").head(most_test or len(test))}
 
 
 def write(parts, out):
