@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import everyclass
 from everyclass.csst.mask import surest_by_class
+from everyclass.goals.confusion import Confusion
 from everyclass.training.gradient import loop as gradient_loop
 from everyclass.training.gradient.checkpoints import Checkpoints
 from everyclass.training.gradient.loop import Loop
@@ -157,3 +158,35 @@ def test_grey_images_of_another_size_are_learnt_without_a_validation_file():
 @pytest.mark.parametrize(("passes", "start"), [(1, 0.8), (40, 0.5), (68, 0.15), (1000, 0.15)])
 def test_the_pool_waits_longer_in_a_run_that_hardly_learns_its_labels(passes, start):
     assert pool_start(passes) == pytest.approx(start)
+
+
+def test_labeled_rows_fill_the_batch_until_the_pool_joins(loop_of):
+    loop, sizes = loop_of(batch_size=6, unlabeled_batch_size=10), []
+    loop.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    loop.step(0, 0.0)
+    assert loop.pool_labels is None
+    loop.step(1, 0.9)
+    assert loop.pool_labels is not None and sizes == [16, 16]
+
+
+def test_the_pools_prior_is_first_estimated_just_before_the_first_round(loop_of):
+    loop, had_labels = loop_of(update_every=1), []
+    object.__setattr__(loop.watch, "follow_pool", lambda _: had_labels.append(loop.pool_labels))
+    loop._measure(step=4, done=0.1)
+    assert not had_labels
+    for step in (5, 6):
+        loop.step(step, 0.9)
+    assert had_labels == [None]
+
+
+def test_a_worst_recall_is_followed_more_closely_than_other_goals(loop_of):
+    """One class is missed half of the time, and the others never."""
+    counts, tilts = np.array([[10.0, 10, 0], [0, 20, 0], [0, 0, 20]]), []
+    for knobs in ({}, {"require": ["accuracy>=0.1"]}):
+        loss = loop_of(objective="min-recall", **knobs).loss
+        before = loss.gain[0].diagonal().clone()
+        for _ in range(20):
+            loss.steer(Confusion(counts[None], loss.objective.mix))
+        moved = loss.gain[0].diagonal() / before
+        tilts.append(float(moved[0] / moved[2]))
+    assert tilts[0] > 3 > 1.5 > tilts[1] > 1

@@ -50,8 +50,9 @@ class Schedule:
     and the momentum that it has in FixMatch.
 
     The rest is not the paper's. `strong_share` of the labeled rows get strong views. `mixing` may
-    mix each view with the one before it. With `steps_a_round`, pseudo-labels are made in rounds.
-    `renews_norms` measures BatchNorm's statistics for the average, in place of copying them.
+    mix each view with the one before it. With `steps_a_round`, pseudo-labels are made in rounds,
+    and until the first, labeled rows take the pool's place in a batch. `renews_norms` measures
+    BatchNorm's statistics for the average, in place of copying them.
     """
 
     labeled_rows: np.ndarray
@@ -75,7 +76,7 @@ class Schedule:
 class Watch:
     """The held-out rows that move the multipliers, and what else follows from them.
 
-    `follow_pool` is called at every few measurements, and before the first round.
+    `follow_pool` is called at every few measurements, but with rounds only from the first one on.
     """
 
     rows: np.ndarray
@@ -221,11 +222,15 @@ class Loop:
 
     def _batch_loss(self, rng: np.random.Generator, step: int, done: float) -> Tensor:
         rows, schedule = self.rows, self.schedule
-        size = min(self.ranks.share(schedule.labeled_batch), len(schedule.labeled_rows))
-        batch = rng.choice(schedule.labeled_rows, size, replace=False)
+        has_pool = schedule.pool_batch and len(rows.pool) and done >= schedule.pool_from
+        size = schedule.labeled_batch
+        if schedule.steps_a_round and not has_pool:
+            size += schedule.pool_batch
         passes = step * schedule.labeled_batch / len(rows.trained)
+        size = min(self.ranks.share(size), len(schedule.labeled_rows))
+        batch = rng.choice(schedule.labeled_rows, size, replace=False)
         labeled, share = schedule.mixing(self._labeled_views(batch, rng), rng, passes)
-        if not (schedule.pool_batch and len(rows.pool) and done >= schedule.pool_from):
+        if not has_pool:
             scores, total = self._parallel(labeled), torch.zeros((), device=self.device)
         elif schedule.is_exact and self._norms:
             scores, total = self._in_one_pass(labeled, rng)
@@ -290,6 +295,8 @@ class Loop:
         parts = np.array_split(pool, -(-len(pool) // most))
         rows = parts[step // schedule.steps_a_round % len(parts)]
         self._share_buffers()
+        if self.watch.follow_pool and self.history.entries and not self.pool_labels:
+            self.watch.follow_pool(self)
         support = self.recovery().support(self.outputs(rows)[0].astype(float))
         if self.pool_labels and len(parts) == 1:
             support = (support + self.pool_labels.support) / 2
@@ -411,9 +418,8 @@ class Loop:
         self.loss.steer(measured)
         step, schedule = self.history.entries[-1]["step"], self.schedule
         every = _MEASUREMENTS_PER_ESTIMATE * schedule.steps_between_updates
-        if schedule.steps_a_round and not self.pool_labels:
-            every = schedule.steps_a_round
-        if self.watch.follow_pool and step % every == 0:
+        has_begun = self.pool_labels or not schedule.steps_a_round
+        if self.watch.follow_pool and has_begun and step % every == 0:
             self.watch.follow_pool(self)
 
     def _note(self, step: int, recall: list[float]) -> None:
