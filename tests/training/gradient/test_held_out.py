@@ -7,7 +7,8 @@ import torch
 from numpy.testing import assert_array_equal
 
 import everyclass
-from everyclass.training.gradient.loop import Loop, unmixed
+from everyclass.training.gradient.loop import Loop
+from everyclass.training.gradient.schedule import unmixed
 
 SMALL = {"encoder": "small", "image_size": 8, "batch_size": 16, "unlabeled_batch_size": 8}
 SHORT = SMALL | {"steps": 20, "update_every": 2}

@@ -13,6 +13,7 @@ from everyclass.training.gradient import loop as gradient_loop
 from everyclass.training.gradient.checkpoints import Checkpoints
 from everyclass.training.gradient.loop import Loop
 from everyclass.training.gradient.rounds import PoolLabels
+from everyclass.training.gradient.schedule import unmixed
 from everyclass.training.gradient.small import pool_start, trapezoid
 
 SHORT = {"encoder": "small", "image_size": 8, "batch_size": 8, "unlabeled_batch_size": 8}
@@ -126,7 +127,7 @@ def test_a_mixed_view_counts_for_both_of_its_rows(loop_of, monkeypatch):
     monkeypatch.setenv("EVERYCLASS_PRECISION", "float32")
     loop, losses = loop_of(batch_size=8, unlabeled_batch_size=8), []
     loop.step(0, 0.5)
-    for mixing in (gradient_loop.unmixed, lambda views, *_: (views.roll(1, 0), 0.0)):
+    for mixing in (unmixed, lambda views, *_: (views.roll(1, 0), 0.0)):
         object.__setattr__(loop.schedule, "mixing", mixing)
         losses.append(loop._batch_loss(np.random.default_rng(0), 1, 0.5))
     torch.testing.assert_close(*losses)

@@ -26,8 +26,9 @@ from everyclass.progress import Clock
 from everyclass.settings import NETWORK, Settings, in_sections
 from everyclass.training.blending import Blender, Problem
 from everyclass.training.gradient.checkpoints import Checkpoints, History
-from everyclass.training.gradient.loop import Loop, Schedule, Watch
+from everyclass.training.gradient.loop import Loop, Watch
 from everyclass.training.gradient.ranks import Ranks
+from everyclass.training.gradient.schedule import Schedule
 from everyclass.training.gradient.selmix import MixupLoop
 from everyclass.training.gradient.small import trains_small
 
