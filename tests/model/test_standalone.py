@@ -62,6 +62,8 @@ def test_texts(kind, tmp_path, base):
     expected = model.predict_frame(rows, explain=True)
     assert expected["p_billing"].std() > 0.1
     shutil.rmtree(folder)
+    for file in (tmp_path / "alone").iterdir():
+        assert tmp_path.name.encode() not in file.read_bytes(), file.name
 
     rows.to_parquet(tmp_path / "rows.parquet")
     done = base("predict", "alone", "rows.parquet", "--explain", "--out", "answers.parquet")

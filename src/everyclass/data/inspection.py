@@ -15,6 +15,7 @@ from everyclass.data.dataset import Dataset
 from everyclass.data.plan import Plan
 from everyclass.errors import counted, listed, quoted
 from everyclass.evaluate.findings import Finding
+from everyclass.io.files import last_name
 from everyclass.io.table import MAX_LEVELS
 from everyclass.modalities import NetworkColumn, modality_of
 from everyclass.modalities.base import PretrainedColumn
@@ -78,7 +79,9 @@ def column_remarks(plan: Plan) -> tuple[list[str], list[str]]:
             notes.append(f"Read {counted(len(names), f'{kind} column')}: {listed(names)}.")
     for column in plan.columns:
         if isinstance(column, PretrainedColumn) and column.encoder:
-            notes.append(f"Column {quoted(column.name)} is embedded by {column.encoder}.")
+            notes.append(
+                f"Column {quoted(column.name)} is embedded by {last_name(column.encoder)}."
+            )
         if isinstance(column, NetworkColumn):
             notes.append(f"The network {column.encoder!r} is trained on {quoted(column.name)}.")
         if isinstance(column, TfidfColumn):

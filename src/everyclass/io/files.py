@@ -20,6 +20,13 @@ _SECONDS_BEFORE_RETRIES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
 _terminated = threading.Event()
 
 
+def last_name(path_or_name: str | os.PathLike[str]) -> str:
+    """What a model, which may be shared, keeps of a path. Any other name stays whole."""
+    path = os.path.expanduser(path_or_name)  # noqa: PTH111 (unlike Path's, these raise nothing)
+    is_path = Path(path).is_absolute() or os.path.exists(path)  # noqa: PTH110
+    return Path(path).absolute().name if is_path else os.fspath(path_or_name)
+
+
 @contextmanager
 def replacing_file(path: str | os.PathLike[str], sources: Iterable[object] = ()) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block succeeds.

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from everyclass.errors import InputError, quoted
+from everyclass.io.files import last_name
 from everyclass.io.spelling import Cells
 from everyclass.modalities.base import BlockColumn, Modality, Store, TrainedEncoder
 from everyclass.modalities.cache import key_of
@@ -118,7 +119,7 @@ def _start(modality: Modality, settings: Settings) -> tuple[str, Any]:
     elif name.lower() != TFIDF and not distilled_from(name):
         folder = modality.find(name)[1]
         if served_by(folder) is modality:
-            return name, folder
+            return last_name(name), folder
     raise InputError(
         f"The encoder {name} cannot be trained on a column of the kind {modality.name!r}. "
         f"Give --encoder another, such as {modality.default_encoder}."

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from numbers import Integral, Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from everyclass.declaration import Declared
+from everyclass.io.files import last_name
+from everyclass.modalities.text.modality import STATIC, distilled_from
 
 if TYPE_CHECKING:
     from everyclass.model.fitted import Fitted
@@ -86,9 +87,9 @@ def _is_same(value: Any, default: Any) -> bool:
 def _shown(value: Any, may_be_path: bool) -> Any:
     """A path by its last name, and what was given in memory by its type."""
     if isinstance(value, str | os.PathLike):
-        path = os.path.expanduser(value)  # noqa: PTH111 (unlike Path's, these raise nothing)
-        is_path = may_be_path and (Path(path).is_absolute() or os.path.exists(path))  # noqa: PTH110
-        return Path(path).absolute().name if is_path else os.fspath(value)
+        if may_be_path and ":" in str(value) and (start := distilled_from(value)):
+            return f"{STATIC}:{last_name(start)}"
+        return last_name(value) if may_be_path else os.fspath(value)
     if isinstance(value, Integral):
         return value if isinstance(value, bool) else int(value)
     return float(value) if isinstance(value, Real) else f"<{type(value).__name__}>"

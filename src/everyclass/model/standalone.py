@@ -12,6 +12,7 @@ import numpy as np
 
 from everyclass.data.columns import Column
 from everyclass.goals.decision import decide
+from everyclass.io.files import last_name
 from everyclass.learners.end_to_end import EndToEnd
 from everyclass.modalities import modality_of
 from everyclass.modalities.base import PretrainedColumn
@@ -80,7 +81,8 @@ def _reading_with(
 
     def carrying(column: Column) -> Column:
         if isinstance(column, PretrainedColumn):
-            return replace(column, carried=frozen(column), memory=None)
+            name = last_name(column.encoder)
+            return replace(column, encoder=name, carried=frozen(column), memory=None)
         return column
 
     plan, classifier = fitted.plan, fitted.classifier
