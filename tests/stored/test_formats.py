@@ -1,6 +1,6 @@
 """A model stored by any release opens whole. Never rewrite a fixture: add one per version.
 
-`models-N` has every kind of member, column and encoder, made from synthetic rows. Its
+`models-N` has the kinds of member, column and encoder, made from synthetic rows. Its
 `answers.json` holds what each model answered and measured in the release that made it.
 """
 
@@ -91,7 +91,8 @@ def test_it_is_retuned_without_data(name):
 def test_it_monitors_with_its_stored_reference(name):
     result = everyclass.load(HERE / name).monitor(ROWS[ANSWERS[name]["columns"]])
     assert not result["alarms"] and result["columns"]
-    assert result["unchecked"][0].startswith("Not checked: novel rows.")
+    skips_novel_rows = any("novel rows" in one for one in result["unchecked"])
+    assert skips_novel_rows == name.startswith("models-2")
 
 
 def test_retuning_replaces_a_warning_that_an_earlier_release_worded_otherwise():

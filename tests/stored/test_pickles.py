@@ -20,8 +20,8 @@ import everyclass
 from everyclass.nn import CSSTLoss
 
 HERE = Path(__file__).parent
-VERSIONS = 1, 2
-ROWS = {1: "pickles-1/rows.parquet", 2: "models-2/rows.parquet"}
+VERSIONS = 1, 2, 3
+ROWS = {1: "pickles-1/rows.parquet", 2: "models-2/rows.parquet", 3: "models-2/rows.parquet"}
 ROWS = {version: pd.read_parquet(HERE / path) for version, path in ROWS.items()}
 ANSWERS = {v: json.loads((HERE / f"pickles-{v}/answers.json").read_text()) for v in VERSIONS}
 
@@ -101,7 +101,7 @@ def test_a_model_of_an_array_of_embeddings_gives_its_answers(version):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_scorer_gives_its_score(version):
-    name, rows = {1: "tuner-probabilities", 2: "tuner-logistic"}[version], ROWS[version]
+    name, rows = "tuner-probabilities" if version == 1 else "tuner-logistic", ROWS[version]
     columns = ANSWERS[version][name]["columns"]
     score = opened(version, "scorer")(opened(version, name), rows[columns], rows["label"])
     assert score == pytest.approx(ANSWERS[version]["scorer"])
