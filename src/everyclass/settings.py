@@ -297,9 +297,9 @@ class Settings(Declared):
         given = (n for n, v in values.items() if v is not False and v not in (None, recipe.get(n)))
         return ", ".join(map(flag_of, given))
 
-    def lasting(self) -> str:
+    def lasting(self) -> dict[str, str]:
         """What a checkpoint must match. Where a run happens, and for how long, may change."""
-        return repr({name: value for name, value in vars(self).items() if name not in _PASSING})
+        return {name: repr(value) for name, value in vars(self).items() if name not in _PASSING}
 
     def _check_together(self) -> None:
         if self.tensorboard is not None and Path(self.tensorboard).is_file():
@@ -311,6 +311,11 @@ class Settings(Declared):
             require_extra("torch", "torch", "Training a network")
         if self.resume and self.checkpoint is None:
             raise InputError("resume=True needs `checkpoint`, the file that the earlier run wrote.")
+        if self.checkpoint is not None and Path(self.checkpoint).is_dir():
+            raise InputError(
+                f"The checkpoint {self.checkpoint} is a folder. Name a file; the command's is "
+                "everyclass-checkpoint.pt in its --out."
+            )
         is_network = self.learner is None or self.learner == "network"
         if not is_network and self.asks_for_network:
             cause = self.given_flags(in_sections(NETWORK)) or "Training end to end"

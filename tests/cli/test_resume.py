@@ -46,9 +46,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbrok
 
     if number == signal.SIGKILL:
         assert "--resume" in run(*FIT, "--out", "broken").stderr
-        assert (
-            "other data or settings" in run(*FIT, "--out", "broken", "--resume", "--seed", 1).stderr
-        )
+        assert "--resume" in run("predict", "broken", "data.csv").stderr
+        assert "settings: --seed." in run(*FIT, "--out", "broken", "--resume", "--seed", 1).stderr
     else:  # as when the run was to replace a model
         assert "saved at step 51" in ended.stderr
         blob_model.save(tmp_path / "broken")
@@ -59,3 +58,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path, blob_model, unbrok
     assert read_manifest(tmp_path / "broken") == read_manifest(unbroken)
     history = "everyclass-history.jsonl"
     assert (tmp_path / "broken" / history).read_bytes() == (unbroken / history).read_bytes()
+
+
+def test_a_finished_run_is_not_resumed(run, unbroken):
+    ended = run("fit", unbroken.parent / "data.csv", *FIT[2:], "--out", unbroken, "--resume")
+    assert ended.returncode == 2 and "has finished" in ended.stderr

@@ -82,6 +82,11 @@ def fit(
 def _check_out(out: str, checkpoint: Path, overwrite: bool, resume: bool) -> None:
     from everyclass.model.folder import check_destination
 
+    if resume and not overwrite and common.is_model(out):
+        raise InputError(
+            f"The run in {out} has finished, so there is nothing to resume. To train its image "
+            f"network further, give --weights {out} and another --out. --overwrite starts again."
+        )
     check_destination(out, overwrite)
     if checkpoint.exists() and not (resume or overwrite):
         raise InputError(

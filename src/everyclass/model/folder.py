@@ -151,10 +151,10 @@ def _read_once(folder: Path, path: Location) -> tuple[dict[str, Any], dict[str, 
             pending = _checked(_parsed(files[0]), path)
             return pending, _arrays(files[1], pending, path)
     if not (folder / MANIFEST).exists():
-        raise InputError(
-            f"There is no model at {path}: it has no {MANIFEST}. "
-            "Give the folder that `fit --out` wrote."
-        )
+        remedy = "Give the folder that `fit --out` wrote."
+        if (folder / CHECKPOINT).exists():
+            remedy = "Its fit has not finished: if it stopped, repeat its command with --resume."
+        raise InputError(f"There is no model at {path}: it has no {MANIFEST}. {remedy}")
     manifest = _checked(manifest, path)
     return manifest, _arrays(folder / _weights_name(manifest), manifest, path)
 

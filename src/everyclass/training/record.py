@@ -193,7 +193,7 @@ def _collapses(problem: Problem, learners: Sequence[Trained]) -> list[str]:
             stuck.append(learner.member.name)
     has_network = any(learner.member.name == "network" for learner in learners)
     remedy = "Check that the columns say something about the label"
-    remedy += ", and lower any --learning-rate." if has_network else "."
+    remedy += ", train for longer, or lower any --learning-rate." if has_network else "."
     if len(stuck) == len(learners) or best <= chance + min(2.5 * luck, 0.15):
         return [
             f"Training collapsed: held-out rows are classified no better than by chance. {remedy}"
@@ -210,6 +210,8 @@ def _empty_masks(learners: Sequence[Trained], classes: Sequence[str]) -> list[st
     kept = np.sum([entry["kept"] for history in histories for entry in history], axis=0)
     if kept.all():
         return []
+    if not any(sum(entry["pseudo_labeled"]) for history in histories for entry in history):
+        return ["The run ended before it came to the unlabeled rows. Train for longer."]
     if not kept.any():
         return ["In the end the mask kept no unlabeled row. Try a larger --threshold."]
     empty = [repr(classes[code]) for code in np.flatnonzero(kept == 0).tolist()]

@@ -70,6 +70,14 @@ def test_a_resumed_run_keeps_its_size_and_spreads_what_is_left_over_the_new_limi
     assert shares == pytest.approx([0, 0.3, 0.6, 0.6, 0.7, 0.8])
 
 
+def test_a_limit_that_leaves_too_few_steps_says_how_many():
+    report = everyclass.fit(shapes.images(), time_limit=0.01, **SHORT).report
+    said = " ".join(report["warnings"])
+    assert f"allowed only {report['training']['settings']['steps']} step" in said
+    assert "before it came to the unlabeled rows" in said
+    assert "left out" not in said and "--threshold" not in said
+
+
 def test_the_rate_is_level_and_then_falls_to_nearly_nothing():
     found = [trapezoid(done) for done in (0, 0.01, 0.4, 0.7, 1)]
     assert found == pytest.approx([0.1, 1, 1, 0.52, 0.02])

@@ -275,8 +275,8 @@ def _name_in_network(name: str, state: dict[str, Any]) -> str:
 
 def _misfit(cause: str) -> InputError:
     return InputError(
-        f"The pretrained weights do not fit the network: {cause}. Choose the network that they "
-        "were trained with, or give other weights."
+        f"The pretrained weights do not fit the network: {cause}. Choose the network and "
+        "--image-size that they were trained with, or give other weights."
     )
 
 

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from everyclass.declaration import flag_of
 from everyclass.errors import InputError
 from everyclass.io.files import replacing_file
 from everyclass.model.folder import FORMAT_VERSION
@@ -73,8 +74,11 @@ class Checkpoints:
         if (saved := _saved(self.settings, self.ranks)) is None:
             return None
         if saved["fingerprint"] != self.fingerprint:
+            now, then = self.settings.lasting(), saved.get("settings", {})
+            changed = [flag_of(name) for name in now if now[name] != then.get(name)]
+            cause = ", ".join(changed) or "the rows, the goal or the encoder"
             raise InputError(
-                f"The checkpoint {self.path} is from a run with other data or settings. "
+                f"The checkpoint {self.path} is from a run with other data or settings: {cause}. "
                 f"Repeat that run's command. {_REMEDY}"
             )
         log.info(f"Resuming from step {saved['state']['step']:,}.")
@@ -91,7 +95,8 @@ class Checkpoints:
         began, content = time.monotonic(), io.BytesIO()
         if self.ranks.rank == 0:
             saved = {"format": FORMAT_VERSION, "fingerprint": self.fingerprint, "state": state}
-            torch.save(saved | {"steps": self.settings.steps}, content)
+            saved |= {"steps": self.settings.steps, "settings": self.settings.lasting()}
+            torch.save(saved, content)
             try:
                 with replacing_file(self.path) as temporary:
                     temporary.write_bytes(content.getbuffer())

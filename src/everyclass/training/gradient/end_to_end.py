@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everyclass.errors import InputError
+from everyclass.errors import InputError, counted
 from everyclass.learners.base import Trained
 from everyclass.learners.end_to_end import EndToEnd
 from everyclass.modalities.base import Job, Store, TrainedEncoder
@@ -99,11 +99,17 @@ def train_end_to_end(problem: Problem, settings: Settings, clock: Clock, store: 
         loop = make_loop(problem, settings, network, training.views, ranks, **pacing)
         with training.while_running():
             run_loop(loop, problem, settings, clock, training.extras)
+        encoder, warnings = training.finish()
         if "steps" in pacing:  # the time limit set its length
-            settings = replace(settings, steps=loop.history.entries[-1]["step"])
-            if (settings.steps or 0) >= STEPS_FOR_FEW_ROWS:
-                clock.cut_short.clear()
-        return _result(loop, settings, *training.finish())
+            steps = loop.history.entries[-1]["step"]
+            settings = replace(settings, steps=steps)
+            clock.cut_short.clear()
+            if steps < STEPS_FOR_FEW_ROWS:
+                warnings.append(
+                    f"The time limit allowed only {counted(steps, 'step')}, and a network from "
+                    f"scratch needs {STEPS_FOR_FEW_ROWS:,} or more. Give it longer."
+                )
+        return _result(loop, settings, encoder, warnings)
 
 
 def _completed(settings: Settings) -> Settings:

@@ -123,7 +123,7 @@ class Loop:
                 (done,) = self.ranks.most(max(done, over))
                 if step % self.schedule.steps_between_updates == 0 or done >= 1:
                     self._measure(step, done)
-                if checkpoints and checkpoints.is_due():
+                if checkpoints and (checkpoints.is_due() or done >= 1):
                     checkpoints.save(self._state(step) | {"done": done})
         self._take_best()
 
