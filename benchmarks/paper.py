@@ -4,6 +4,7 @@
 
 The same command goes on after a stop: it skips the runs that the file has, and resumes the one
 that it was in. A run has one core, and is scored on test rows as if all classes were as common.
+A task that --tasks lacks is downloaded. docs/paper.md says what each experiment is for.
 """
 
 import argparse
@@ -178,10 +179,17 @@ def read_results(path):
 
 
 def main(words=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
+    sizes = [
+        f"  {name:18} {len(all_runs):2} x {' or '.join(sorted({run.length for run in all_runs}))}"
+        for name, all_runs in EXPERIMENTS.items()
+    ]
+    lists = ["experiments, with their runs:", *sizes, "\nmethods:", *(f"  {m!r}" for m in METHODS)]
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="\n".join(lists), formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS, metavar="EXPERIMENT")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS], metavar="NAME")
     parser.add_argument("--length", help="in place of each run's own, such as 9000 steps or 20m")
     parser.add_argument("--translator", help="for paraphrases; by default MarianMT")
     parser.add_argument("--tasks", type=Path, default=Path("tasks"), help="missing ones are cut")
