@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import everyclass
 from everyclass.csst.mask import surest_by_class
-from everyclass.goals.confusion import Confusion
 from everyclass.training.gradient import loop as gradient_loop
 from everyclass.training.gradient.checkpoints import Checkpoints
 from everyclass.training.gradient.loop import Loop
@@ -186,16 +185,3 @@ def test_the_pools_prior_is_first_estimated_just_before_the_first_round(loop_of)
     for step in (5, 6):
         loop.step(step, 0.9)
     assert had_labels == [None]
-
-
-def test_a_worst_recall_is_followed_more_closely_than_other_goals(loop_of):
-    """One class is missed half of the time, and the others never."""
-    counts, tilts = np.array([[10.0, 10, 0], [0, 20, 0], [0, 0, 20]]), []
-    for knobs in ({}, {"require": ["accuracy>=0.1"]}):
-        loss = loop_of(objective="min-recall", **knobs).loss
-        before = loss.gain[0].diagonal().clone()
-        for _ in range(20):
-            loss.steer(Confusion(counts[None], loss.objective.mix))
-        moved = loss.gain[0].diagonal() / before
-        tilts.append(float(moved[0] / moved[2]))
-    assert tilts[0] > 3 > 1.5 > tilts[1] > 1

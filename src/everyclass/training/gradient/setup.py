@@ -17,7 +17,6 @@ from everyclass.csst.multipliers import TRUST_PER_ROW, DampedRule, PaperRule
 from everyclass.data.folds import Rows
 from everyclass.errors import InputError
 from everyclass.goals.calibration import normalised
-from everyclass.goals.metrics import Worst
 from everyclass.learners.base import Member, Predictor, Trained
 from everyclass.nn.device import Views
 from everyclass.nn.muon import Muon
@@ -35,8 +34,6 @@ from everyclass.training.gradient.small import trains_small
 # The running confusion is noisier than the one that the final rule is tuned on.
 _DAMPED = DampedRule(step=0.5, trust_per_row=TRUST_PER_ROW / 4)
 _ANCHOR = 0.6
-# A worst recall's gain only shifts the scores, so a run from scratch can follow it closely.
-_CLOSELY_DAMPED, _CLOSE_ANCHOR = DampedRule(step=1.5, trust_per_row=TRUST_PER_ROW), 0.1
 _TILT, _SMALL_TILT = 0.5, 0.3  # rows are drawn by their class's size to minus this power
 _ROWS_WATCHED, _LEAST_PER_CELL = 1000, 20
 _POOL_ROWS_FOR_A_PRIOR = 200, 2000
@@ -170,9 +167,6 @@ def _loss(problem: Problem, settings: Settings, prior: np.ndarray, tilt: float) 
     is_left = how.gain == "goal" and problem.rows.n_subgroups > 1 and settings.tunes_rule
     is_damped = how.gain == "goal" and settings.steering != "paper"
     steering, anchor = (_DAMPED, _ANCHOR) if is_damped else (PaperRule(), 0.0)
-    is_worst = isinstance(problem.goal.metric, Worst) and not problem.goal.requirements
-    if is_damped and is_worst and trains_small(settings):
-        steering, anchor = _CLOSELY_DAMPED, _CLOSE_ANCHOR
     return SteeredLoss(
         problem.objective("balanced" if is_left else how.gain, prior),
         replace(steering, step=settings.multiplier_step or steering.step),
