@@ -91,8 +91,10 @@ def test_it_is_retuned_without_data(name):
 def test_it_monitors_with_its_stored_reference(name):
     result = everyclass.load(HERE / name).monitor(ROWS[ANSWERS[name]["columns"]])
     assert not result["alarms"] and result["columns"]
-    skips_novel_rows = any("novel rows" in one for one in result["unchecked"])
-    assert skips_novel_rows == name.startswith("models-2")
+    if name.startswith("models-2"):
+        assert result["unchecked"][0].startswith("Not checked: novel rows.")
+    else:
+        assert not any("novel rows" in one for one in result["unchecked"])
 
 
 def test_retuning_replaces_a_warning_that_an_earlier_release_worded_otherwise():
