@@ -4,6 +4,9 @@ import sys
 from datetime import timedelta
 
 import torch
+
+# If imported later, its default arguments keep the group alive, whose threads may abort the exit.
+import torch.distributed.nn
 from torch import nn
 
 from everyclass.nn import CSSTLoss
